@@ -1,0 +1,35 @@
+"""Run the benchmarks and print one table."""
+
+import argparse
+import os
+import platform
+from importlib.metadata import version
+
+from benchmarks import TOPICS
+from benchmarks.harness.measure import measure
+from benchmarks.harness.table import format_table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("topics", nargs="*", help=f"any of {', '.join(TOPICS)}; by default, all")
+    parser.add_argument("--peer", metavar="PYTHON", help="a Python that has PyPI's jaxbind 1.3.1")
+    parser.add_argument("--rounds", type=int, default=20, help="samples of each contender")
+    args = parser.parse_args()
+    if unknown := set(args.topics) - set(TOPICS):
+        parser.error(f"no topic {', '.join(sorted(unknown))}; there are {', '.join(TOPICS)}")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    topics = args.topics or TOPICS
+    results = [result for topic in topics for result in measure(topic, args.rounds, args.peer)]
+    print(
+        f"\nBest of {args.rounds} interleaved samples. jax {version('jax')}, "
+        f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}. "
+        "The peer is JAXbind 1.3.1.\n"
+    )
+    print(format_table(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+"""What a topic needs to describe its benchmarks."""
+
+from benchmarks.harness.work import OURS, PEER, Contender, Sampler, Target, Unavailable, Work, timed
+
+__all__ = ["OURS", "PEER", "Contender", "Sampler", "Target", "Unavailable", "Work", "timed"]

@@ -1,0 +1,67 @@
+"""A piece of work, those who compete at it, and the targets between them."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import jax
+
+OURS = "jaxbind"
+PEER = "peer"  # the contender of this name runs in the peer's environment
+
+Sampler = Callable[[], float]
+"""Does the work, and returns the seconds that one unit of it took."""
+
+
+class Unavailable(Exception):
+    """Raised by a contender's `prepare` when this machine lacks what it needs."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`prepare` runs once, in a process that was started with `env`."""
+
+    prepare: Callable[[], Sampler]
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Ours has at least `factor` times the rival's "speed", or at most that times its "time"."""
+
+    factor: float
+    measure: Literal["speed", "time"]
+    rival: str
+
+    def ratio(self, seconds: Mapping[str, float]) -> float:
+        speed = seconds[self.rival] / seconds[OURS]
+        return speed if self.measure == "speed" else 1 / speed
+
+    def is_met(self, ratio: float) -> bool:
+        return ratio >= self.factor if self.measure == "speed" else ratio <= self.factor
+
+    def __str__(self) -> str:
+        bound = ">=" if self.measure == "speed" else "<="
+        return f"{bound} {self.factor:g} x {self.measure} of {self.rival}"
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    contenders: Mapping[str, Contender]
+    targets: Sequence[Target] = ()
+
+
+def timed(f: Callable[..., object], *args: object, units: int = 1, calls: int = 1) -> Sampler:
+    """Time `calls` calls of `f(*args)`, each of which does `units` units of work."""
+
+    def sample() -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = jax.block_until_ready(f(*args))
+        elapsed = time.perf_counter() - start
+        del result  # only now: giving a large result back to the system takes time too
+        return elapsed / (calls * units)
+
+    return sample
