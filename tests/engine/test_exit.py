@@ -1,0 +1,55 @@
+"""The interpreter exits cleanly whatever its ops are doing."""
+
+import pytest
+from support.process import run_python
+
+pytestmark = pytest.mark.extension
+
+PRELUDE = """
+import atexit, sys, threading, time
+import jax, numpy as np, jaxbind
+
+started = threading.Event()
+
+def make(pause):
+    def host(out, args, kwargs_dump):
+        started.set()
+        time.sleep(pause)
+        out[0][...] = args[0] + 1
+    return jaxbind.get_linear_call(host, None, lambda x: ((x.shape, x.dtype),), None)
+
+def loop(op, steps):
+    # The matrix product makes XLA run it on a thread of its own, so the call returns at once.
+    f = jax.jit(lambda m: jax.lax.fori_loop(0, steps, lambda i, x: op(x)[0], (m @ m)[0]))
+    return f(np.ones((64, 64), np.float32))
+"""
+ENDINGS = {
+    "one slow call": "y = loop(make(0.5), 1); started.wait()",
+    "many quick calls": "y = loop(make(0), 20_000); started.wait()",
+    "rows of a vmap": """
+f = jax.jit(lambda m: jax.vmap(make(0.002))(m @ m))
+y = f(np.ones((200, 200), np.float32)); started.wait()
+""",
+    "a daemon thread that keeps calling": """
+def forever(op=make(0.05)):
+    while True:
+        op(1.0)
+threading.Thread(target=forever, daemon=True).start(); started.wait()
+""",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
+def test_exit_during_a_call(ending):
+    run_python("-c", PRELUDE + ending)
+
+
+def test_an_op_works_in_an_exit_handler_and_the_exit_status_is_the_programs():
+    ending = """
+atexit.register(lambda: print(op(1.0)[0]))
+op = make(0)
+compiled = jax.jit(op).lower(1.0).compile()
+compiled(1.0)
+sys.exit(7)
+"""
+    assert run_python("-c", PRELUDE + ending, status=7).stdout == "2.0\n"
