@@ -1,0 +1,152 @@
+#include "core/batch_loop.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "core/dtypes.h"
+#include "core/float_mode.h"
+
+namespace jaxbind {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr double kWorthSpreading = 100e-6;  // seconds of work; waking a thread takes tens of µs
+constexpr int64_t kBlocksPerThread = 32;    // evens out rows of unequal cost
+constexpr int64_t kMaxSummedBlocks = 64;
+constexpr size_t kMaxSumBytes = size_t{64} << 20;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// Adds up the blocks' sums in order, and clears the padding, which the program sums over.
+void finish_outputs(const Plan& plan, void* const* buffers, std::vector<double>& sums) {
+  const IeeeMode ieee;
+  for (size_t block = plan.sum_size; block < sums.size(); block += plan.sum_size)
+    for (size_t i = 0; i < plan.sum_size; ++i) sums[i] += sums[block + i];
+  for (size_t i = plan.n_args; i < plan.arrays.size(); ++i) {
+    const ArrayPlan& array = plan.arrays[i];
+    if (array.sum_size)
+      store_sums(array.dtype, &sums[array.sum_offset], buffers[i], array.sum_size);
+    const size_t filled = array.summed && !array.sum_size ? 0 : array.used_bytes;
+    if (filled < array.buffer_bytes)
+      std::memset(static_cast<char*>(buffers[i]) + filled, 0, array.buffer_bytes - filled);
+  }
+}
+
+void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t begin, int64_t end,
+               double* sums, Placement placement) {
+  const IeeeMode ieee;
+  Rows rows(plan, buffers, begin, end, sums, placement);
+  kernel.run(rows);
+}
+
+// Blocks of rows that any thread may claim. Nobody waits: whoever ends the last one ends the call.
+class Job {
+ public:
+  Job(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t blocks)
+      : kernel_(kernel), plan_(plan), buffers_(buffers, buffers + plan.arrays.size()),
+        blocks_(blocks), unfinished_(blocks), sums_(plan.sum_size * blocks) {}
+
+  std::function<void(const std::string&)> on_end;
+
+  // False if none was left; then the call may be over, and only the job itself is still alive.
+  bool run_next_block() {
+    const int64_t block = next_++;
+    if (block >= blocks_) return false;
+    if (!failed_) run_block(block);
+    if (--unfinished_ == 0) end();
+    return true;
+  }
+
+  static void work(void* shared_job) {
+    const std::unique_ptr<std::shared_ptr<Job>> job(static_cast<std::shared_ptr<Job>*>(shared_job));
+    while ((*job)->run_next_block()) {}
+  }
+
+ private:
+  void run_block(int64_t block) {
+    const int64_t begin = plan_.rows * block / blocks_, end = plan_.rows * (block + 1) / blocks_;
+    const Clock::time_point start = Clock::now();
+    try {
+      run_range(kernel_, plan_, buffers_.data(), begin, end, sums_.data() + block * plan_.sum_size,
+                {});
+      plan_.seconds_per_row.store(seconds_since(start) / static_cast<double>(end - begin),
+                                  std::memory_order_relaxed);
+    } catch (const std::exception& failure) {
+      if (!failed_.exchange(true)) error_ = failure.what();
+    }
+  }
+
+  void end() {
+    if (!failed_) finish_outputs(plan_, buffers_.data(), sums_);
+    on_end(error_);
+  }
+
+  Kernel& kernel_;
+  const Plan& plan_;
+  const std::vector<void*> buffers_;
+  const int64_t blocks_;
+  std::atomic<int64_t> next_{0}, unfinished_;
+  std::vector<double> sums_;
+  std::atomic<bool> failed_{false};
+  std::string error_;
+};
+
+// Sums are split by the shapes alone, so that their rounding never depends on timing or on cores.
+int64_t block_count(const Plan& plan, int64_t threads) {
+  if (plan.sum_size == 0) return std::min(plan.rows, threads * kBlocksPerThread);
+  const auto affordable = static_cast<int64_t>(kMaxSumBytes / sizeof(double) / plan.sum_size);
+  return std::max<int64_t>(1, std::min({plan.rows, kMaxSummedBlocks, affordable}));
+}
+
+bool worth_spreading(const Plan& plan) {
+  return plan.seconds_per_row.load(std::memory_order_relaxed) * static_cast<double>(plan.rows) >
+         kWorthSpreading;
+}
+
+void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool) {
+  const int64_t threads = pool ? pool->size() : 1;
+  const int64_t blocks = block_count(plan, threads);
+  const auto job = std::make_shared<Job>(kernel, plan, buffers, blocks);
+  std::string error;
+  job->on_end = [&error](const std::string& message) { error = message; };
+  // Each block that runs here updates the estimate.
+  for (int64_t left = blocks; left > 0; --left) {
+    if (threads > 1 && left > 1 && worth_spreading(plan)) {
+      job->on_end = pool->defer();
+      for (int64_t helper = 1; helper < std::min(threads, left); ++helper) {
+        auto* share = new std::shared_ptr<Job>(job);
+        if (!pool->schedule(Job::work, share)) delete share;
+      }
+      return Job::work(new std::shared_ptr<Job>(job));
+    }
+    job->run_next_block();
+  }
+  if (!error.empty()) throw std::runtime_error(error);
+}
+
+}  // namespace
+
+void run_rows(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
+              Placement placement) {
+  const bool may_spread = kernel.traits.spreads && plan.rows > 1;
+  if (may_spread && (plan.sum_size || plan.seconds_per_row < 0 || worth_spreading(plan)))
+    return run_blocks(kernel, plan, buffers, pool);
+
+  std::vector<double> sums(plan.sum_size);
+  if (plan.rows > 0) {
+    const HeldLocks held(kernel.traits.locks, kernel.traits.label);
+    const Clock::time_point start = may_spread ? Clock::now() : Clock::time_point();
+    run_range(kernel, plan, buffers, 0, plan.rows, sums.data(), placement);
+    if (may_spread) plan.seconds_per_row = seconds_since(start) / static_cast<double>(plan.rows);
+  }
+  if (!plan.plain_outputs) finish_outputs(plan, buffers, sums);
+}
+
+}  // namespace jaxbind

@@ -1,0 +1,26 @@
+// What the engine asks of the program around it, which need not be Python.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace jaxbind {
+
+class Kernel;
+
+class Embedder {
+ public:
+  virtual ~Embedder() = default;
+  // The kernel for a key in compiled code. Throws if there is none.
+  virtual std::shared_ptr<Kernel> find_kernel(std::string_view key) = 0;
+  virtual void warn(const std::string& message) = 0;
+  // Runs `wait` without any lock of the embedder's own that this thread may hold.
+  virtual void block(const std::function<void()>& wait) { wait(); }
+};
+
+// Each program that links the engine defines this.
+Embedder& embedder();
+
+}  // namespace jaxbind

@@ -1,0 +1,173 @@
+#include "core/handler.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "core/batch_loop.h"
+#include "core/embedder.h"
+
+namespace jaxbind {
+namespace {
+
+XLA_FFI_Error* make_error(const XLA_FFI_Api* api, const std::string& message) {
+  XLA_FFI_Error_Create_Args args{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message.c_str(),
+                                 XLA_FFI_Error_Code_INTERNAL};
+  return api->XLA_FFI_Error_Create(&args);
+}
+
+bool succeeded(const XLA_FFI_Api* api, XLA_FFI_Error* error) {
+  if (!error) return true;
+  XLA_FFI_Error_Destroy_Args args{XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error};
+  api->XLA_FFI_Error_Destroy(&args);
+  return false;
+}
+
+class XlaThreadPool final : public ThreadPool {
+ public:
+  XlaThreadPool(XLA_FFI_CallFrame& frame, const Kernel& kernel) : frame_(frame), kernel_(kernel) {}
+
+  int64_t size() override {
+    int64_t threads = 1;
+    XLA_FFI_ThreadPool_NumThreads_Args args{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr,
+                                            frame_.ctx, &threads};
+    return succeeded(frame_.api, frame_.api->XLA_FFI_ThreadPool_NumThreads(&args)) ? threads : 1;
+  }
+
+  bool schedule(void (*task)(void*), void* data) override {
+    XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr,
+                                          frame_.ctx, task, data};
+    return succeeded(frame_.api, frame_.api->XLA_FFI_ThreadPool_Schedule(&args));
+  }
+
+  std::function<void(const std::string&)> defer() override {
+    const XLA_FFI_Api* api = frame_.api;
+    XLA_FFI_Future_Create_Args args{XLA_FFI_Future_Create_Args_STRUCT_SIZE, nullptr, nullptr};
+    if (!succeeded(api, api->XLA_FFI_Future_Create(&args)))
+      throw std::runtime_error("could not make its call asynchronous");
+    frame_.future = args.future;
+    return [api, future = args.future, &label = kernel_.traits.label](const std::string& error) {
+      if (error.empty()) {
+        XLA_FFI_Future_SetAvailable_Args end{XLA_FFI_Future_SetAvailable_Args_STRUCT_SIZE, nullptr,
+                                             future};
+        succeeded(api, api->XLA_FFI_Future_SetAvailable(&end));
+      } else {
+        XLA_FFI_Future_SetError_Args end{XLA_FFI_Future_SetError_Args_STRUCT_SIZE, nullptr, future,
+                                         make_error(api, label + " " + error)};
+        succeeded(api, api->XLA_FFI_Future_SetError(&end));
+      }
+    };
+  }
+
+ private:
+  XLA_FFI_CallFrame& frame_;
+  const Kernel& kernel_;
+};
+
+const XLA_FFI_Buffer& buffer_at(const XLA_FFI_CallFrame& frame, int64_t i) {
+  void* buffer = i < frame.args.size ? frame.args.args[i] : frame.rets.rets[i - frame.args.size];
+  return *static_cast<const XLA_FFI_Buffer*>(buffer);
+}
+
+template <typename T>
+const T& attribute(const XLA_FFI_Attrs& attrs, std::string_view name, XLA_FFI_AttrType type) {
+  for (int64_t i = 0; i < attrs.size; ++i)
+    if (name == std::string_view(attrs.names[i]->ptr, attrs.names[i]->len) && attrs.types[i] == type)
+      return *static_cast<const T*>(attrs.attrs[i]);
+  throw std::invalid_argument("jaxbind's custom call lacks the attribute " + std::string(name));
+}
+
+// XLA drops a handler whose version is above its own. The state type is left unknown here:
+// JAX could register it only once a backend runs, and exported programs need the handler before.
+void describe(const XLA_FFI_CallFrame& frame) {
+  XLA_FFI_Metadata& metadata =
+      *reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame.extension_start)->metadata;
+  const int minor = frame.api ? std::min(XLA_FFI_API_MINOR, frame.api->api_version.minor_version)
+                              : XLA_FFI_API_MINOR;
+  metadata.api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, minor};
+  metadata.traits = 0;
+  metadata.state_type_id = XLA_FFI_UNKNOWN_TYPE_ID;
+}
+
+XLA_FFI_Error* register_state_type(const XLA_FFI_Api* api, XLA_FFI_TypeId& state_type) {
+  static std::mutex mutex;
+  static const XLA_FFI_TypeInfo info{XLA_FFI_TypeInfo_STRUCT_SIZE, nullptr,
+                                     [](void* site) { delete static_cast<CallSite*>(site); }};
+  const std::lock_guard<std::mutex> guard(mutex);
+  if (state_type.type_id != 0) return nullptr;
+  // Unique, in case two platforms turn out to share a binary.
+  const std::string name = "jaxbind.CallSite." + std::to_string(uintptr_t(&state_type));
+  XLA_FFI_Type_Register_Args args{XLA_FFI_Type_Register_Args_STRUCT_SIZE, nullptr,
+                                  {name.data(), name.size()}, &state_type, &info};
+  return api->XLA_FFI_Type_Register(&args);
+}
+
+XLA_FFI_Error* instantiate(const XLA_FFI_CallFrame& frame, XLA_FFI_TypeId& state_type) {
+  if (XLA_FFI_Error* error = register_state_type(frame.api, state_type)) return error;
+  const auto& key = attribute<XLA_FFI_ByteSpan>(frame.attrs, "kernel", XLA_FFI_AttrType_STRING);
+  const auto& layout = attribute<XLA_FFI_Array>(frame.attrs, "layout", XLA_FFI_AttrType_ARRAY);
+  if (layout.dtype != XLA_FFI_DataType_S64)
+    throw std::invalid_argument("the layout of jaxbind's custom call is not int64");
+  const auto* entries = static_cast<const int64_t*>(layout.data);
+  auto site = std::make_unique<CallSite>(embedder().find_kernel({key.ptr, key.len}),
+                                         std::vector<int64_t>(entries, entries + layout.size));
+  XLA_FFI_State_Set_Args args{XLA_FFI_State_Set_Args_STRUCT_SIZE, nullptr, frame.ctx,
+                              XLA_FFI_ExecutionStage_INSTANTIATE, &state_type, site.get()};
+  XLA_FFI_Error* error = frame.api->XLA_FFI_State_Set(&args);
+  if (!error) static_cast<void>(site.release());
+  return error;
+}
+
+}  // namespace
+
+const Plan& CallSite::plan(const XLA_FFI_CallFrame& frame) {
+  if (planned_.load(std::memory_order_acquire)) return *plan_;
+  const std::lock_guard<std::mutex> guard(planning_);
+  if (!plan_) {
+    std::vector<BufferType> types;
+    for (int64_t i = 0; i < frame.args.size + frame.rets.size; ++i) {
+      const XLA_FFI_Buffer& buffer = buffer_at(frame, i);
+      types.push_back({buffer.dtype, {buffer.dims, buffer.dims + buffer.rank}});
+    }
+    plan_.emplace(layout_, types, frame.args.size);
+    planned_.store(true, std::memory_order_release);
+  }
+  return *plan_;
+}
+
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, XLA_FFI_TypeId& state_type, Execute execute) {
+  if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+    describe(*frame);
+    return nullptr;
+  }
+  CallSite* site = nullptr;
+  try {
+    if (frame->stage == XLA_FFI_ExecutionStage_INSTANTIATE) return instantiate(*frame, state_type);
+    XLA_FFI_State_Get_Args args{XLA_FFI_State_Get_Args_STRUCT_SIZE, nullptr, frame->ctx,
+                                XLA_FFI_ExecutionStage_INSTANTIATE, &state_type, nullptr};
+    if (XLA_FFI_Error* error = frame->api->XLA_FFI_State_Get(&args)) return error;
+    site = static_cast<CallSite*>(args.state);
+    const Plan& plan = site->plan(*frame);
+    SmallArray<void*> buffers(plan.arrays.size());
+    for (size_t i = 0; i < plan.arrays.size(); ++i) buffers[i] = buffer_at(*frame, i).data;
+    execute(*frame, *site->kernel, plan, buffers.data());
+    return nullptr;
+  } catch (const std::exception& failure) {
+    return make_error(frame->api, (site ? site->kernel->traits.label + " " : "") + failure.what());
+  }
+}
+
+void execute_on_host(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
+                     void* const* buffers) {
+  XlaThreadPool pool(frame, kernel);
+  run_rows(kernel, plan, buffers, &pool);
+}
+
+XLA_FFI_Error* host_handler(XLA_FFI_CallFrame* frame) {
+  static XLA_FFI_TypeId state_type = XLA_FFI_UNKNOWN_TYPE_ID;
+  return handle(frame, state_type, execute_on_host);
+}
+
+}  // namespace jaxbind

@@ -1,0 +1,47 @@
+// The XLA FFI handlers. They use XLA's C interface directly, which decodes nothing in a call.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "core/kernel.h"
+#include "core/plan.h"
+#include "core/small_array.h"
+#include "xla/ffi/api/c_api.h"
+
+namespace jaxbind {
+
+// One custom call of one executable, which owns it, and through it the kernel.
+class CallSite {
+ public:
+  CallSite(std::shared_ptr<Kernel> site_kernel, std::vector<int64_t> layout)
+      : kernel(std::move(site_kernel)), layout_(std::move(layout)) {}
+
+  // Sizes come from the buffers, since the partitioner changes them after lowering.
+  const Plan& plan(const XLA_FFI_CallFrame& frame);
+
+  const std::shared_ptr<Kernel> kernel;
+
+ private:
+  const std::vector<int64_t> layout_;
+  std::mutex planning_;
+  std::atomic<bool> planned_{false};
+  std::optional<Plan> plan_;
+};
+
+using Execute = void (*)(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
+                         void* const* buffers);
+
+// Serves both the instantiate and the execute stage. Each XLA binary in the process numbers state
+// types on its own, so each platform has its own `state_type`.
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, XLA_FFI_TypeId& state_type, Execute execute);
+
+// Runs the kernel on host buffers, with XLA's thread pool.
+void execute_on_host(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
+                     void* const* buffers);
+
+XLA_FFI_Error* host_handler(XLA_FFI_CallFrame* frame);
+
+}  // namespace jaxbind

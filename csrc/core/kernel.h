@@ -1,0 +1,42 @@
+// What runs in a call: a Python function, a C function or a ufunc's inner loop.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/lock.h"
+
+namespace jaxbind {
+
+class Rows;
+
+struct KernelTraits {
+  std::string label;                         // starts every message, as in "jaxbind op 'f' (vjp)"
+  std::vector<std::shared_ptr<Lock>> locks;  // the op's, then the library's
+  bool spreads = false;                      // rows may run on several threads at once
+  std::vector<bool> needed;                  // for each output; empty if all are
+  // What to do about an output left unwritten; "{}" stands for its index. Empty: do not look.
+  std::string unwritten_remedy;
+  bool on_device = false;  // takes GPU buffers, not host memory
+};
+
+class Kernel {
+ public:
+  explicit Kernel(KernelTraits kernel_traits) : traits(std::move(kernel_traits)) {}
+  virtual ~Kernel() = default;
+
+  // Computes all the rows that are left. Throws std::exception on failure.
+  virtual void run(Rows& rows) = 0;
+
+  bool needs(size_t output) const {
+    return output >= traits.needed.size() || traits.needed[output];
+  }
+
+  const KernelTraits traits;
+};
+
+}  // namespace jaxbind

@@ -1,0 +1,78 @@
+// Finds an output that a kernel left unwritten, by markers in its first and last bytes.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "core/kernel.h"
+#include "core/rows.h"
+
+namespace jaxbind {
+namespace markers {
+
+// Both read as a quiet NaN in the usual float types, so `out += x` leaves them standing too. They
+// differ in every byte, so a true result cannot equal both.
+constexpr uint64_t kFirst = 0x7FFD7FFD7FFD7FFD, kSecond = 0xFFFAFFFAFFFAFFFA;
+
+inline void set(char* data, size_t bytes, uint64_t marker) {
+  if (bytes < sizeof marker) {
+    std::memcpy(data, &marker, bytes);
+  } else {
+    std::memcpy(data + ((bytes - sizeof marker) & ~size_t{1}), &marker, sizeof marker);
+    std::memcpy(data, &marker, sizeof marker);
+  }
+}
+
+inline bool stand(const char* data, size_t bytes, uint64_t marker) {
+  if (bytes < sizeof marker) return std::memcmp(data, &marker, bytes) == 0;
+  return std::memcmp(data, &marker, sizeof marker) == 0 &&
+         std::memcmp(data + ((bytes - sizeof marker) & ~size_t{1}), &marker, sizeof marker) == 0;
+}
+
+template <typename Visit>
+void for_each_checked(const Kernel& kernel, Rows& rows, Visit visit) {
+  const Plan& plan = rows.plan;
+  for (size_t i = plan.n_args; i < plan.arrays.size(); ++i)
+    if (plan.arrays[i].row_bytes > 0 && kernel.needs(i - plan.n_args))
+      visit(i - plan.n_args, static_cast<char*>(rows.arrays()[i].data), rows.bytes(i));
+}
+
+[[noreturn]] inline void accuse(const Kernel& kernel, size_t output) {
+  std::string remedy = kernel.traits.unwritten_remedy;
+  for (size_t at; (at = remedy.find("{}")) != std::string::npos;)
+    remedy.replace(at, 2, std::to_string(output));
+  throw std::runtime_error("did not write output " + std::to_string(output) + ". " + remedy);
+}
+
+// What looks unwritten may be the true result: only a second run, on other markers, can tell.
+template <typename Compute>
+void retry(const Kernel& kernel, Rows& rows, Compute& compute) {
+  std::vector<bool> suspect(rows.plan.arrays.size());
+  for_each_checked(kernel, rows, [&](size_t output, char* data, size_t bytes) {
+    suspect[output] = stand(data, bytes, kFirst);
+    set(data, bytes, kSecond);
+  });
+  compute();
+  for_each_checked(kernel, rows, [&](size_t output, char* data, size_t bytes) {
+    if (suspect[output] && stand(data, bytes, kSecond)) accuse(kernel, output);
+  });
+}
+
+}  // namespace markers
+
+// Runs `compute` on the current row, and throws if it leaves a needed output unwritten.
+template <typename Compute>
+void compute_checked(const Kernel& kernel, Rows& rows, Compute compute) {
+  using namespace markers;
+  if (kernel.traits.unwritten_remedy.empty()) return compute();
+  for_each_checked(kernel, rows, [](size_t, char* data, size_t bytes) { set(data, bytes, kFirst); });
+  compute();
+  bool suspect = false;
+  for_each_checked(kernel, rows,
+                   [&](size_t, char* data, size_t bytes) { suspect |= stand(data, bytes, kFirst); });
+  if (suspect) retry(kernel, rows, compute);
+}
+
+}  // namespace jaxbind

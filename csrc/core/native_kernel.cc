@@ -1,0 +1,85 @@
+#include "core/native_kernel.h"
+
+#include <cstring>
+#include <stdexcept>
+
+#include "core/markers.h"
+#include "core/rows.h"
+
+namespace jaxbind {
+namespace {
+
+struct CallWithError : jaxbind_call {
+  std::string error;
+};
+
+// Messages add up, so that the first one, which names the cause, is never lost.
+int record_failure(jaxbind_call* call, const char* message) {
+  std::string& error = static_cast<CallWithError*>(call)->error;
+  error += error.empty() ? "failed: " : " ";
+  error += message ? message : "(no message)";
+  return 1;
+}
+
+void invoke(NativeKernel::Function function, CallWithError& call) {
+  int status;
+  try {
+    status = function(&call);
+  } catch (const std::exception& exception) {
+    throw std::runtime_error(std::string("threw a C++ exception: ") + exception.what());
+  } catch (...) {
+    throw std::runtime_error("threw a C++ exception that is not a std::exception");
+  }
+  if (!call.error.empty()) throw std::runtime_error(call.error);
+  if (status != 0) throw std::runtime_error("failed with status " + std::to_string(status));
+}
+
+}  // namespace
+
+NativeKernel::NativeKernel(KernelTraits kernel_traits, Function function, NativeSignature signature,
+                           std::shared_ptr<void> owner)
+    : Kernel(std::move(kernel_traits)), function_(function), signature_(std::move(signature)),
+      owner_(std::move(owner)) {
+  for (const NativeKwarg& kwarg : signature_.kwargs) {
+    // Aligned for any type, and longer than the value, which ends a string.
+    const size_t units = kwarg.bytes.size() / sizeof(std::max_align_t) + 1;
+    void* data = kwarg_storage_.emplace_back(units).data();
+    std::memset(data, 0, units * sizeof(std::max_align_t));
+    std::memcpy(data, kwarg.bytes.data(), kwarg.bytes.size());
+    const auto ndim = static_cast<int32_t>(kwarg.shape.size());
+    kwargs_.push_back(
+        {kwarg.name.c_str(), {data, kwarg.shape.data(), nullptr, kwarg.dtype, ndim, 0, 1}});
+  }
+}
+
+void NativeKernel::run(Rows& rows) {
+  const size_t n_args = rows.plan.n_args, n_out = rows.plan.arrays.size() - n_args;
+  jaxbind_array* arrays = rows.arrays();
+  for (size_t i = 0; i < n_args && i < signature_.batch_axes.size(); ++i) {
+    arrays[i].batch_axes = signature_.batch_axes[i].data();
+    arrays[i].n_batch_axes = static_cast<int32_t>(signature_.batch_axes[i].size());
+  }
+  for (size_t i = 0; i < n_out; ++i) arrays[n_args + i].needed = needs(i);
+
+  CallWithError call;
+  call.abi_version = JAXBIND_ABI_VERSION;
+  call.n_args = static_cast<int32_t>(n_args);
+  call.n_out = static_cast<int32_t>(n_out);
+  call.n_kwargs = static_cast<int32_t>(kwargs_.size());
+  call.n_primals = signature_.n_primals;
+  call.n_results = signature_.n_results;
+  call.n_seeds = call.n_args - call.n_primals - call.n_results;
+  call.device = rows.placement.device;
+  call.args = arrays;
+  call.out = arrays + n_args;
+  call.kwargs = kwargs_.data();
+  call.stream = rows.placement.stream;
+  call.fail = record_failure;
+  while (!rows.done()) {
+    const int64_t count = signature_.elementwise ? rows.widen_to_run() : 1;
+    compute_checked(*this, rows, [&] { invoke(function_, call); });
+    rows.advance(count);
+  }
+}
+
+}  // namespace jaxbind

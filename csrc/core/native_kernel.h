@@ -1,0 +1,46 @@
+// A kernel with the C interface of jaxbind/kernel.h.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/kernel.h"
+#include "jaxbind/kernel.h"
+
+namespace jaxbind {
+
+struct NativeKwarg {
+  std::string name;
+  int32_t dtype;
+  std::vector<int64_t> shape;
+  std::string bytes;
+};
+
+// What a native kernel is told besides its arrays.
+struct NativeSignature {
+  int32_t n_primals = 0, n_results = 0;  // the other arguments are tangents or cotangents
+  std::vector<NativeKwarg> kwargs;
+  std::vector<std::vector<int64_t>> batch_axes;  // for each argument; empty if none is batched
+  bool elementwise = false;  // rows are single elements, handed over in runs as 1-D arrays
+};
+
+class NativeKernel final : public Kernel {
+ public:
+  using Function = int (*)(jaxbind_call*);
+
+  // `owner` keeps the function's code loaded.
+  NativeKernel(KernelTraits traits, Function function, NativeSignature signature,
+               std::shared_ptr<void> owner);
+  void run(Rows& rows) override;
+
+ private:
+  const Function function_;
+  const NativeSignature signature_;
+  const std::shared_ptr<void> owner_;
+  std::vector<std::vector<std::max_align_t>> kwarg_storage_;
+  std::vector<jaxbind_kwarg> kwargs_;
+};
+
+}  // namespace jaxbind

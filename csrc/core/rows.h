@@ -1,0 +1,57 @@
+// A cursor over some rows of a call, which sums the outputs that lack a batch axis as it goes.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/plan.h"
+#include "core/small_array.h"
+#include "jaxbind/kernel.h"
+
+namespace jaxbind {
+
+// Where a call's buffers live.
+struct Placement {
+  void* stream = nullptr;
+  int32_t device = -1;
+};
+
+class Rows {
+ public:
+  // Rows [begin, end). `sums` has plan.sum_size doubles, which the rows are added to.
+  Rows(const Plan& plan, void* const* buffers, int64_t begin, int64_t end, double* sums,
+       Placement placement);
+
+  const Plan& plan;
+  const Placement placement;
+
+  // The current row of each array, arguments first.
+  jaxbind_array* arrays() { return arrays_.data(); }
+  bool done() const { return left_ == 0; }
+  // How many rows, from this one on, lie at the innermost loop's strides.
+  int64_t run_length() const;
+  // For rows that are single elements, all in sequence: shows the run as 1-D arrays of this length.
+  int64_t widen_to_run();
+  // The size of what arrays()[i] shows.
+  size_t bytes(size_t i) const { return plan.arrays[i].row_bytes * static_cast<size_t>(width_); }
+  // Leaves a computed row, or with no summed output up to run_length() of them.
+  void advance(int64_t count = 1) {
+    if (sums_) add_to_sums();
+    left_ -= count;
+    if (left_ > 0) move(count);
+  }
+
+ private:
+  void add_to_sums();
+  void move(int64_t count);
+  void seek();
+
+  void* const* buffers_;
+  double* sums_;
+  int64_t row_, left_, inner_index_ = 0, width_ = 1;
+  SmallArray<jaxbind_array> arrays_;
+  SmallArray<int64_t> offsets_;
+  std::vector<std::vector<double>> scratch_;  // one row of each summed output
+};
+
+}  // namespace jaxbind

@@ -1,0 +1,122 @@
+#include "python/arrays.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+namespace jaxbind {
+namespace {
+
+static_assert(sizeof(npy_intp) == sizeof(int64_t));
+
+std::map<int32_t, PyObject*>& dtypes = *new std::map<int32_t, PyObject*>;
+
+PyArrayObject_fields* fields(const Ref& array) {
+  return reinterpret_cast<PyArrayObject_fields*>(array.get());
+}
+
+// XLA gives null for an empty buffer, which would tell NumPy to allocate.
+char* address(const jaxbind_array& array) {
+  alignas(64) static char nothing[64];
+  return array.data ? static_cast<char*>(array.data) : nothing;
+}
+
+// Owns its memory if `data` is null.
+Ref new_array(const jaxbind_array& like, void* data) {
+  auto* dtype = reinterpret_cast<PyArray_Descr*>(Py_NewRef(dtypes.at(like.dtype)));
+  return checked(PyArray_NewFromDescr(&PyArray_Type, dtype, like.ndim,
+                                      reinterpret_cast<const npy_intp*>(like.shape), nullptr, data,
+                                      data ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
+void copy_bytes(void* to, const void* from, size_t bytes) {
+  if (bytes) std::memcpy(to, from, bytes);
+}
+
+Ref new_copy(const jaxbind_array& of, size_t bytes) {
+  Ref copy = new_array(of, nullptr);
+  copy_bytes(fields(copy)->data, of.data, bytes);
+  return copy;
+}
+
+bool is_c_ordered(const PyArrayObject_fields& array, const std::vector<int64_t>& shape) {
+  return static_cast<size_t>(array.nd) == shape.size() &&
+         std::equal(shape.begin(), shape.end(), array.dimensions) &&
+         array.flags & NPY_ARRAY_C_CONTIGUOUS;
+}
+
+}  // namespace
+
+void define_dtype(int32_t code, PyObject* dtype) { dtypes[code] = Py_NewRef(dtype); }
+
+Arrays::Arrays(Rows& rows, Kind kind)
+    : args_(checked(PyList_New(0))), out_(checked(PyList_New(0))) {
+  for (size_t i = 0; i < rows.plan.arrays.size(); ++i) {
+    const jaxbind_array& row = rows.arrays()[i];
+    Ref array = kind == Kind::kViews ? new_array(row, address(row))
+                                     : new_copy(row, rows.plan.arrays[i].row_bytes);
+    PyArrayObject_fields* made = fields(array);
+    // With a base that is no buffer, nobody can make an argument writeable again.
+    if (kind == Kind::kViews) made->base = Py_NewRef(Py_None);
+    const bool is_argument = i < rows.plan.n_args;
+    if (is_argument) made->flags &= ~NPY_ARRAY_WRITEABLE;
+    if (PyList_Append(is_argument ? args() : out(), array.get()) != 0) checked(nullptr);
+    arrays_.push_back({std::move(array), made->flags, made->descr});
+  }
+}
+
+void Arrays::point_at(Rows& rows) {
+  for (size_t i = 0; i < arrays_.size(); ++i)
+    fields(arrays_[i].array)->data = address(rows.arrays()[i]);
+}
+
+bool Arrays::untouched(const Plan& plan) const {
+  const size_t n_args = plan.n_args;
+  if (Py_REFCNT(args()) != 1 || static_cast<size_t>(PyList_GET_SIZE(args())) != n_args) return false;
+  if (Py_REFCNT(out()) != 1 || static_cast<size_t>(PyList_GET_SIZE(out())) != arrays_.size() - n_args)
+    return false;
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    const Entry& entry = arrays_[i];
+    const PyArrayObject_fields& array = *fields(entry.array);
+    PyObject* listed = i < n_args ? PyList_GET_ITEM(args(), i) : PyList_GET_ITEM(out(), i - n_args);
+    if (listed != entry.array.get() || Py_REFCNT(listed) != 2 || array.weakreflist ||
+        array.flags != entry.flags || array.descr != entry.dtype ||
+        !is_c_ordered(array, plan.arrays[i].row_shape))
+      return false;
+  }
+  return true;
+}
+
+void Arrays::copy_outputs_to(Rows& rows) const {
+  for (size_t i = rows.plan.n_args; i < arrays_.size(); ++i) {
+    const auto* array = reinterpret_cast<PyArrayObject*>(arrays_[i].array.get());
+    const size_t bytes = rows.plan.arrays[i].row_bytes;
+    if (static_cast<size_t>(PyArray_NBYTES(const_cast<PyArrayObject*>(array))) != bytes)
+      throw std::runtime_error("resized an output array");
+    copy_bytes(rows.arrays()[i].data, PyArray_DATA(array), bytes);
+  }
+}
+
+bool Arrays::kept() {
+  args_.reset();
+  out_.reset();
+  return std::any_of(arrays_.begin(), arrays_.end(),
+                     [](const Entry& entry) { return Py_REFCNT(entry.array.get()) > 1; });
+}
+
+void Arrays::detach(Rows& rows) {
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    if (Py_REFCNT(arrays_[i].array.get()) == 1) continue;
+    Ref copy = new_copy(rows.arrays()[i], rows.plan.arrays[i].row_bytes);
+    PyArrayObject_fields* view = fields(arrays_[i].array);
+    view->data = fields(copy)->data;
+    Py_SETREF(view->base, copy.release());
+  }
+}
+
+void Arrays::release_without_gil() {
+  for (Ref* list : {&args_, &out_}) release_later(list->release());
+  for (Entry& entry : arrays_) release_later(entry.array.release());
+}
+
+}  // namespace jaxbind

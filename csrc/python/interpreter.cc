@@ -1,0 +1,116 @@
+#include "python/interpreter.h"
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace jaxbind {
+namespace {
+
+std::atomic<bool> exiting{false};
+std::atomic<int> entered{0};
+
+struct Pending {
+  std::mutex mutex;
+  std::vector<PyObject*> objects;
+  bool scheduled = false;
+};
+// Never destroyed: XLA frees executables after static destructors have run.
+Pending& pending = *new Pending;
+
+std::string text_of(PyObject* object) {
+  const Ref bytes(object ? PyUnicode_AsEncodedString(object, "utf-8", "backslashreplace") : nullptr);
+  if (!bytes) {
+    PyErr_Clear();
+    return "(not printable)";
+  }
+  std::string text;
+  // XLA takes messages as C strings.
+  for (char c : std::string_view(PyBytes_AS_STRING(bytes.get()), PyBytes_GET_SIZE(bytes.get())))
+    text += c ? std::string(1, c) : "\\x00";
+  return text;
+}
+
+}  // namespace
+
+InPython::InPython() {
+  ++entered;
+  if (exiting) {
+    --entered;
+    throw_if_exiting();
+  }
+  // A foreign thread's Python state would be built and torn down in every call, at several times
+  // the call's cost. One unmatched Ensure keeps it for the life of the thread.
+  if (!PyGILState_GetThisThreadState()) {
+    PyGILState_Ensure();
+    PyEval_SaveThread();
+  }
+  state_ = PyGILState_Ensure();
+}
+
+InPython::~InPython() {
+  PyGILState_Release(state_);
+  --entered;
+}
+
+void throw_if_exiting() {
+  if (exiting.load(std::memory_order_relaxed))
+    throw std::runtime_error("cannot run, since the Python interpreter is exiting");
+}
+
+bool close_interpreter() {
+  {
+    const std::lock_guard<std::mutex> guard(pending.mutex);
+    exiting = true;
+  }
+  while (entered > 0) {
+    Py_BEGIN_ALLOW_THREADS
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    Py_END_ALLOW_THREADS
+    if (PyErr_CheckSignals() != 0) return false;
+  }
+  return true;
+}
+
+void release_later(PyObject* object) {
+  const std::lock_guard<std::mutex> guard(pending.mutex);
+  if (exiting) return;
+  pending.objects.push_back(object);
+  const auto release = [](void*) {
+    release_pending();
+    return 0;
+  };
+  if (!pending.scheduled) pending.scheduled = Py_AddPendingCall(release, nullptr) == 0;
+}
+
+void release_pending() {
+  std::vector<PyObject*> objects;
+  {
+    const std::lock_guard<std::mutex> guard(pending.mutex);
+    objects.swap(pending.objects);
+    pending.scheduled = false;
+  }
+  for (PyObject* object : objects) Py_DECREF(object);
+}
+
+std::string take_error() {
+  PyObject *type, *value, *trace;
+  PyErr_Fetch(&type, &value, &trace);
+  if (!type) return "an unknown error";
+  PyErr_NormalizeException(&type, &value, &trace);
+  const Ref owned_type(type), owned_value(value), owned_trace(trace);
+  std::string text = reinterpret_cast<PyTypeObject*>(type)->tp_name;
+  text += ": " + text_of(Ref(PyObject_Str(value)).get());
+  if (!trace) return text;
+
+  const Ref module(PyImport_ImportModule("traceback"));
+  const Ref lines(
+      module ? PyObject_CallMethod(module.get(), "format_exception", "OOO", type, value, trace)
+             : nullptr);
+  const Ref nothing(lines ? PyUnicode_FromString("") : nullptr);
+  return text + "\n" + text_of(Ref(nothing ? PyUnicode_Join(nothing.get(), lines.get()) : nullptr).get());
+}
+
+}  // namespace jaxbind

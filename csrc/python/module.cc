@@ -1,0 +1,97 @@
+// The extension's Python face. jaxbind/_extension.pyi describes it.
+#define JAXBIND_IMPORT_NUMPY
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "core/batch_loop.h"
+#include "core/handler.h"
+#include "core/native_kernel.h"
+#include "python/python_embedder.h"
+#include "python/python_kernel.h"
+#include "python/ufunc_kernel.h"
+
+namespace jaxbind {
+namespace {
+
+namespace py = pybind11;
+using KernelPtr = std::shared_ptr<Kernel>;
+using Shape = std::vector<int64_t>;
+
+KernelPtr native_kernel(KernelTraits traits, uintptr_t address, py::handle owner, int32_t n_primals,
+                        int32_t n_results,
+                        const std::vector<std::tuple<std::string, int32_t, Shape, py::bytes>>& kwargs,
+                        std::vector<Shape> batch_axes, bool elementwise) {
+  NativeSignature signature{n_primals, n_results, {}, std::move(batch_axes), elementwise};
+  for (const auto& [name, dtype, shape, bytes] : kwargs)
+    signature.kwargs.push_back({name, dtype, shape, bytes});
+  return std::make_shared<NativeKernel>(std::move(traits),
+                                        reinterpret_cast<NativeKernel::Function>(address),
+                                        std::move(signature), share(owner.ptr()));
+}
+
+void invoke(Kernel& kernel, const Shape& layout, size_t n_args,
+            const std::vector<std::pair<int32_t, py::object>>& arrays) {
+  std::vector<BufferType> types;
+  std::vector<void*> buffers;
+  for (const auto& [dtype, object] : arrays) {
+    auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+    if (!PyArray_Check(object.ptr()) || !PyArray_ISCARRAY_RO(array) ||
+        (types.size() >= n_args && !PyArray_ISWRITEABLE(array)))
+      throw py::type_error("expected C-contiguous NumPy arrays, and writeable outputs");
+    types.push_back({dtype, {PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array)}});
+    buffers.push_back(PyArray_DATA(array));
+  }
+  const Plan plan(layout, types, n_args);
+  const py::gil_scoped_release released;
+  try {
+    run_rows(kernel, plan, buffers.data(), nullptr);
+  } catch (const std::exception& failure) {
+    throw std::runtime_error(kernel.traits.label + " " + failure.what());
+  }
+}
+
+void bind_kernels(py::module_& module) {
+  py::class_<Lock, std::shared_ptr<Lock>>(module, "Lock").def(py::init<>());
+  py::class_<Kernel, KernelPtr>(module, "Kernel");
+  py::class_<std::weak_ptr<Kernel>>(module, "WeakKernel")
+      .def(py::init<const KernelPtr&>())
+      .def("get", [](const std::weak_ptr<Kernel>& weak) { return weak.lock(); });
+  py::class_<KernelTraits>(module, "KernelTraits")
+      .def(py::init<std::string, std::vector<std::shared_ptr<Lock>>, bool, std::vector<bool>,
+                    std::string, bool>(),
+           py::arg("label"), py::arg("locks"), py::arg("spreads"), py::arg("needed"),
+           py::arg("unwritten_remedy"), py::arg("on_device"));
+  py::enum_<Convention>(module, "Convention")
+      .value("BUFFERS", Convention::kBuffers)
+      .value("IN_PLACE", Convention::kInPlace)
+      .value("RETURNS", Convention::kReturns);
+
+  module.def("python_kernel",
+             [](KernelTraits traits, Convention convention, py::handle function, py::handle extra) {
+               return KernelPtr(std::make_shared<PythonKernel>(std::move(traits), convention,
+                                                               function.ptr(), extra.ptr()));
+             });
+  module.def("native_kernel", native_kernel);
+  module.def("ufunc_has_loop",
+             [](py::handle ufunc, int loop) { return UfuncKernel::has_loop(ufunc.ptr(), loop); });
+  module.def("ufunc_kernel", [](KernelTraits traits, py::handle ufunc, int loop) {
+    return KernelPtr(std::make_shared<UfuncKernel>(std::move(traits), ufunc.ptr(), loop));
+  });
+  module.def("invoke", invoke);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_extension, module) {
+  if (PyArray_ImportNumPyAPI() < 0) throw py::error_already_set();
+  bind_kernels(module);
+  module.attr("ABI_VERSION") = JAXBIND_ABI_VERSION;
+  module.def("host_handler", [] { return py::capsule(reinterpret_cast<void*>(host_handler)); });
+  module.def("define_dtype", [](int32_t code, py::handle dtype) { define_dtype(code, dtype.ptr()); });
+  module.def("set_kernel_finder", [](py::handle find) { set_kernel_finder(find.ptr()); });
+  module.def("close", [] {
+    if (!close_interpreter()) throw py::error_already_set();
+  });
+}
+
+}  // namespace jaxbind

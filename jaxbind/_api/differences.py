@@ -1,0 +1,169 @@
+"""Derivatives by central differences: kernels that call an op's other kernels, row by row."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.array_types import is_complex, is_inexact
+from .._core.definition import Definition, PythonCall
+from .._core.sites import Request, invoke
+from .._core.static import Refusal, freeze, thaw
+from .._extension import Convention
+
+_PREFIX = "differences for "
+# The second derivative is linear in a direction, the tangents and the cotangents.
+SECOND_BY_DIRECTION, SECOND_VJP, SECOND_JVP = "direction", "second vjp", "second jvp"
+
+Arrays = Sequence[np.ndarray]
+
+
+class Roles(NamedTuple):
+    """Which arrays of an op its derivative kernels deal with."""
+
+    wrt: tuple[int, ...]  # the arguments that have tangents
+    gives: tuple[int, ...]  # the results that have tangents
+    takes_results: bool  # the kernels get the op's results after its arguments
+
+
+def validate(option: bool | float, label: str) -> bool | float:
+    if isinstance(option, bool) or (isinstance(option, float | np.floating) and 0 < option < 1):
+        return option
+    raise ValueError(
+        f"{label}: finite_differences must be True, False or a relative step between 0 and 1, "
+        f"not {option!r}."
+    )
+
+
+def request_for(request: Request, roles: Roles) -> Request:
+    structure = ("tuple", (request.structure, freeze(tuple(roles))))
+    return dataclasses.replace(request, role=_PREFIX + request.role, structure=structure)
+
+
+def serves(request: Request) -> bool:
+    return request.role.startswith(_PREFIX)
+
+
+def python_call(definition: Definition, request: Request, option: bool | float) -> PythonCall:
+    if not option:
+        raise Refusal("needs finite_differences=True, as it had when it was exported.")
+    differences = _Differences(definition, request, None if option is True else option)
+    return PythonCall(Convention.BUFFERS, differences.run)
+
+
+class _Differences:
+    def __init__(self, definition: Definition, request: Request, step: float | None) -> None:
+        structure, roles = request.structure[1]
+        self.roles, self.step = Roles(*thaw(roles)), step
+        self.role = request.role.removeprefix(_PREFIX)
+        self.n_primals, self.n_fixed = request.n_primals, request.n_primals + request.n_results
+        self.kernels = {
+            role: definition.build(
+                Request(role, request.kwargs, self.n_primals, n_results, structure)
+            )
+            for role, n_results in [
+                ("f", 0),
+                ("jvp", request.n_results),
+                ("vjp", request.n_results),
+            ]
+            if role in definition.codes
+        }
+
+    def run(self, out: Arrays, args: Arrays, _: None) -> None:
+        x, results = args[: self.n_primals], args[self.n_primals : self.n_fixed]
+        first = args[self.n_fixed : self.n_fixed + len(self.roles.wrt)]
+        second = args[self.n_fixed + len(self.roles.wrt) :]
+        if self.role == "jvp":
+            values = self._jvp(x, results, first, out)
+        elif self.role == "vjp":
+            values = self._vjp(x, results, args[self.n_fixed :], out)
+        else:
+            # By the symmetry of second derivatives, the direction's cotangent is a second vjp too.
+            rule = self._exact_jvp if self.role == SECOND_JVP else self._vjp
+            values = self._along(
+                lambda y: rule(y, results and self._call("f", y, results), second, out),
+                x,
+                first,
+                out,
+            )
+        for array, value in zip(out, values):
+            array[...] = value
+
+    def _call(self, role: str, args: Arrays, like: Arrays) -> Arrays:
+        out = [np.empty(array.shape, array.dtype) for array in like]
+        invoke(self.kernels[role], args, out)
+        return out
+
+    def _jvp(self, x: Arrays, results: Arrays, tangents: Arrays, like: Arrays) -> Arrays:
+        if "jvp" in self.kernels:
+            return self._call("jvp", [*x, *results, *tangents], like)
+
+        def f(y: Arrays) -> Arrays:
+            values = self._call("f", y, results or like)
+            return [values[i] for i in self.roles.gives]
+
+        return self._along(f, x, tangents, like)
+
+    def _vjp(self, x: Arrays, results: Arrays, cotangents: Arrays, like: Arrays) -> Arrays:
+        if "vjp" in self.kernels:
+            return self._call("vjp", [*x, *results, *cotangents], like)
+        return _transposed(lambda t: self._jvp(x, results, t, cotangents), cotangents, like)
+
+    def _exact_jvp(self, x: Arrays, results: Arrays, tangents: Arrays, like: Arrays) -> Arrays:
+        if "jvp" in self.kernels:
+            return self._jvp(x, results, tangents, like)
+        return _transposed(lambda c: self._vjp(x, results, c, tangents), tangents, like)
+
+    def _along(
+        self, f: Callable[[Arrays], Arrays], x: Arrays, direction: Arrays, like: Arrays
+    ) -> Arrays:
+        """The derivative of `f` at `x`. No element moves further than step * max(1, |x|)."""
+        moving = {i: _wide(d) for i, d in zip(self.roles.wrt, direction) if is_inexact(d.dtype)}
+        speeds = [
+            np.max(np.abs(d) / np.fmax(1, np.abs(_wide(x[i]))), where=d != 0, initial=0)
+            for i, d in moving.items()
+        ]
+        speed = float(np.max(speeds, initial=0))
+        if speed == 0 or not math.isfinite(speed):
+            fill = 0 if speed == 0 else np.nan
+            return [np.full(a.shape, fill if is_inexact(a.dtype) else 0) for a in like]
+        arrays = [*(x[i] for i in moving), *like]
+        epsilon = max(float(jnp.finfo(a.dtype).eps) for a in arrays if is_inexact(a.dtype))
+        step = self.step or epsilon ** (1 / 3)
+
+        def at(distance: float) -> Arrays:
+            moved = list(x)
+            for i, d in moving.items():
+                shifted = np.where(d != 0, _wide(x[i]) + distance * (d / speed), x[i])
+                moved[i] = np.asarray(shifted, x[i].dtype)
+            return f(moved)
+
+        return [
+            (_wide(high) - _wide(low)) / (2 * step) * speed
+            if is_inexact(a.dtype)
+            else np.zeros_like(a)
+            for high, low, a in zip(at(step), at(-step), like)
+        ]
+
+
+def _wide(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, np.complex128 if is_complex(array.dtype) else np.float64)
+
+
+def _transposed(linear: Callable[[Arrays], Arrays], seeds: Arrays, like: Arrays) -> Arrays:
+    """The transpose of a real-linear map, applied to `seeds`, from one call for each basis vector."""
+    basis = [np.zeros(array.shape, array.dtype) for array in like]
+    answer = [np.zeros(array.shape, _wide(array).dtype) for array in basis]
+    for vector, target in zip(basis, answer):
+        units = (1, 1j) if is_complex(vector.dtype) else (1,) if is_inexact(vector.dtype) else ()
+        for index in np.ndindex(vector.shape):
+            for unit in units:
+                vector[index] = unit
+                pairs = zip(linear(basis), seeds)
+                pairing = sum(np.sum(_wide(y) * _wide(s)) for y, s in pairs if is_inexact(s.dtype))
+                target[index] += np.conj(unit) * np.real(pairing)
+            vector[index] = 0
+    return answer

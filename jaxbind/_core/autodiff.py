@@ -1,0 +1,193 @@
+"""The primitive's JVP and transpose rules."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.interpreters import ad
+
+from . import sharding
+from .array_types import ArrayType
+from .axes import filled, only_first_rows, rearrange
+from .batching import Task
+from .call import Call, call_p
+from .form import Form, Tangents
+
+
+def _jvp(
+    primals: Sequence[jax.Array], raw_tangents: Sequence[Any], *, call: Call
+) -> tuple[list[jax.Array], list[Any]]:
+    form = call.form
+    tangents = _nonzero(raw_tangents, call.operand_types)
+    varied = [i for i in range(len(form.fixed)) if tangents[i] is not None]
+    for i in varied:
+        if i in form.barriers:
+            raise NotImplementedError(form.barriers[i])
+
+    results = call(*primals)
+    terms: list[Tangents] = []
+    if varied and form.rule is not None:
+        terms.append(form.rule(call, primals, results, tangents))
+    for members in form.operand_ranges(call.open_slot).values():
+        if any(tangents[i] is not None for i in members):
+            terms.append(_linear_part(call, primals, {i: tangents[i] for i in members}))
+
+    totals = []
+    for i, result in enumerate(results):
+        aval = jax.typeof(result)
+        parts = [term[i] for term in terms if term[i] is not None]
+        if parts and call.result_types[i].inexact:
+            totals.append(functools.reduce(lax.add, [sharding.like(p, aval) for p in parts]))
+        else:
+            totals.append(ad.Zero(aval.to_tangent_aval()))
+    return results, totals
+
+
+def _linear_part(
+    call: Call, primals: Sequence[jax.Array], slot: dict[int, jax.Array | None]
+) -> Tangents:
+    def call_on(values: dict[int, jax.Array | None]) -> list[jax.Array]:
+        operands = list(primals)
+        for i, value in values.items():
+            operands[i] = dense(value, call.operand_types[i])
+        return call(*operands)
+
+    results = call_on(slot)
+    if not call.form.may_be_affine:
+        return results
+    offsets = zip(results, call_on(dict.fromkeys(slot)), call.result_types)
+    return [result - offset if array.inexact else None for result, offset, array in offsets]
+
+
+def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
+    form, label = call.form, call.form.definition.label
+    unknown = {i for i, operand in enumerate(operands) if ad.is_undefined_primal(operand)}
+    ranges = form.operand_ranges(call.open_slot)
+    slot = next((slot for slot, members in ranges.items() if unknown <= set(members)), None)
+    if slot is None:
+        raise NotImplementedError(
+            f"{label} is not jointly linear in its operands {sorted(unknown)}, so it has no "
+            "transpose by them. Use jax.vjp, which transposes its derivative."
+        )
+    answer: list[Any] = [None] * len(operands)
+    cotangents = _nonzero(raw_cotangents, call.result_types)
+    if all(cotangent is None for cotangent in cotangents):
+        return answer
+    form.slots[slot].kernel.require()
+
+    seeds, seed_axes = [], []
+    for cotangent, array, axes in zip(cotangents, call.result_types, call.result_axes):
+        seed = dense(cotangent, array)
+        if call.repeats and None in axes:
+            # The result was counted once, not once in each row.
+            _require_rows(call)
+            seed = rearrange(seed, axes, filled(axes), call.sizes)
+            seed, axes = only_first_rows(seed, axes, filled(axes)), filled(axes)
+        seeds.append(seed)
+        seed_axes.append(axes)
+
+    arrays, array_axes = (
+        list(operands[: len(form.fixed)]),
+        list(call.operand_axes[: len(form.fixed)]),
+    )
+    for other in range(len(form.slots)):
+        if other == call.open_slot:
+            arrays += seeds
+            array_axes += seed_axes
+        elif other != slot:
+            arrays += [operands[i] for i in ranges[other]]
+            array_axes += [call.operand_axes[i] for i in ranges[other]]
+    wanted = [call.operand_axes[i] for i in ranges[slot]]
+    needed = [i in unknown and call.operand_types[i].inexact for i in ranges[slot]]
+    results = Task(form, slot, call.sizes, arrays, array_axes, wanted, needed).run()
+    for i, result, is_needed in zip(ranges[slot], results, needed):
+        if is_needed:
+            answer[i] = sharding.like(result, operands[i].aval)
+    return answer
+
+
+@dataclasses.dataclass
+class KernelRule:
+    """A derivative that kernels compute, as a form with one more slot: the tangents, in front.
+
+    Its fixed operands are the call's, followed by the call's results if `takes_results`.
+    """
+
+    make_form: Callable[[], Form]
+    wrt: Sequence[int]  # the fixed operands whose tangents it takes
+    gives: Sequence[int] | None = None  # the results whose tangents it gives, if not all
+    takes_results: bool = False
+
+    @functools.cached_property
+    def form(self) -> Form:
+        return self.make_form()
+
+    def __call__(
+        self,
+        call: Call,
+        operands: Sequence[jax.Array],
+        results: Sequence[jax.Array],
+        tangents: Tangents,
+    ) -> Tangents:
+        answer: list[jax.Array | None] = [None] * len(results)
+        gives = range(len(results)) if self.gives is None else self.gives
+        if not gives or all(tangents[i] is None for i in self.wrt):
+            return answer
+        n_fixed = len(call.form.fixed)
+        given = list(zip(operands, call.operand_axes))
+        arrays = given[:n_fixed]
+        if self.takes_results:
+            arrays += zip(results, call.result_axes)
+        arrays += [(dense(tangents[i], call.operand_types[i]), given[i][1]) for i in self.wrt]
+        arrays += given[n_fixed:]
+
+        result_axes = [call.result_axes[i] for i in gives]
+        wanted = [filled(axes) for axes in result_axes] if call.repeats else result_axes
+        values, value_axes = zip(*arrays)
+        task = Task(
+            self.form, call.open_slot + 1, call.sizes, values, value_axes, wanted, call.needed
+        )
+        for i, tangent, have, want in zip(gives, task.run(), wanted, result_axes):
+            if have != want:
+                _require_rows(call)
+                tangent = rearrange(only_first_rows(tangent, want, have), have, want, call.sizes)
+            answer[i] = tangent
+        return answer
+
+
+def dense(tangent: jax.Array | None, array: ArrayType) -> jax.Array:
+    """An integer array's tangent is zeros of its own dtype."""
+    return jnp.zeros(array.shape, array.dtype) if tangent is None else tangent
+
+
+def _nonzero(tangents: Sequence[Any], types: Sequence[ArrayType]) -> list[jax.Array | None]:
+    """None for symbolic zeros. JAX lets a custom rule hand over another dtype; kernels do not."""
+    return [
+        None
+        if tangent is None or type(tangent) is ad.Zero or not array.inexact
+        else _cast(tangent, array)
+        for tangent, array in zip(tangents, types, strict=True)
+    ]
+
+
+def _cast(value: jax.Array, array: ArrayType) -> jax.Array:
+    if jax.typeof(value).dtype == array.dtype:
+        return value
+    return (value if array.dtype.kind == "c" else jnp.real(value)).astype(array.dtype)
+
+
+def _require_rows(call: Call) -> None:
+    if 0 in call.sizes:
+        raise NotImplementedError(
+            f"{call.form.definition.label} has an unbatched result under a vmap over no rows, and "
+            "its derivative needs one row. Give that result a batch axis."
+        )
+
+
+def register() -> None:
+    ad.primitive_jvps[call_p] = _jvp
+    ad.primitive_transposes[call_p] = _transpose

@@ -1,0 +1,60 @@
+"""Everything that differs between JAX versions, or that JAX exposes but does not document."""
+
+import math
+from typing import Any
+
+import jax
+from jax.interpreters import mlir
+
+# Tree definitions and abstract values have no usable static types in every supported version.
+TreeDef = Any
+Aval = Any
+
+
+def x64_enabled() -> bool:
+    return jax.enable_x64.value
+
+
+def is_exporting(ctx: mlir.LoweringRuleContext) -> bool:
+    return ctx.module_context.lowering_parameters.for_export
+
+
+def keep_until_compiled(ctx: mlir.LoweringRuleContext, value: object) -> None:
+    """A `Lowered` does not hold a primitive's parameters. `jax.export` refuses this."""
+    ctx.module_context.add_keepalive(value)
+
+
+def module_token(ctx: mlir.LoweringRuleContext) -> object:
+    """A weakly referable object that lives as long as the module being lowered."""
+    return ctx.module_context.context
+
+
+def partitioned_devices(ctx: mlir.LoweringRuleContext) -> int:
+    """How many devices XLA's partitioner may split a call over. `shard_map` has taken the rest."""
+    context = ctx.module_context.axis_context
+    if isinstance(context, mlir.SPMDAxisContext):
+        sizes = context.mesh.shape.items()
+        return math.prod(size for name, size in sizes if name not in context.manual_axes)
+    return getattr(context, "num_devices", 1)
+
+
+def varying_axes(aval: Aval) -> frozenset[Any]:
+    return aval.manual_axis_type.varying
+
+
+def is_unreduced(aval: Aval) -> bool:
+    """Whether the type defers a sum over devices, for the value or for its cotangent."""
+    holders = (aval.manual_axis_type, aval.sharding.spec)
+    return any(holder.unreduced or holder.reduced for holder in holders)
+
+
+def shaped_array(
+    shape: tuple[Any, ...], dtype: Any, sharding: jax.NamedSharding, varying: frozenset[Any]
+) -> Aval:
+    manual = jax.sharding.ManualAxisType(varying=varying)
+    return jax.core.ShapedArray(shape, dtype, sharding=sharding, manual_axis_type=manual)
+
+
+def tree_from_node(node: tuple[type, Any] | None, children: list[TreeDef]) -> TreeDef:
+    tree_def: Any = jax.tree_util.PyTreeDef
+    return tree_def.from_node_data_and_children(jax.tree_util.default_registry, node, children)
