@@ -51,7 +51,7 @@ def get_linear_call(
             writes one array for each other argument. For a multilinear `f`, a tuple with one entry
             for each argument: the i-th gets the other arguments, then the cotangents, and writes
             the cotangent of the i-th.
-        abstract: `abstract(*args, **kwargs)` returns `((shape, dtype), ...)` for the results of `f`.
+        abstract: `abstract(*args, **kwargs)` returns `((shape, dtype), ...)` for the results.
         abstract_T: The same for `f_T`.
         first_n_args_fixed: How many leading arguments are not differentiable.
         func_can_batch: The functions serve `vmap` themselves. They get the kwarg `batch_axes`, and
@@ -109,7 +109,7 @@ def get_nonlinear_call(
         f_derivative: `(jvp, vjp)`. Both get all the arguments of `f` first. `jvp` then gets the
             tangents of those not fixed; `vjp` gets the cotangents, and writes one array for each
             argument not fixed.
-        abstract: `abstract(*args, **kwargs)` returns `((shape, dtype), ...)` for the results of `f`.
+        abstract: `abstract(*args, **kwargs)` returns `((shape, dtype), ...)` for the results.
         abstract_reverse: The same for `vjp`.
         finite_differences: True, or a relative step: central differences supply a missing rule,
             and the second derivative.

@@ -154,7 +154,7 @@ def _wide(array: np.ndarray) -> np.ndarray:
 
 
 def _transposed(linear: Callable[[Arrays], Arrays], seeds: Arrays, like: Arrays) -> Arrays:
-    """The transpose of a real-linear map, applied to `seeds`, from one call for each basis vector."""
+    """The transpose of a real-linear map, applied to `seeds`, one basis vector at a time."""
     basis = [np.zeros(array.shape, array.dtype) for array in like]
     answer = [np.zeros(array.shape, _wide(array).dtype) for array in basis]
     for vector, target in zip(basis, answer):

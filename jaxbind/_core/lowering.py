@@ -1,7 +1,8 @@
 """Lowers a call to one XLA custom call."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -17,10 +18,15 @@ from .call import Call, call_p
 from .definition import Definition, NativeCode
 from .layout import encode_layout
 from .partitioning import Partitioning
-from .sites import exported_key
+from .sites import Request, exported_key
 
 TARGET = "jaxbind"
 PARTITIONED_TARGET = "jaxbind_partitioned"  # XLA may split its leading dimensions over devices
+
+# Set while a bundle is lowered: its manifest, not a Python process, resolves the keys.
+key_maker: ContextVar[Callable[[Definition, Request], str] | None] = ContextVar(
+    "key_maker", default=None
+)
 
 _exported: weakref.WeakKeyDictionary[Any, dict[str, Definition]] = weakref.WeakKeyDictionary()
 
@@ -110,6 +116,8 @@ def _call(
 
 def _key(ctx: mlir.LoweringRuleContext, call: Call) -> str:
     definition = call.form.definition
+    if (make_key := key_maker.get()) is not None:
+        return make_key(definition, call.request)
     if not jax_compat.is_exporting(ctx):
         jax_compat.keep_until_compiled(ctx, call.site)
         return call.site.key

@@ -74,7 +74,7 @@ class Site:
         self._built: _extension.WeakKernel | None = None
 
     def kernel(self) -> _extension.Kernel:
-        kernel = self._built and self._built.get()
+        kernel = self._built.get() if self._built else None
         if kernel is None:
             kernel = self.definition.build(self.request)
             self._built = _extension.WeakKernel(kernel)
@@ -143,7 +143,7 @@ def invoke(
     kernel: _extension.Kernel, args: Sequence[np.ndarray], out: Sequence[np.ndarray]
 ) -> None:
     """Runs a kernel once on NumPy arrays, outside XLA. Raises RuntimeError if it fails."""
-    arrays = [*(np.require(arg, requirements="CA") for arg in args), *out]
+    arrays = [*(np.require(arg, requirements=("C", "A")) for arg in args), *out]
     layout = encode_layout(0, [(array.dtype, range(array.ndim)) for array in arrays])
     coded = [(DTYPE_CODES[array.dtype], array) for array in arrays]
     _extension.invoke(kernel, layout, len(args), coded)

@@ -1,0 +1,122 @@
+"""A kernel that is a pointer to a C function."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import _extension
+from .._core.definition import NativeCode
+from .._core.sites import Request
+from ._kwargs import native_kwargs
+
+_locks: dict[int, _extension.Lock] = {}  # by the address of a library, or of a lone function
+
+
+class Origin(NamedTuple):
+    """Where the dynamic linker has a function from. Code made at run time has no path."""
+
+    base: int
+    path: str | None
+    symbol: str | None
+
+
+class Kernel(NativeCode):
+    """A compiled function `int f(jaxbind_call*)`. Get one from `load`, `compile` or `kernel`."""
+
+    def __init__(
+        self,
+        address: int,
+        owner: object,
+        name: str | None = None,
+        remake: Callable[[], "Kernel"] | None = None,
+    ) -> None:
+        self._address, self._owner, self._remake = address, owner, remake
+        self._origin = _origin_of(address)
+        self.name = name or self._origin.symbol or "native kernel"
+        self.lock = _locks.setdefault(self._origin.base, _extension.Lock())
+
+    def __repr__(self) -> str:
+        return f"<jaxbind.native.Kernel {self.name}>"
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
+        if self._remake is None:
+            raise TypeError(
+                f"{self!r} is an address in this process, and cannot be pickled. Kernels from "
+                "jaxbind.native.load and jaxbind.native.compile can."
+            )
+        return (self._remake, ())
+
+    def validate(self, request: Request, label: str) -> None:
+        native_kwargs(request.kwargs, label)
+
+    def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
+        return _extension.native_kernel(
+            traits,
+            self._address,
+            self._owner,
+            request.n_primals,
+            request.n_results,
+            native_kwargs(request.kwargs, self.name),
+            request.batch_axes or (),
+            request.elementwise,
+        )
+
+
+def kernel(function: Any, /) -> Kernel:
+    """Make a kernel of a function `int f(jaxbind_call*)` that is already in this process.
+
+    Args:
+        function: A ctypes or cffi function pointer, a capsule that holds one, or a Numba `cfunc`.
+            It is kept alive for as long as any op or executable uses the kernel.
+    """
+    if isinstance(function, Kernel):
+        return function
+    if not (address := _address_of(function)):
+        raise ValueError("jaxbind.native.kernel got a null pointer. Pass a function.")
+    return Kernel(address, function, getattr(function, "__name__", None))
+
+
+def _address_of(function: Any) -> int | None:
+    kind = type(function)
+    if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
+        return ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type]
+    if kind.__name__ == "PyCapsule":
+        return _capsule_pointer(function, _capsule_name(function))
+    if kind.__module__.startswith("numba.") and isinstance(getattr(function, "address", None), int):
+        return function.address
+    if kind.__module__ == "_cffi_backend":
+        import _cffi_backend
+
+        ffi = _cffi_backend.FFI()
+        if isinstance(function, ffi.CData) and ffi.typeof(function).kind == "function":
+            return int(ffi.cast("uintptr_t", function))
+    raise TypeError(
+        "jaxbind.native.kernel takes a ctypes or cffi function pointer, a capsule or a Numba "
+        f"cfunc, not {function!r}. For a Python function, use jaxbind.native.numba."
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _DlInfo(ctypes.Structure):
+    _fields_ = (
+        ("path", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("symbol", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+    )
+
+
+def _origin_of(address: int) -> Origin:
+    info = _DlInfo()
+    if not ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info)):
+        return Origin(address, None, None)
+    symbol = os.fsdecode(info.symbol) if info.symbol and info.address == address else None
+    return Origin(info.base, os.fsdecode(info.path), symbol)
