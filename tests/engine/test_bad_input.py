@@ -51,7 +51,6 @@ MALFORMED = {
     "no dtype": (((3,),),),
     "dtype None": (((3,), None),),
     "swapped": ((np.float64, (3,)),),
-    "four items": (((3,), np.float64, None, None),),
     "negative length": (((-1,), np.float64),),
     "fractional length": (((2.5,), np.float64),),
     "length None": (((None,), np.float64),),
@@ -166,10 +165,6 @@ class TestMissingRules:
         with refused(NotImplementedError, "transpose|f_T"):
             run_jitted(jax.grad(total(wrap(op))), X, X)
 
-    def test_abstract_transpose(self, host, wrap):
-        with refused(NotImplementedError, "abstract_T"):
-            run_jitted(jax.grad(total(wrap(linear(host, host, abstract_T=None)))), X)
-
     @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
     def test_both_derivatives(self, host, wrap, mode):
         with refused(NotImplementedError, "jvp|vjp"):
@@ -183,9 +178,17 @@ class TestMissingRules:
         with refused(NotImplementedError, "vjp"):
             run_jitted(jax.grad(total(wrap(nonlinear(host, (host, None))))), X)
 
-    def test_abstract_reverse(self, host, wrap):
-        with refused(NotImplementedError, "abstract_reverse"):
-            run_jitted(jax.grad(total(wrap(nonlinear(host, (host, host), reverse=None)))), X)
+
+def test_own_batching_needs_the_reverse_abstract_function_to_place_its_axes(host):
+    def abstract(x, *tangents, batch_axes):
+        return ((x.shape, x.dtype, batch_axes and 0),)
+
+    for op in (
+        linear(host, host, abstract, None, func_can_batch=True),
+        nonlinear(host, (host, host), abstract, None, func_can_batch=True),
+    ):
+        with refused(NotImplementedError, "abstract"):
+            run_jitted(jax.grad(total(jax.vmap(op))), X)
 
 
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
@@ -234,5 +237,5 @@ def test_an_anonymous_op_is_named_after_its_function():
 
 @pytest.mark.parametrize("value", [None, b"bytes", 3])
 def test_load_kwargs_refuses_what_is_no_dump(value):
-    with pytest.raises(TypeError, match="kwargs_dump"):
+    with pytest.raises(TypeError, match="load_kwargs"):
         jaxbind.load_kwargs(value)

@@ -6,7 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.ops import assert_trees_close, double, forward_only, like_first, run, self_transposed
+from support.ops import (
+    ERRORS_AFTER_SUCCESS,
+    assert_trees_close,
+    double,
+    forward_only,
+    like_first,
+    run,
+    self_transposed,
+)
 
 import jaxbind
 
@@ -49,7 +57,7 @@ def test_writing_to_an_argument_is_an_error_and_changes_nothing():
     op, x = forward_only(host), jnp.zeros(3)
     run(op, x)
     write.append(True)
-    with pytest.raises(jax.errors.JaxRuntimeError, match="read-only"):
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match="read-only"):
         run(op, x)
     assert_trees_close(x, np.zeros(3))
 

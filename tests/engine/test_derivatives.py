@@ -20,7 +20,7 @@ from support.compositions import (
     vjp,
     vmap,
 )
-from support.ops import assert_trees_close, like_first, random_array, run, self_transposed
+from support.ops import assert_trees_close, double, like_first, random_array, run, self_transposed
 
 import jaxbind
 
@@ -188,6 +188,11 @@ def test_rules_may_be_missing_until_they_are_needed():
     assert neither(0.5) == [np.sin(0.5)]
     assert jax.jvp(lambda x: no_transpose(3.0, x), (0.5,), (2.0,))[1] == [6.0]
     assert jax.grad(lambda y: one_transpose(3.0, y)[0])(0.5) == 3.0
+
+
+def test_a_transpose_needs_no_abstract_function_since_its_shapes_are_the_arguments():
+    op = jaxbind.get_linear_call(double, double, like_first, None)
+    assert_trees_close(jax.grad(lambda x: jax.vmap(op)(x)[0].sum())(np.ones(2)), np.full(2, 2.0))
 
 
 def test_kwargs_reach_every_rule():

@@ -10,12 +10,12 @@ import jaxbind
 
 pytestmark = pytest.mark.extension
 
-NAMES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64
-    complex64 complex128"""
-DTYPES = [*NAMES.split(), *(name for name in dir(jnp) if name.startswith("float8_"))]
+DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64
+    complex64 complex128 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz
+    float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"""
 
 
-@pytest.mark.parametrize("name", DTYPES)
+@pytest.mark.parametrize("name", DTYPES.split())
 def test_each_dtype_arrives_as_itself_and_returns_bit_for_bit(name):
     dtype = jnp.dtype(name)
     seen = set()

@@ -24,24 +24,24 @@ def loop(op, steps):
     return f(np.ones((64, 64), np.float32))
 """
 ENDINGS = {
-    "one slow call": "y = loop(make(0.5), 1); started.wait()",
-    "many quick calls": "y = loop(make(0), 20_000); started.wait()",
+    "one slow call": "y = loop(make(0.5), 1)",
+    "many quick calls": "y = loop(make(0), 20_000)",
     "rows of a vmap": """
 f = jax.jit(lambda m: jax.vmap(make(0.002))(m @ m))
-y = f(np.ones((200, 200), np.float32)); started.wait()
+y = f(np.ones((200, 200), np.float32))
 """,
     "a daemon thread that keeps calling": """
 def forever(op=make(0.05)):
     while True:
         op(1.0)
-threading.Thread(target=forever, daemon=True).start(); started.wait()
+threading.Thread(target=forever, daemon=True).start()
 """,
 }
 
 
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_exit_during_a_call(ending):
-    run_python("-c", PRELUDE + ending)
+    run_python("-c", f"{PRELUDE}{ending}\nassert started.wait(30)")
 
 
 def test_an_op_works_in_an_exit_handler_and_the_exit_status_is_the_programs():

@@ -7,7 +7,14 @@ import jax
 import numpy as np
 import pytest
 from jax import lax
-from support.ops import assert_trees_close, double, forward_only, like_first, run
+from support.ops import (
+    ERRORS_AFTER_SUCCESS,
+    assert_trees_close,
+    double,
+    forward_only,
+    like_first,
+    run,
+)
 from support.process import isolated
 
 import jaxbind
@@ -30,8 +37,8 @@ def fussy(make_error, **options):
     return forward_only(fussy_double, **options)
 
 
-def failure_of(f, *args):
-    with pytest.raises(jax.errors.JaxRuntimeError) as caught:
+def failure_of(f, *args, errors=jax.errors.JaxRuntimeError):
+    with pytest.raises(errors) as caught:
         run(f, *args)
     return str(caught.value)
 
@@ -51,11 +58,17 @@ def test_the_error_holds_type_message_traceback_and_name(transforms):
         f = transform(f)
     good, bad = np.ones((2, 3, 2)), np.ones((2, 3, 2))
     bad[1, 1, 0] = -1
-    for _ in range(2):
-        text = failure_of(f, bad)
+    for errors in (jax.errors.JaxRuntimeError, ERRORS_AFTER_SUCCESS):
+        text = failure_of(f, bad, errors=errors)
         for part in ("ZeroDivisionError", "the pivot vanished", "deep_in_the_solver", "my_solver"):
             assert part in text
         assert_trees_close(f(good), [2 * good])
+
+
+def test_an_eager_call_raises_the_same_error_after_a_success():
+    op = fussy(lambda: KeyError("the grid"))
+    run(op, 1.0)
+    assert "KeyError" in failure_of(op, -1.0)
 
 
 def test_an_anonymous_op_goes_by_its_functions_name():
@@ -128,5 +141,5 @@ def test_unusual_exceptions_leave_the_process_and_the_op_working():
     f = jax.jit(scan(jax.vmap(fussy(lambda: pending.pop(0)))))
     ones = np.ones((2, 2))
     for error in errors:
-        assert type(error).__name__ in failure_of(f, -ones)
+        assert type(error).__name__ in failure_of(f, -ones, errors=ERRORS_AFTER_SUCCESS)
         assert_trees_close(f(ones), [2 * ones])

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.ops import assert_trees_close, forward_only, run
+from support.ops import ERRORS_AFTER_SUCCESS, assert_trees_close, forward_only, run
 from support.process import isolated
 
 pytestmark = pytest.mark.extension
@@ -118,7 +118,7 @@ def test_a_function_that_starts_keeping_later_gets_one_error_and_then_copies():
     f = jax.jit(lambda value: op(jnp.full(LARGE, value))[0].mean())
     run(f, 0.0)
     run(f, 1.0)
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)negate.*cop(y|ies)"):
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match=r"(?s)negate.*cop(y|ies)"):
         run(f, 2.0)
     kept.clear()
     assert [run(f, value) for value in (3.0, 4.0)] == [-3.0, -4.0]

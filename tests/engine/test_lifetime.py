@@ -96,7 +96,7 @@ def test_an_op_whose_host_function_is_a_method_of_its_owner_is_freed():
             out[0][...] = args[0]
 
     solver = Solver()
-    jax.make_jaxpr(solver.op)(X)
+    run(solver.op, X)
     reference = weakref.ref(solver)
     del solver
     assert is_freed(reference)

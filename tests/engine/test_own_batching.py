@@ -116,10 +116,14 @@ def shift_twin(w, x):
 
 
 def shift(gives):
-    """`shift_twin` for vectors of 3, with rows of `x` on axis 0. `3 * w` is never batched.
+    """`shift_twin` for vectors of 3, with rows on axis 0. `3 * w` is batched only if `w` is.
 
     The transpose gives w's cotangent for each row, or their sum.
     """
+
+    def result(*args):
+        shape = np.broadcast_shapes(*(a.shape for a in args))
+        return shape, args[0].dtype, 0 if len(shape) == 2 else None
 
     def f(out, args, kwargs_dump):
         w, x = args
@@ -127,7 +131,7 @@ def shift(gives):
         out[1][...] = 3 * w
 
     def abstract(w, x, batch_axes):
-        return (x.shape, x.dtype, 0 if x.ndim == 2 else None), (w.shape, w.dtype, None)
+        return result(w, x), result(w)
 
     def f_T(out, args, kwargs_dump):
         c, d = args
@@ -138,9 +142,7 @@ def shift(gives):
         out[1][...] = c
 
     def abstract_T(c, d, batch_axes):
-        shape = np.broadcast_shapes(c.shape, d.shape)
-        rows = (shape, c.dtype, 0 if len(shape) == 2 else None)
-        return rows if gives == "rows" else ((3,), c.dtype, None), rows
+        return result(c, d) if gives == "rows" else ((3,), c.dtype, None), result(c, d)
 
     return jaxbind.get_linear_call(f, f_T, abstract, abstract_T, func_can_batch=True, name="shift")
 

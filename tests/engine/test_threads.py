@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.ops import assert_trees_close, forward_only, run, self_transposed
+from support.ops import ERRORS_AFTER_SUCCESS, assert_trees_close, forward_only, run, self_transposed
 from support.process import isolated
 
 import jaxbind
@@ -45,7 +45,7 @@ def test_threads_share_ops_and_executables():
         for _ in range(50):
             assert_trees_close(shared(x), (36.0 * i, np.full(x.shape, 3.0)))
             assert_trees_close(op(x, by=i), [i * x])
-            with pytest.raises(jax.errors.JaxRuntimeError, match=f"bad factor -{i + 1}"):
+            with pytest.raises(ERRORS_AFTER_SUCCESS, match=f"bad factor -{i + 1}"):
                 run(op, x, by=-i - 1)
         for factor in range(3):  # new ops of one name, made and dropped at the same time
             own = forward_only(lambda out, args, _, factor=factor: out[0].fill(10 * i + factor))
@@ -57,14 +57,15 @@ def test_threads_share_ops_and_executables():
 @isolated
 def test_thread_safe_decides_whether_calls_may_overlap():
     # Both calls must be inside the host function at once to pass this barrier.
-    inside = threading.Barrier(2, timeout=60)
+    inside = threading.Barrier(2, timeout=20)
 
     def meet(out, args, kwargs_dump):
-        out[0][...] = inside.wait()
+        out[0][...] = inside.wait() if args[0] else 0
 
     for thread_safe in (None, True):
         op = forward_only(meet, thread_safe=thread_safe)
-        assert sorted(in_threads(2, lambda i, op=op: float(op(0.0)[0]))) == [0, 1]
+        run(op, 0.0)  # JAX makes other threads wait for a function's first call
+        assert sorted(in_threads(2, lambda i, op=op: float(op(1.0)[0]))) == [0, 1]
 
     scratch = np.empty(())
 
@@ -100,6 +101,7 @@ def test_a_host_function_may_call_jax_and_other_ops():
     for f in (op, jax.jit(op), jax.vmap(op), lambda x: large(x, np.ones((64, 64)))[0]):
         for _ in range(2):
             assert_trees_close(f(x), [np.sin(2 * x)])
+    run(recursive, 0.0)  # JAX refuses to enter a function again during its first call
     assert recursive(4.0) == [24.0]
 
 
@@ -110,8 +112,9 @@ def test_a_locked_op_that_calls_itself_works_or_raises():
         out[0][...] = 1 + float(op(n - 1)[0]) if n else 0
 
     op = forward_only(countdown, thread_safe=False)
+    run(op, 0.0)
     try:
         assert run(op, 2.0) == [2.0]
-    except jax.errors.JaxRuntimeError as error:
+    except ERRORS_AFTER_SUCCESS as error:
         assert "countdown" in str(error)
     assert op(0.0) == [0.0]

@@ -3,18 +3,25 @@
 import jax
 import numpy as np
 import pytest
-from support.ops import assert_trees_close, double, forward_only, like_first, run
+from support.ops import (
+    ERRORS_AFTER_SUCCESS,
+    assert_trees_close,
+    double,
+    forward_only,
+    like_first,
+    run,
+)
 
 import jaxbind
 
 pytestmark = pytest.mark.extension
 
 
-def raises_unwritten(name, index=0):
+def raises_unwritten(name, index=0, errors=jax.errors.JaxRuntimeError):
     def check(error):
         return name in str(error) and f"out[{index}][...] =" in str(error)
 
-    return pytest.raises(jax.errors.JaxRuntimeError, check=check)
+    return pytest.raises(errors, check=check)
 
 
 def returns(out, args, kwargs_dump):
@@ -63,7 +70,7 @@ def test_one_row_left_out_after_many_good_calls(over_rows):
 
     f = jax.jit(over_rows(forward_only(skips_negatives)))
     run(f, np.array([1.0, 2.0, 3.0]))
-    with raises_unwritten("skips_negatives"):
+    with raises_unwritten("skips_negatives", errors=ERRORS_AFTER_SUCCESS):
         run(f, np.array([1.0, -2.0, 3.0]))
 
 

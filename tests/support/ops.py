@@ -5,6 +5,9 @@ import numpy as np
 
 import jaxbind
 
+# Once a jitted function has succeeded, JAX's fast path reports any failure in it as a ValueError.
+ERRORS_AFTER_SUCCESS = (jax.errors.JaxRuntimeError, ValueError)
+
 
 def like_first(*args, **kwargs):
     return ((args[0].shape, args[0].dtype),)
