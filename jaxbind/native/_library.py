@@ -70,7 +70,7 @@ def load(path: str | os.PathLike[str], /) -> Library:
         if _loaded.get(file, version) != version:
             raise OSError(
                 f"{name!r} has changed since this process loaded it, and a library cannot be "
-                "loaded twice. Restart Python, or give the new build another file name."
+                "loaded twice. Restart Python, or give the new build another name."
             )
         library = Library(str(file), functools.partial(load, file))
         _loaded[file] = version
