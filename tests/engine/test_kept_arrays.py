@@ -86,6 +86,14 @@ def test_a_function_that_keeps_nothing_works_on_xlas_buffers_from_the_second_cal
     assert addresses[1] == (x.unsafe_buffer_pointer(), y.unsafe_buffer_pointer())
 
 
+def test_above_256_mib_even_the_first_call_gets_no_copy():
+    def address(out, args, kwargs_dump):
+        out[0][...] = args[0].ctypes.data
+
+    x = jnp.zeros(257 * 2**20, np.uint8)
+    assert forward_only(address, lambda x: (((), np.uint64),))(x) == [x.unsafe_buffer_pointer()]
+
+
 def test_each_signature_has_its_own_first_call():
     kept = []
     op = negate_and(lambda out, args: kept.append(args[0]) if args[0].size == 2 else None)

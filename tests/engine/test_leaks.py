@@ -61,9 +61,10 @@ def test_eager_calls_copies_and_errors_leak_nothing():
         raise ValueError("x" * 10_000)
 
     keeps, fails, x = forward_only(keep), forward_only(fail), jax.device_put(np.ones(1000))
+    array = np.ones(2)  # made once: NumPy's own constructors can leak references to a dtype
 
     def work():
-        run(keeps, x, k=[1, {"a": np.ones(2)}])
+        run(keeps, x, k=[1, {"a": array}])
         with pytest.raises(jax.errors.JaxRuntimeError):
             run(fails, x)
 

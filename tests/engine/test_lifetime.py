@@ -1,6 +1,7 @@
 """An executable owns its kernels, and nothing else keeps them alive."""
 
 import gc
+import time
 import weakref
 
 import jax
@@ -36,6 +37,7 @@ def is_freed(reference):
         if reference() is None:
             return True
         gc.collect()
+        time.sleep(0.01)  # XLA's thread may let go last, and hands the kernel to this one
     return False
 
 
