@@ -13,15 +13,15 @@ BUILD_INPUTS := pyproject.toml setup.py $(shell find csrc jaxbind/include -type 
 
 .PHONY: demo test bench lint install clean
 
-demo: install
+demo: $(VENV)/.extra-scipy
 	$(BIN)/python demos/plot_scipy_fft.py
 
 # For example: make test TESTS="tests/engine -k vmap"
-test: install
+test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -n 2 $(TESTS)
 
 # For example: make bench TOPICS=engine
-bench: install $(PEER)/.installed
+bench: $(PEER)/.installed
 	$(BIN)/python -m benchmarks --peer $(PEER)/bin/python $(TOPICS)
 
 lint: $(VENV)/.extra-lint
@@ -29,7 +29,7 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy jaxbind
 
-install: $(INSTALLED)
+install: $(VENV)/.extra-test
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info jaxbind/*.so
@@ -38,18 +38,17 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(INSTALLED): $(BUILD_INPUTS) | $(BIN)/python
-	$(PIP) install -e ".[test]"
+	$(PIP) install -e .
 	touch $@
 
-# An extra's requirements alone: installing ".[extra]" would compile the extension again.
+# By name, which pip finds installed: ".[extra]" would compile the extension again. The bound keeps
+# out PyPI's package of that name.
 $(VENV)/.extra-%: pyproject.toml | $(INSTALLED)
-	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("$<", "rb"))["project"]; \
-	print(*project["optional-dependencies"]["$*"], sep="\n")' > $@.txt
-	$(PIP) install -r $@.txt
+	$(PIP) install "jaxbind[$*]>=2"
 	touch $@
 
 # The PyPI package has our name, so it needs an environment of its own, with the same JAX.
-$(PEER)/.installed: $(INSTALLED)
+$(PEER)/.installed: $(VENV)/.extra-test
 	$(BIN)/python -m venv $(PEER)
 	$(PEER)/bin/python -m pip --disable-pip-version-check --quiet install jaxbind==1.3.1 \
 	  $$($(PIP) freeze | grep -iE '^(jax|jaxlib|numpy|scipy|ducc0)==')

@@ -21,7 +21,7 @@ sdist() {
   if [ ! -d "$SCRATCH/sdist" ]; then
     "$(find_python 3.11)" -m venv "$SCRATCH/frontend"
     "$SCRATCH/frontend/bin/pip" install --quiet build
-    "$SCRATCH/frontend/bin/python" -m build --quiet --sdist --outdir "$SCRATCH/sdist" .
+    "$SCRATCH/frontend/bin/python" -m build -qq --sdist --outdir "$SCRATCH/sdist" .
   fi >&2
   echo "$SCRATCH"/sdist/*.tar.gz
 }
