@@ -24,6 +24,17 @@ class KernelTraits:
         on_device: bool,
     ) -> None: ...
 
+class NativeSignature:
+    def __init__(
+        self,
+        n_primals: int,
+        n_results: int,
+        kwargs: Sequence[tuple[str, int, Sequence[int], bytes]],
+        batch_axes: Sequence[Sequence[int]],
+        elementwise: bool,
+        /,
+    ) -> None: ...
+
 class Convention(Enum):
     BUFFERS = ...
     IN_PLACE = ...
@@ -33,14 +44,21 @@ def python_kernel(
     traits: KernelTraits, convention: Convention, function: Callable[..., Any], extra: object, /
 ) -> Kernel: ...
 def native_kernel(
+    traits: KernelTraits, signature: NativeSignature, address: int, owner: object, /
+) -> Kernel: ...
+def specialised_kernel(
     traits: KernelTraits,
-    address: int,
+    signature: NativeSignature,
+    specialise: Callable[[int], int],
+    /,
+) -> Kernel: ...
+def tvm_kernel(
+    traits: KernelTraits,
+    signature: NativeSignature,
+    runtime: int,
+    function: int,
     owner: object,
-    n_primals: int,
-    n_results: int,
-    kwargs: Sequence[tuple[str, int, Sequence[int], bytes]],
-    batch_axes: Sequence[Sequence[int]],
-    elementwise: bool,
+    kwarg_order: Sequence[str],
     /,
 ) -> Kernel: ...
 def ufunc_has_loop(ufunc: np.ufunc, loop: int, /) -> bool: ...

@@ -21,10 +21,11 @@ int record_failure(jaxbind_call* call, const char* message) {
   return 1;
 }
 
-void invoke(NativeKernel::Function function, CallWithError& call) {
+template <typename Enter>
+void invoke(Enter enter, CallWithError& call) {
   int status;
   try {
-    status = function(&call);
+    status = enter();
   } catch (const std::exception& exception) {
     throw std::runtime_error(std::string("threw a C++ exception: ") + exception.what());
   } catch (...) {
@@ -36,10 +37,8 @@ void invoke(NativeKernel::Function function, CallWithError& call) {
 
 }  // namespace
 
-NativeKernel::NativeKernel(KernelTraits kernel_traits, Function function, NativeSignature signature,
-                           std::shared_ptr<void> owner)
-    : Kernel(std::move(kernel_traits)), function_(function), signature_(std::move(signature)),
-      owner_(std::move(owner)) {
+CallKernel::CallKernel(KernelTraits kernel_traits, NativeSignature signature)
+    : Kernel(std::move(kernel_traits)), signature_(std::move(signature)) {
   for (const NativeKwarg& kwarg : signature_.kwargs) {
     // Aligned for any type, and longer than the value, which ends a string.
     const size_t units = kwarg.bytes.size() / sizeof(std::max_align_t) + 1;
@@ -52,7 +51,7 @@ NativeKernel::NativeKernel(KernelTraits kernel_traits, Function function, Native
   }
 }
 
-void NativeKernel::run(Rows& rows) {
+void CallKernel::run(Rows& rows) {
   const size_t n_args = rows.plan.n_args, n_out = rows.plan.arrays.size() - n_args;
   jaxbind_array* arrays = rows.arrays();
   for (size_t i = 0; i < n_args && i < signature_.batch_axes.size(); ++i) {
@@ -77,7 +76,7 @@ void NativeKernel::run(Rows& rows) {
   call.fail = record_failure;
   while (!rows.done()) {
     const int64_t count = signature_.elementwise ? rows.widen_to_run() : 1;
-    compute_checked(*this, rows, [&] { invoke(function_, call); });
+    compute_checked(*this, rows, [&] { invoke([&] { return enter(&call); }, call); });
     rows.advance(count);
   }
 }

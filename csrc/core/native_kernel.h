@@ -26,21 +26,35 @@ struct NativeSignature {
   bool elementwise = false;  // rows are single elements, handed over in runs as 1-D arrays
 };
 
-class NativeKernel final : public Kernel {
+// Presents each row as a jaxbind_call.
+class CallKernel : public Kernel {
  public:
   using Function = int (*)(jaxbind_call*);
 
-  // `owner` keeps the function's code loaded.
-  NativeKernel(KernelTraits traits, Function function, NativeSignature signature,
-               std::shared_ptr<void> owner);
-  void run(Rows& rows) override;
+  CallKernel(KernelTraits traits, NativeSignature signature);
+  void run(Rows& rows) final;
 
  private:
-  const Function function_;
+  virtual int enter(jaxbind_call* call) = 0;
+
   const NativeSignature signature_;
-  const std::shared_ptr<void> owner_;
   std::vector<std::vector<std::max_align_t>> kwarg_storage_;
   std::vector<jaxbind_kwarg> kwargs_;
+};
+
+class NativeKernel final : public CallKernel {
+ public:
+  // `owner` keeps the function's code loaded.
+  NativeKernel(KernelTraits kernel_traits, Function function, NativeSignature signature,
+               std::shared_ptr<void> owner)
+      : CallKernel(std::move(kernel_traits), std::move(signature)), function_(function),
+        owner_(std::move(owner)) {}
+
+ private:
+  int enter(jaxbind_call* call) override { return function_(call); }
+
+  const Function function_;
+  const std::shared_ptr<void> owner_;
 };
 
 }  // namespace jaxbind

@@ -8,6 +8,8 @@
 #include "core/native_kernel.h"
 #include "python/python_embedder.h"
 #include "python/python_kernel.h"
+#include "python/specialised_kernel.h"
+#include "python/tvm_kernel.h"
 #include "python/ufunc_kernel.h"
 
 namespace jaxbind {
@@ -17,16 +19,33 @@ namespace py = pybind11;
 using KernelPtr = std::shared_ptr<Kernel>;
 using Shape = std::vector<int64_t>;
 
-KernelPtr native_kernel(KernelTraits traits, uintptr_t address, py::handle owner, int32_t n_primals,
-                        int32_t n_results,
-                        const std::vector<std::tuple<std::string, int32_t, Shape, py::bytes>>& kwargs,
-                        std::vector<Shape> batch_axes, bool elementwise) {
+NativeSignature native_signature(
+    int32_t n_primals, int32_t n_results,
+    const std::vector<std::tuple<std::string, int32_t, Shape, py::bytes>>& kwargs,
+    std::vector<Shape> batch_axes, bool elementwise) {
   NativeSignature signature{n_primals, n_results, {}, std::move(batch_axes), elementwise};
   for (const auto& [name, dtype, shape, bytes] : kwargs)
     signature.kwargs.push_back({name, dtype, shape, bytes});
-  return std::make_shared<NativeKernel>(std::move(traits),
-                                        reinterpret_cast<NativeKernel::Function>(address),
-                                        std::move(signature), share(owner.ptr()));
+  return signature;
+}
+
+void bind_native_kernels(py::module_& module) {
+  py::class_<NativeSignature>(module, "NativeSignature").def(py::init(&native_signature));
+  module.def("native_kernel", [](KernelTraits traits, NativeSignature signature, uintptr_t address,
+                                 py::handle owner) {
+    return KernelPtr(std::make_shared<NativeKernel>(
+        std::move(traits), reinterpret_cast<NativeKernel::Function>(address), std::move(signature),
+        share(owner.ptr())));
+  });
+  module.def("specialised_kernel",
+             [](KernelTraits traits, NativeSignature signature, py::handle specialise) {
+               return specialised_kernel(std::move(traits), std::move(signature), specialise.ptr());
+             });
+  module.def("tvm_kernel", [](KernelTraits traits, NativeSignature signature, uintptr_t runtime,
+                              uintptr_t function, py::handle owner, std::vector<std::string> order) {
+    return tvm_kernel(std::move(traits), std::move(signature), reinterpret_cast<void*>(runtime),
+                      reinterpret_cast<void*>(function), share(owner.ptr()), std::move(order));
+  });
 }
 
 void invoke(Kernel& kernel, const Shape& layout, size_t n_args,
@@ -71,7 +90,6 @@ void bind_kernels(py::module_& module) {
                return KernelPtr(std::make_shared<PythonKernel>(std::move(traits), convention,
                                                                function.ptr(), extra.ptr()));
              });
-  module.def("native_kernel", native_kernel);
   module.def("ufunc_has_loop",
              [](py::handle ufunc, int loop) { return UfuncKernel::has_loop(ufunc.ptr(), loop); });
   module.def("ufunc_kernel", [](KernelTraits traits, py::handle ufunc, int loop) {
@@ -85,6 +103,7 @@ void bind_kernels(py::module_& module) {
 PYBIND11_MODULE(_extension, module) {
   if (PyArray_ImportNumPyAPI() < 0) throw py::error_already_set();
   bind_kernels(module);
+  bind_native_kernels(module);
   module.attr("ABI_VERSION") = JAXBIND_ABI_VERSION;
   module.def("host_handler", [] { return py::capsule(reinterpret_cast<void*>(host_handler)); });
   module.def("define_dtype", [](int32_t code, py::handle dtype) { define_dtype(code, dtype.ptr()); });

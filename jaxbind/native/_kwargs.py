@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _extension
 from .._core.array_types import DTYPE_CODES, STRING_CODE
 from .._core.kwargs import FrozenKwargs
+from .._core.sites import Request
 from .._core.static import thaw
 
 MAX_KWARG_BYTES = 1 << 20
@@ -18,6 +20,13 @@ class NativeKwarg(NamedTuple):
     dtype: int
     shape: tuple[int, ...]
     data: bytes
+
+
+def native_signature(request: Request, label: str) -> _extension.NativeSignature:
+    kwargs, batch_axes = native_kwargs(request.kwargs, label), request.batch_axes or ()
+    return _extension.NativeSignature(
+        request.n_primals, request.n_results, kwargs, batch_axes, request.elementwise
+    )
 
 
 def native_kwargs(kwargs: FrozenKwargs, label: str) -> list[NativeKwarg]:

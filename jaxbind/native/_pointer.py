@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .. import _extension
 from .._core.definition import NativeCode
 from .._core.sites import Request
-from ._kwargs import native_kwargs
+from ._kwargs import native_kwargs, native_signature
 
 _locks: dict[int, _extension.Lock] = {}  # by the address of a library, or of a lone function
 
@@ -51,16 +51,8 @@ class Kernel(NativeCode):
         native_kwargs(request.kwargs, label)
 
     def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
-        return _extension.native_kernel(
-            traits,
-            self._address,
-            self._owner,
-            request.n_primals,
-            request.n_results,
-            native_kwargs(request.kwargs, self.name),
-            request.batch_axes or (),
-            request.elementwise,
-        )
+        signature = native_signature(request, self.name)
+        return _extension.native_kernel(traits, signature, self._address, self._owner)
 
 
 def kernel(function: Any, /) -> Kernel:
