@@ -49,9 +49,12 @@ def with_buffer_callback() -> Op:
 
 def _long_enough(make: Callable[[int], Sampler], seconds: float = 0.02) -> Sampler:
     """`make(n)` for an n that takes about `seconds`: contenders differ a thousandfold."""
-    trial = make(10)
-    trial()
-    return make(max(1, min(20_000, round(seconds / trial()))))
+    n = 10
+    for _ in range(2):  # the first guess is low: dispatch weighs on so few units
+        trial = make(n)
+        trial()
+        n = max(1, round(seconds / trial()))
+    return make(n)
 
 
 def jitted_loop(op: Op) -> Sampler:
@@ -66,8 +69,11 @@ def loop_in_larger_program(op: Op) -> Sampler:
     return _long_enough(lambda n: timed(loop, jnp.asarray(n), jnp.ones((64, 64)), units=n))
 
 
-def vmap_rows(op: Op, rows: int = 2000) -> Sampler:
-    return timed(jax.jit(jax.vmap(op)), jnp.ones((rows, 8)), units=rows)
+def vmap_rows(op: Op, rows: int | None = None) -> Sampler:
+    def over(n: int) -> Sampler:
+        return timed(jax.jit(jax.vmap(op)), jnp.ones((n, 8)), units=n)
+
+    return over(rows) if rows else _long_enough(over)
 
 
 def eager_call(op: Op) -> Sampler:
