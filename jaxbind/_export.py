@@ -2,7 +2,7 @@
 
 import jax
 
-from ._core.lowering import PARTITIONED_TARGET, TARGET
+from ._core.custom_call import PARTITIONED_TARGET, TARGET
 
 
 def export_checks() -> list[jax.export.DisabledSafetyCheck]:

@@ -6,6 +6,9 @@
 #include "core/batch_loop.h"
 #include "core/handler.h"
 #include "core/native_kernel.h"
+#include "cuda/cuda_handler.h"
+#include "cuda/driver.h"
+#include "python/device_kernel.h"
 #include "python/python_embedder.h"
 #include "python/python_kernel.h"
 #include "python/specialised_kernel.h"
@@ -98,12 +101,33 @@ void bind_kernels(py::module_& module) {
   module.def("invoke", invoke);
 }
 
+void bind_cuda(py::module_& module) {
+  module.def("cuda_handler", [] { return py::capsule(reinterpret_cast<void*>(cuda::handler)); });
+  module.def("device_kernel", [](KernelTraits traits, py::handle function) {
+    return KernelPtr(std::make_shared<DeviceKernel>(std::move(traits), function.ptr()));
+  });
+  module.def("cuda_order", [](uintptr_t first, uintptr_t then) {
+    cuda::order(reinterpret_cast<cuda::Stream>(first), reinterpret_cast<cuda::Stream>(then));
+  });
+  module.def("cuda_copy", [](uintptr_t to, uintptr_t from, size_t bytes) {
+    cuda::copy_on_device(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes,
+                         cuda::default_stream());
+  });
+  module.def("cuda_dlpack", [](py::handle owner, uintptr_t data, int32_t device, uint8_t kind,
+                               uint8_t bits, Shape shape) {
+    Ref capsule = dlpack_capsule(owner.ptr(), reinterpret_cast<void*>(data), device, kind, bits,
+                                 std::move(shape));
+    return py::reinterpret_steal<py::object>(capsule.release());
+  });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_extension, module) {
   if (PyArray_ImportNumPyAPI() < 0) throw py::error_already_set();
   bind_kernels(module);
   bind_native_kernels(module);
+  bind_cuda(module);
   module.attr("ABI_VERSION") = JAXBIND_ABI_VERSION;
   module.def("host_handler", [] { return py::capsule(reinterpret_cast<void*>(host_handler)); });
   module.def("define_dtype", [](int32_t code, py::handle dtype) { define_dtype(code, dtype.ptr()); });

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-import operator
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -247,9 +247,12 @@ class _BufferOp(Op):
                     f"returns ((shape, dtype), ...), not {function!r}."
                 )
         self._abstracts = abstracts
-        self._n_fixed = operator.index(first_n_args_fixed)
-        if self._n_fixed < 0:
-            raise ValueError(f"{definition.label}: first_n_args_fixed must not be negative.")
+        if not isinstance(first_n_args_fixed, numbers.Integral) or first_n_args_fixed < 0:
+            raise ValueError(
+                f"{definition.label}: first_n_args_fixed must be a count of arguments, not "
+                f"{first_n_args_fixed!r}."
+            )
+        self._n_fixed = int(first_n_args_fixed)
         super().__init__(definition, recipe)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[jax.Array]:

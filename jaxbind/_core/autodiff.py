@@ -148,9 +148,8 @@ class KernelRule:
         result_axes = [call.result_axes[i] for i in gives]
         wanted = [filled(axes) for axes in result_axes] if call.repeats else result_axes
         values, value_axes = zip(*arrays)
-        task = Task(
-            self.form, call.open_slot + 1, call.sizes, values, value_axes, wanted, call.needed
-        )
+        needed = call.needed or [call.result_types[i].inexact for i in gives]
+        task = Task(self.form, call.open_slot + 1, call.sizes, values, value_axes, wanted, needed)
         for i, tangent, have, want in zip(gives, task.run(), wanted, result_axes):
             if have != want:
                 _require_rows(call)

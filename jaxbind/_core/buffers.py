@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax
 import numpy as np
+from jax.interpreters import mlir
 
 from .array_types import ArrayType, is_inexact
 from .axes import Axes
 from .call import Call
-from .layout import View
+from .layout import View, encode_layout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,3 +30,25 @@ def plain_buffer(call: Call, array: ArrayType, axes: Axes, *, is_result: bool = 
         dtype = np.dtype(np.float32)
     view = strategy.view(axes, ndim)
     return Buffer(ArrayType(array.shape, dtype), axes, view, array.dtype, range(ndim))
+
+
+def layout_of(call: Call, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[int]:
+    views = [(each.kernel_dtype, each.view) for each in (*inputs, *outputs)]
+    return encode_layout(_n_loops(call), views)
+
+
+def ranks(call: Call, buffers: Sequence[Buffer]) -> list[tuple[np.dtype, int]]:
+    return [(each.kernel_dtype, len(each.view) - _n_loops(call)) for each in buffers]
+
+
+def _n_loops(call: Call) -> int:
+    return len(call.sizes) if call.kernel.batching.loops else 0
+
+
+def with_buffer_types(
+    ctx: mlir.LoweringRuleContext, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> mlir.LoweringRuleContext:
+    return ctx.replace(
+        avals_in=[jax.core.ShapedArray(*buffer.type) for buffer in inputs],
+        avals_out=[jax.core.ShapedArray(*buffer.type) for buffer in outputs],
+    )

@@ -15,7 +15,7 @@ from .array_types import Types, require_supported
 from .axes import Axes, Sizes, batched_type
 from .form import Form, Kernel
 from .jax_compat import Aval
-from .sites import Request, Site, site_for
+from .sites import Request
 
 call_p = Primitive("jaxbind")
 call_p.multiple_results = True
@@ -76,10 +76,6 @@ class Call:
     def request(self) -> Request:
         batch_axes = self.kernel.batching.batch_axes(self.operand_axes)
         return dataclasses.replace(self.kernel.request, batch_axes=batch_axes, needed=self.needed)
-
-    @functools.cached_property
-    def site(self) -> Site:
-        return site_for(self.form.definition, self.request)
 
     @functools.cached_property
     def executable(self) -> Callable[..., list[jax.Array]]:

@@ -1,8 +1,8 @@
-"""Lowers a call to one XLA custom call."""
+"""Lowers a call for a platform: picks the kernel and the way to run it, and adapts its arrays."""
 
-import weakref
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,32 +11,27 @@ from jax.extend.mlir import ir, lower_with_sharding_in_types
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from . import jax_compat
+from . import custom_call, detours
 from .array_types import ArrayType, is_complex
-from .buffers import Buffer, plain_buffer
-from .call import Call, call_p
-from .definition import Definition, NativeCode
-from .layout import encode_layout
-from .partitioning import Partitioning
-from .sites import Request, exported_key
+from .axes import filled, rearrange
+from .buffers import Buffer, plain_buffer, ranks, with_buffer_types
+from .call import Call, call_p, make_call
+from .code import ForeignCode, NativeCode
+from .sites import Request
+from .static import Refusal
 
-TARGET = "jaxbind"
-PARTITIONED_TARGET = "jaxbind_partitioned"  # XLA may split its leading dimensions over devices
-
-# Set while a bundle is lowered: its manifest, not a Python process, resolves the keys.
-key_maker: ContextVar[Callable[[Definition, Request], str] | None] = ContextVar(
-    "key_maker", default=None
-)
-
-_exported: weakref.WeakKeyDictionary[Any, dict[str, Definition]] = weakref.WeakKeyDictionary()
+CALLBACK_PLATFORMS = ("tpu", "rocm")
 
 
-def _lower(ctx: mlir.LoweringRuleContext, *operands: ir.Value, call: Call) -> Sequence[ir.Value]:
-    kernel = call.kernel
+def lower(
+    ctx: mlir.LoweringRuleContext, *operands: ir.Value, call: Call, platform: str
+) -> Sequence[Any]:
+    kernel, definition = call.kernel, call.form.definition
     kernel.require()
-    code = call.form.definition.codes.get(kernel.request.role)
-    if isinstance(code, NativeCode):
-        code.validate(call.request, call.form.definition.label)
+    on_device = platform == "cuda" and "cuda" in definition.platforms.get(kernel.request.role, ())
+    if on_device and kernel.batching.loops and any(None in axes for axes in call.result_axes):
+        return mlir.lower_fun(functools.partial(_sum_in_xla, call))(ctx, *operands)
+
     values = list(operands)
     if kernel.conjugated:
         n_fixed = len(call.form.fixed)
@@ -48,12 +43,11 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: ir.Value, call: Call) -> Se
         plain_buffer(call, ArrayType(array.shape, dtype), axes, is_result=True)
         for array, dtype, axes in zip(call.result_types, dtypes, call.result_axes)
     ]
-    values = [values[i] for i in order]
-
-    if partitioning := Partitioning.plan(ctx, call):
-        results = _call_partitioned(ctx, call, partitioning, values, inputs, outputs)
-    else:
-        results = _call(ctx, call, TARGET, values, inputs, outputs)
+    request = dataclasses.replace(call.request, on_device=on_device)
+    try:
+        results = _run(ctx, call, request, platform, [values[i] for i in order], inputs, outputs)
+    except Refusal as refusal:
+        raise NotImplementedError(f"{definition.label} {refusal}") from None
     if kernel.conjugated:
         results = [_conjugate(result) for result in results]
     return [
@@ -62,73 +56,34 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: ir.Value, call: Call) -> Se
     ]
 
 
-def _call_partitioned(
+def _run(
     ctx: mlir.LoweringRuleContext,
     call: Call,
-    partitioning: Partitioning,
+    request: Request,
+    platform: str,
     values: Sequence[ir.Value],
     inputs: Sequence[Buffer],
     outputs: Sequence[Buffer],
 ) -> Sequence[ir.Value]:
-    ins = [partitioning.operand(buffer) for buffer in inputs]
-    outs = [partitioning.result(buffer) for buffer in outputs]
-    results = _call(
-        ctx,
-        call,
-        PARTITIONED_TARGET,
-        [each.expand(value) for each, value in zip(ins, values)],
-        [each.buffer for each in ins],
-        [each.buffer for each in outs],
-        extra_attributes=partitioning.attributes(ins, outs),
-    )
-    return [each.collapse(result) for each, result in zip(outs, results)]
+    code = call.form.definition.code_for(request)
+    label = call.form.definition.label
+    if isinstance(code, NativeCode):
+        code.validate(request, label)
+        code.specialise(request, ranks(call, inputs), ranks(call, outputs), label)
+    if isinstance(code, ForeignCode):
+        detour = detours.through_foreign_code(code, call, request, inputs, outputs)
+    elif platform in CALLBACK_PLATFORMS:
+        detour = detours.through_callback(call, request, inputs, outputs)
+    else:
+        return custom_call.emit(ctx, call, request, values, inputs, outputs)
+    return mlir.lower_fun(detour)(with_buffer_types(ctx, inputs, outputs), *values)
 
 
-def _call(
-    ctx: mlir.LoweringRuleContext,
-    call: Call,
-    target: str,
-    values: Sequence[ir.Value],
-    inputs: Sequence[Buffer],
-    outputs: Sequence[Buffer],
-    **options: Any,
-) -> Sequence[ir.Value]:
-    n_loops = len(call.sizes) if call.kernel.batching.loops else 0
-    layout = encode_layout(n_loops, [(b.kernel_dtype, b.view) for b in (*inputs, *outputs)])
-    rule = jax.ffi.ffi_lowering(
-        target,
-        operand_layouts=[buffer.memory_order[::-1] for buffer in inputs],
-        result_layouts=[buffer.memory_order[::-1] for buffer in outputs],
-        **options,
-    )
-    buffer_ctx = ctx.replace(
-        avals_in=[jax.core.ShapedArray(*buffer.type) for buffer in inputs],
-        avals_out=[jax.core.ShapedArray(*buffer.type) for buffer in outputs],
-    )
-    layout_attribute = ir.DenseI64ArrayAttr.get(layout)
-    # The name puts the op into profiles.
-    with ir.Location.name(
-        repr(call).encode(errors="replace").decode(), childLoc=ir.Location.current
-    ):
-        results: Any = rule(buffer_ctx, *values, kernel=_key(ctx, call), layout=layout_attribute)
-    return list(results)
-
-
-def _key(ctx: mlir.LoweringRuleContext, call: Call) -> str:
-    definition = call.form.definition
-    if (make_key := key_maker.get()) is not None:
-        return make_key(definition, call.request)
-    if not jax_compat.is_exporting(ctx):
-        jax_compat.keep_until_compiled(ctx, call.site)
-        return call.site.key
-    key = exported_key(definition, call.request)
-    seen = _exported.setdefault(jax_compat.module_token(ctx), {})
-    if seen.setdefault(definition.name, definition) is not definition:
-        raise ValueError(
-            f"This program uses two different ops named {definition.name!r}, and an exported "
-            "program finds its ops by name alone. Give each its own name=."
-        )
-    return key
+def _sum_in_xla(call: Call, *operands: jax.Array) -> list[jax.Array]:
+    """The extension cannot add up rows that are on a GPU."""
+    full = [filled(axes) for axes in call.result_axes]
+    rows = make_call(call.form, call.open_slot, call.sizes, call.operand_axes, full, call.needed)
+    return [rearrange(*each, call.sizes) for each in zip(rows(*operands), full, call.result_axes)]
 
 
 def _element_type(value: ir.Value) -> ir.Type:
@@ -153,4 +108,7 @@ def _convert(value: ir.Value, dtype: np.dtype) -> ir.Value:
 
 
 def register() -> None:
-    mlir.register_lowering(call_p, _lower)
+    # The default is the custom call, since `jax.export` for the platform "generic" takes it too.
+    mlir.register_lowering(call_p, functools.partial(lower, platform="cpu"))
+    for platform in ("cuda", *CALLBACK_PLATFORMS):
+        mlir.register_lowering(call_p, functools.partial(lower, platform=platform), platform)

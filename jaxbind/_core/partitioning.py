@@ -60,7 +60,9 @@ class Partitioning:
     devices: int
 
     @classmethod
-    def plan(cls, ctx: mlir.LoweringRuleContext, call: Call) -> "Partitioning | None":
+    def plan(
+        cls, ctx: mlir.LoweringRuleContext, call: Call, on_device: bool
+    ) -> "Partitioning | None":
         """None if the call is to run whole, on gathered operands."""
         devices = jax_compat.partitioned_devices(ctx)
         if devices == 1 or not call.sizes:
@@ -77,7 +79,8 @@ class Partitioning:
         if not call.kernel.batching.loops:
             for axes in call.result_axes:
                 lacked = [size for size, axis in zip(call.sizes, axes) if axis is None]
-                if lacked and (call.repeats or any(size % devices for size in lacked)):
+                is_uneven = any(size % devices for size in lacked)
+                if lacked and (call.repeats or is_uneven or on_device):
                     return None
         return cls(call.sizes[::-1], devices)
 

@@ -40,6 +40,7 @@ class Request:
     batch_axes: BatchAxes | None = None
     needed: tuple[bool, ...] = ()  # empty if every result is
     elementwise: bool = False  # rows are single elements, which a native kernel takes in runs
+    on_device: bool = False  # for the role's CUDA kernel, not its host kernel
 
     def to_json(self, *, portable: bool) -> dict[str, Any]:
         kwargs = []
@@ -62,6 +63,7 @@ class Request:
             fields["batch_axes"] and tuple(map(tuple, fields["batch_axes"])),
             tuple(fields["needed"]),
             fields["elementwise"],
+            fields["on_device"],
         )
 
 
@@ -140,10 +142,13 @@ def _find_exported(fields: dict[str, Any]) -> _extension.Kernel | str:
 
 
 def invoke(
-    kernel: _extension.Kernel, args: Sequence[np.ndarray], out: Sequence[np.ndarray]
+    kernel: _extension.Kernel,
+    args: Sequence[np.ndarray],
+    out: Sequence[np.ndarray],
+    layout: Sequence[int] = (),
 ) -> None:
-    """Runs a kernel once on NumPy arrays, outside XLA. Raises RuntimeError if it fails."""
+    """Runs a kernel outside XLA, by default as one row. Raises RuntimeError if it fails."""
     arrays = [*(np.require(arg, requirements=("C", "A")) for arg in args), *out]
-    layout = encode_layout(0, [(array.dtype, range(array.ndim)) for array in arrays])
+    layout = layout or encode_layout(0, [(array.dtype, range(array.ndim)) for array in arrays])
     coded = [(DTYPE_CODES[array.dtype], array) for array in arrays]
     _extension.invoke(kernel, layout, len(args), coded)

@@ -7,7 +7,7 @@ import jax
 
 from .. import _extension
 from .array_types import DTYPE_CODES
-from .lowering import PARTITIONED_TARGET, TARGET
+from .custom_call import PARTITIONED_TARGET, TARGET
 from .sites import find_kernel
 
 
@@ -15,10 +15,12 @@ def connect_extension() -> None:
     for dtype, code in DTYPE_CODES.items():
         _extension.define_dtype(code, dtype)
     _extension.set_kernel_finder(find_kernel)
-    handler = _extension.host_handler()
-    for target in (TARGET, PARTITIONED_TARGET):
-        stages = {"instantiate": handler, "execute": handler}
-        jax.ffi.register_ffi_target(target, stages, platform="cpu")
+    # JAX holds these back until the platform's backend starts, if it ever does.
+    handlers = {"cpu": _extension.host_handler(), "CUDA": _extension.cuda_handler()}
+    for platform, handler in handlers.items():
+        for target in (TARGET, PARTITIONED_TARGET):
+            stages = {"instantiate": handler, "execute": handler}
+            jax.ffi.register_ffi_target(target, stages, platform=platform)
     jax.ffi.register_ffi_target_as_batch_partitionable(PARTITIONED_TARGET)
     atexit.register(_finish_calls)
 

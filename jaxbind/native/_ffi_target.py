@@ -1,0 +1,34 @@
+"""A kernel that is an XLA FFI handler, which its author has registered with JAX."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from .._core.array_types import Types
+from .._core.code import ForeignCode
+from .._core.kwargs import Kwargs
+from .._core.sites import Request
+
+
+class FfiTarget(ForeignCode):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"jaxbind.native.ffi_target({self.name!r})"
+
+    def trace(self, operands: Sequence[jax.Array], results: Types, request: Request) -> list[Any]:
+        call = jax.ffi.ffi_call(self.name, [array.struct() for array in results])
+        return list(call(*operands, **Kwargs(request.kwargs).fresh()))
+
+
+def ffi_target(name: str, /) -> FfiTarget:
+    """Make a kernel of a handler that `jax.ffi.register_ffi_target` has registered as `name`.
+
+    It gets a native kernel's arrays, and the op's kwargs as attributes, as from `jax.ffi.ffi_call`.
+    XLA calls it directly, so it must be thread-safe, whatever the op's `thread_safe` says.
+    """
+    if not (isinstance(name, str) and name):
+        raise TypeError(f"ffi_target takes the name of a registered FFI target, not {name!r}.")
+    return FfiTarget(name)
