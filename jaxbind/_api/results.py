@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.array_types import ArrayType
+from .._core.device_arrays import ForeignArray
 from .._core.jax_compat import TreeDef
 
 
@@ -54,7 +55,8 @@ class Store:
             raise TypeError(mismatch("None", "Return an array; for no contribution, zeros."))
         if isinstance(value, tuple | list | dict):
             raise TypeError(mismatch(f"a {type(value).__name__}", "Return an array there."))
-        array = np.asarray(value)
+        on_host = type(target) is np.ndarray
+        array: Any = np.asarray(value) if on_host else ForeignArray(value)
         came = str(ArrayType.of(array))
         if array.shape != target.shape:
             raise ValueError(mismatch(came, "Results are never broadcast: return that shape."))
@@ -63,7 +65,8 @@ class Store:
             return array.real
         if given > wanted:
             raise TypeError(mismatch(came, "Converting would lose part of it: fix the dtype."))
-        if wanted == _INTEGER and not np.array_equal(array.astype(target.dtype), array):
+        may_overflow = wanted == _INTEGER and not np.can_cast(array.dtype, target.dtype)
+        if may_overflow and not (on_host and np.array_equal(array.astype(target.dtype), array)):
             raise OverflowError(mismatch(came, "Its values do not fit: declare a wider dtype."))
         return array
 
