@@ -121,9 +121,9 @@ class _Differences:
         self, f: Callable[[Arrays], Arrays], x: Arrays, direction: Arrays, like: Arrays
     ) -> Arrays:
         """The derivative of `f` at `x`. No element moves further than step * max(1, |x|)."""
-        moving = {i: _wide(d) for i, d in zip(self.roles.wrt, direction) if is_inexact(d.dtype)}
+        moving = {i: wide(d) for i, d in zip(self.roles.wrt, direction) if is_inexact(d.dtype)}
         speeds = [
-            np.max(np.abs(d) / np.fmax(1, np.abs(_wide(x[i]))), where=d != 0, initial=0)
+            np.max(np.abs(d) / np.fmax(1, np.abs(wide(x[i]))), where=d != 0, initial=0)
             for i, d in moving.items()
         ]
         speed = float(np.max(speeds, initial=0))
@@ -137,33 +137,33 @@ class _Differences:
         def at(distance: float) -> Arrays:
             moved = list(x)
             for i, d in moving.items():
-                shifted = np.where(d != 0, _wide(x[i]) + distance * (d / speed), x[i])
+                shifted = np.where(d != 0, wide(x[i]) + distance * (d / speed), x[i])
                 moved[i] = np.asarray(shifted, x[i].dtype)
             return f(moved)
 
         return [
-            (_wide(high) - _wide(low)) / (2 * step) * speed
+            (wide(high) - wide(low)) / (2 * step) * speed
             if is_inexact(a.dtype)
             else np.zeros_like(a)
             for high, low, a in zip(at(step), at(-step), like)
         ]
 
 
-def _wide(array: np.ndarray) -> np.ndarray:
+def wide(array: np.ndarray) -> np.ndarray:
     return np.asarray(array, np.complex128 if is_complex(array.dtype) else np.float64)
 
 
 def _transposed(linear: Callable[[Arrays], Arrays], seeds: Arrays, like: Arrays) -> Arrays:
     """The transpose of a real-linear map, applied to `seeds`, one basis vector at a time."""
     basis = [np.zeros(array.shape, array.dtype) for array in like]
-    answer = [np.zeros(array.shape, _wide(array).dtype) for array in basis]
+    answer = [np.zeros(array.shape, wide(array).dtype) for array in basis]
     for vector, target in zip(basis, answer):
         units = (1, 1j) if is_complex(vector.dtype) else (1,) if is_inexact(vector.dtype) else ()
         for index in np.ndindex(vector.shape):
             for unit in units:
                 vector[index] = unit
                 pairs = zip(linear(basis), seeds)
-                pairing = sum(np.sum(_wide(y) * _wide(s)) for y, s in pairs if is_inexact(s.dtype))
+                pairing = sum(np.sum(wide(y) * wide(s)) for y, s in pairs if is_inexact(s.dtype))
                 target[index] += np.conj(unit) * np.real(pairing)
             vector[index] = 0
     return answer

@@ -87,7 +87,7 @@ class _ElementwiseDefinition(Definition):
 
 
 @dataclasses.dataclass(frozen=True)
-class _ChainRule:
+class ChainRule:
     derivatives: Sequence[Derivative]
     label: str
     kwargs: Kwargs
@@ -221,7 +221,7 @@ class ElementwiseOp(Op):
                     f"{label} maps a complex argument to a real result, so it is not holomorphic "
                     "and has no complex derivative. Use jaxbind.bind with jax_jvp=."
                 )
-        rule = _ChainRule(derivatives, label, Kwargs(kwargs), is_tuple)
+        rule = ChainRule(derivatives, label, Kwargs(kwargs), is_tuple)
         fixed = tuple(ArrayType((), dtype) for dtype in inputs)
         return Form(definition, fixed, (Slot(results, lambda: kernel),), barriers, rule), is_tuple
 

@@ -1,0 +1,137 @@
+"""Tests an op's promises on example arguments."""
+
+import contextlib
+import dataclasses
+import numbers
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._api.op import Op
+from .derivatives import DerivativeTests, Modes
+from .numerics import Sampler, Tolerance
+from .ops import example, for_differences, test_op
+from .report import CheckError, Log, Report
+from .subject import Failure, Subject, inexact
+from .tracing import Program, Use
+
+__all__ = ["CheckError", "check"]
+
+
+def check(
+    op: Callable[..., Any],
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    rtol: float | None = None,
+    step: float | None = None,
+    seed: int = 0,
+) -> Report:
+    """Test an op's derivatives, transposes, batching and purity on example arguments.
+
+    Args:
+        op: An op of either API, or a JAX function that calls some. For a function, each op is
+            tested at the values that reach it, and then the derivatives of the whole.
+        args: Example arguments. Values without symmetry or zeros show the most.
+        kwargs: The op's keyword arguments.
+        rtol: The relative error to accept. By default, one that suits the dtypes.
+        step: The largest relative step for differences. Smaller ones are tried as needed.
+        seed: For the random tangents and cotangents.
+
+    Returns:
+        A report to print, with the lists `passed` and `skipped`. A derivative that the op does not
+        have is skipped.
+
+    Raises:
+        CheckError: It names each fault, with the size of the error and the likely fix.
+    """
+    _validate(op, kwargs, rtol=rtol, step=step)
+    checker = _Checker(Report(), Sampler(seed), rtol, step)
+    with _quiet():
+        program = Program(op, args, kwargs or {})
+        uses = program.uses()
+        if not uses:
+            raise TypeError(
+                f"jaxbind.check: {op!r} calls no bound op. Pass what jaxbind.bind, linear, "
+                "elementwise, get_linear_call or get_nonlinear_call returned."
+            )
+        for use in uses:
+            checker.test_use(use)
+        if not isinstance(op, Op) and not checker.report.findings:
+            checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
+    if checker.report.findings:
+        raise CheckError(checker.report)
+    return checker.report
+
+
+def _validate(op: object, kwargs: object, **fractions: object) -> None:
+    if not callable(op):
+        raise TypeError(f"jaxbind.check takes an op, then its arguments, but got {op!r} first.")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise TypeError(f"jaxbind.check: kwargs must be a dict, not {kwargs!r}.")
+    for name, value in fractions.items():
+        if value is not None and not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+            raise ValueError(f"jaxbind.check: {name} must lie between 0 and 1, not {value!r}.")
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Steps that leave the domain are expected."""
+    with np.errstate(all="ignore"), jax.debug_nans(False), jax.debug_infs(False):  # noqa: SIM117
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            yield
+
+
+@dataclasses.dataclass
+class _Checker:
+    report: Report
+    sampler: Sampler
+    rtol: float | None
+    step: float | None
+
+    def test_use(self, use: Use) -> None:
+        form = use.call.form
+        log = Log(self.report, form.definition.label)
+        if use.call.open_slot != len(form.slots) - 1 or use.call.request.role != "f":
+            return log.skipped(use.call.request.role, "called by JAX; check the op itself")
+        if use.operands is None or 0 in use.call.sizes:
+            return log.skipped("all tests", "no values reach it that can be seen; check it alone")
+        call, point = example(use)
+        wrt = [i for i in inexact(point) if i not in form.barriers]
+        tolerance = self._tolerance([use])
+        names = (use.names, use.result_names)
+        with _reporting(log):
+            test_op(
+                Subject(call, point, *names, wrt, tolerance, self.step, self.sampler, log), call
+            )
+
+    def test_whole(self, name: str, program: Program, uses: Sequence[Use]) -> None:
+        log = Log(self.report, f"the function {name!r}")
+        for static in program.static_names:
+            log.skipped(f"derivative by {static}", "it must be static")
+        tolerance = self._tolerance(uses, [*program.jaxpr.in_avals, *program.jaxpr.out_avals])
+        if any(getattr(use.call.form.definition, "finite_differences", False) for use in uses):
+            tolerance = for_differences(tolerance)
+        wrt = inexact(program.values)
+        point = [np.asarray(x) if i in wrt else x for i, x in enumerate(program.values)]
+        names = (program.names, program.result_names)
+        function = jax.jit(program.function)
+        subject = Subject(function, point, *names, wrt, tolerance, self.step, self.sampler, log)  # type: ignore[arg-type]
+        with _reporting(log):
+            DerivativeTests(subject, Modes("derivative", "derivative"), is_composite=True).run()
+
+    def _tolerance(self, uses: Sequence[Use], more: Sequence[Any] = ()) -> Tolerance:
+        """That of the narrowest float on the way."""
+        arrays = [a for use in uses for a in (*use.call.operand_types, *use.call.result_types)]
+        return Tolerance.of([array.dtype for array in (*arrays, *more)], self.rtol)
+
+
+@contextlib.contextmanager
+def _reporting(log: Log) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        remedy = "Mend that error, or give arguments that the op accepts."
+        log.failed("failed call", np.nan, str(failure), remedy)

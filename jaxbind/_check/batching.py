@@ -1,0 +1,178 @@
+"""Compares `vmap` with a loop, for kernels that see batch axes."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+
+from .._core.axes import rearrange
+from .._core.call import Call, unbatched_call
+from .numerics import Arrays, distance, wide
+from .subject import Failure, Function, Subject, attempt, run
+
+# For each vmap, the innermost first: the batch axis of each operand.
+Pattern = Sequence[Sequence[int | None]]
+_SIZES = (3, 2)
+
+
+@dataclasses.dataclass
+class BatchingTests:
+    subject: Subject
+    is_own: bool  # the kernels are told where the axes lie, and may refuse some places
+
+    @functools.cached_property
+    def _points(self) -> list[Arrays]:
+        return [self.subject.point, *(self.subject.neighbour() for _ in range(5))]
+
+    def of_forward(self) -> bool:
+        return self._test("f", self.subject.function, [])
+
+    def of_jvp(self) -> bool:
+        subject = self.subject
+        return self._test("jvp", subject.jvp(subject.wrt), [subject.point[i] for i in subject.wrt])
+
+    def of_reverse(self, role: str, group: Sequence[int]) -> bool:
+        subject = self.subject
+        return self._test(
+            role, subject.vjp(group), [subject.results[k] for k in subject.gives], group
+        )
+
+    def _patterns(self, arrays: Arrays) -> Iterator[Pattern]:
+        count, n_point = len(arrays), len(self.subject.point)
+        varied = [*(self.subject.wrt or range(n_point)), *range(n_point, count)]
+        if n_point == count:
+            subsets = [varied, range(count), *([i] for i in range(min(count, 4)))]
+        else:
+            seeds = range(n_point, count)
+            subsets = [varied, seeds, varied[:1], [varied[0], *seeds], range(count)]
+        levels = [tuple(0 if i in subset else None for i in range(count)) for subset in subsets]
+        yield from ([level] for level in dict.fromkeys(levels))
+        yield [levels[0], levels[0]]
+        if self.is_own:
+            last = [None if axis is None else a.ndim for axis, a in zip(levels[0], arrays)]
+            yield [last]
+            yield [last, levels[0]]
+
+    def _test(
+        self, role: str, function: Function, seeds: Arrays, group: Sequence[int] = ()
+    ) -> bool:
+        log, like, worst = self.subject.log, self.subject.sampler.like, np.nan
+        rows = [[*point, *map(like, seeds)] for point in self._points]
+        one_row = jax.jit(function)
+        for number, pattern in enumerate(self._patterns(rows[0])):
+            where = " inside ".join(f"vmap(in_axes={tuple(axes)})" for axes in pattern)
+            try:
+                expected = _loop(one_row, rows, pattern)
+            except Failure:  # operands of different rows do not go together
+                continue
+            operands, found = _stacked(rows, pattern), []
+            for batched, wanted in self._forms(function, pattern, expected, group):
+                try:
+                    is_traced = False
+                    jitted = jax.jit(batched)
+                    attempt(jitted.lower, *operands)
+                    is_traced = True
+                    found.append(distance(run(jitted, operands), wanted))
+                except Failure as failure:
+                    is_plain = role == "f" and number == 0
+                    if failure.is_refusal or (self.is_own and not is_traced and not is_plain):
+                        log.skipped(f"{role} under {where}", failure.__cause__)
+                        continue
+                    self._accuse(np.nan, f"Under {where}, {role} fails with {failure}")
+                    return False
+            worst = np.nanmax([worst, *found]) if found else worst
+            if worst > self.subject.tolerance.exact:
+                self._accuse(worst, f"Under {where}, {role} is off by {worst:.1e} from a loop.")
+                return False
+        if not np.isnan(worst):
+            log.passed(f"{role} under vmap agrees with a loop", worst)
+        return True
+
+    def _forms(
+        self, function: Function, pattern: Pattern, expected: Arrays, group: Sequence[int]
+    ) -> Iterator[tuple[Function, Arrays]]:
+        """vmap(grad), and for own batching grad(vmap), which may be all that a transpose serves."""
+        yield _vmapped(function, pattern), expected
+        n_point, axes = len(self.subject.point), pattern[0]
+        is_plain = len(pattern) == 1 and set(axes[n_point:]) == {0} and 0 in axes[:n_point]
+        if self.is_own and group and is_plain and set(axes) <= {0, None}:
+            batched = _vmapped(self.subject.function, [axes[:n_point]])
+            sums = [
+                rows if axes[i] == 0 else np.asarray(wide(rows).sum(0), rows.dtype)
+                for i, rows in zip(group, expected)
+            ]
+            yield dataclasses.replace(self.subject, function=batched).vjp(group), sums
+
+    def _accuse(self, error: float, detail: str) -> None:
+        remedy = (
+            "Work on each row alone, wherever batch_axes says that the rows lie, or pass "
+            "func_can_batch=False."
+            if self.is_own
+            else "Batch axes come first: count axes from the end, and never reduce over all of "
+            'them. Or pass batching="sequential".'
+        )
+        self.subject.log.failed("wrong batching", error, detail, remedy)
+
+
+def _vmapped(function: Function, pattern: Pattern) -> Function:
+    for axes in pattern:
+        function = jax.vmap(function, tuple(axes))
+    return function
+
+
+def _loop(function: Function, rows: Sequence[Arrays], pattern: Pattern) -> Arrays:
+    sizes = _SIZES[: len(pattern)][::-1]
+    results = [
+        run(
+            function, [a if axis is not None else b for a, b, axis in zip(row, rows[0], pattern[0])]
+        )
+        for row in rows[: np.prod(sizes)]
+    ]
+    return [np.stack(each).reshape(*sizes, *each[0].shape) for each in zip(*results)]
+
+
+def _stacked(rows: Sequence[Arrays], pattern: Pattern) -> Arrays:
+    operands = []
+    for i, axes in enumerate(zip(*pattern)):
+        parts = [row[i] for row in rows]
+        for axis, size in zip(axes, _SIZES):
+            if axis is not None:
+                starts = range(0, len(parts), size)
+                parts = [np.stack(parts[start : start + size], axis) for start in starts]
+        operands.append(parts[0])
+    return operands
+
+
+def full_operands(call: Call, operands: Arrays) -> Arrays:
+    """With every batch axis, in front."""
+    full = (0,) * len(call.sizes)
+    pairs = zip(operands, call.operand_axes)
+    return [np.asarray(rearrange(x, axes, full, call.sizes)) for x, axes in pairs]  # type: ignore[arg-type]
+
+
+def is_elementwise(subject: Subject, call: Call) -> bool:
+    """Whether an element's result stays when the others move, change or go."""
+    flat = jax.jit(jax.vmap(unbatched_call(call.form)))
+    rng, worst = subject.sampler.rng, 0.0
+    x = [np.concatenate(pair, axis=None) for pair in zip(subject.point, subject.neighbour())]
+    together, size = run(flat, x), subject.point[0].size
+    singles = [[i] for i in rng.permutation(2 * size)[:8]]
+    pieces = [(i, run(flat, [a[i] for a in x])) for i in (rng.permutation(2 * size), *singles)]
+    for indices, results in [(np.arange(size), subject.results), *pieces]:
+        patched = [array.copy() for array in together]
+        for array, result in zip(patched, results):
+            array[indices] = result.ravel()
+        worst = max(worst, distance(patched, together))
+    if worst > subject.tolerance.exact:
+        subject.log.failed(
+            "not elementwise",
+            worst,
+            f"An element's result changes by {worst:.1e} of the whole's size with the other "
+            "elements, their order or their shape. Under vmap, rows would mix.",
+            "Use jaxbind.bind for a function that works on whole arrays.",
+        )
+        return False
+    subject.log.passed("works on each element alone", worst)
+    return True

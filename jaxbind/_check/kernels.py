@@ -1,0 +1,178 @@
+"""Runs an op's kernels one at a time, outside XLA, where their outputs can be filled first."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from .._core.array_types import ArrayType, is_inexact
+from .._core.call import Call, make_call
+from .._core.code import NativeCode
+from .._core.form import Form
+from .._core.sites import invoke
+from .numerics import Arrays, distance, element, finite, wide
+from .subject import Subject, attempt, run
+
+
+def slot_call(form: Form, slot: int) -> Call:
+    """The call that computes a slot, without batch axes."""
+    types = form.slots[slot].types
+    is_forward = attempt(lambda: form.slots[slot].kernel).request.role == "f"
+    needed = [is_forward or array.inexact for array in types]
+    return make_call(
+        form, slot, (), [()] * len(form.operand_types(slot)), [()] * len(types), needed
+    )
+
+
+def _is_on_gpu() -> bool:
+    return jax.default_backend() == "gpu"
+
+
+class Runner:
+    """One kernel on given operands. Those that cannot run outside XLA run inside it."""
+
+    def __init__(self, call: Call, operands: Arrays) -> None:
+        self.call, self.operands, self.role = call, operands, call.request.role
+        definition, request = call.form.definition, call.request
+        dtypes = call.kernel.writes or [array.dtype for array in call.result_types]
+        self.types = [ArrayType(a.shape, dtype) for a, dtype in zip(call.result_types, dtypes)]
+        self.needed = [i for i in range(len(dtypes)) if not call.needed or call.needed[i]]
+        self.overwritten: int | None = None
+        self.kernel, self.fills_outputs = None, False
+        code = definition.platforms[self.role].get("cpu")
+        if call.sizes or ("cuda" in definition.platforms[self.role] and _is_on_gpu()):
+            return
+        # Without the markers, which would stop a kernel that accumulates before we could see it.
+        if isinstance(code, NativeCode):
+            unmarked = copy.copy(code)
+            unmarked.unwritten_remedy = ""
+            self.kernel = attempt(definition.build_native, unmarked, request)
+            self.fills_outputs = True
+        elif callable(code):
+            python = definition.python_call(request)
+            self.kernel = definition.build_python(
+                python._replace(unwritten_remedy=""), self.role, request.needed
+            )
+            self.fills_outputs = bool(python.unwritten_remedy)
+
+    def __call__(self, fills: Sequence[complex] | None = None) -> list[np.ndarray]:
+        if self.kernel is None:
+            out = run(self.call, self.operands)
+            return [out[i] for i in self.needed]
+        order = self.call.kernel.order or range(len(self.operands))
+        args = [self.operands[i].copy() for i in order]
+        out = [np.zeros(*array) for array in self.types]
+        for i, fill in zip(self.needed, fills or ()):
+            out[i][...] = fill
+        attempt(invoke, self.kernel, args, out)
+        for i, arg in zip(order, args):
+            if arg.tobytes() != self.operands[i].tobytes():
+                self.overwritten = i
+        return [out[i] for i in self.needed]
+
+
+@dataclasses.dataclass
+class KernelTests:
+    subject: Subject
+    forward: Call
+
+    def of_forward(self) -> bool:
+        f = Runner(self.forward, self.subject.point)
+        first = f()
+        if not self._writes_all(f, first, lambda: None):
+            return False
+        self._run_elsewhere()
+        return self._repeats(f, first, f())
+
+    def of_rule(self, call: Call, operands: Arrays) -> bool:
+        """Each run of the rule follows one of `f` at the same point, as in a plain `grad`."""
+        rule, f = Runner(call, operands), Runner(self.forward, self.subject.point)
+        f()
+        first = rule()
+        if not self._writes_all(rule, first, f):
+            return False
+        f()
+        self._run_elsewhere()
+        error = distance(first, rule())
+        if error > self.subject.tolerance.exact:
+            self.subject.log.failed(
+                "hidden state",
+                error,
+                f"The {rule.role} changes by {error:.1e} of its size if f has run on other values "
+                "in between, so it reads what the last f left behind. Under vmap and scan, that is "
+                "another row's or step's.",
+                "Compute it from the arguments, or pass it on with residuals= of jaxbind.bind.",
+            )
+            return False
+        self.subject.log.passed(f"{rule.role} is repeatable and needs no state from f", error)
+        return True
+
+    def _run_elsewhere(self) -> None:
+        run(self.forward, self.subject.neighbour())
+
+    def _repeats(self, kernel: Runner, first: Arrays, second: Arrays) -> bool:
+        error = distance(first, second)
+        if error > self.subject.tolerance.exact:
+            self.subject.log.failed(
+                "not repeatable",
+                error,
+                f"Two calls of {kernel.role} on the same values differ by {error:.1e} of the "
+                "result's size. JAX may merge, repeat and reorder calls.",
+                "Pass seeds and state as arguments, reset scratch space in each call, and fill all "
+                "of an array from np.empty.",
+            )
+            return False
+        return True
+
+    def _writes_all(self, kernel: Runner, first: Arrays, prepare: Callable[[], object]) -> bool:
+        def again(fills: Sequence[complex] | None = None) -> Arrays:
+            prepare()
+            return kernel(fills)
+
+        log = self.subject.log
+        if kernel.overwritten is not None:
+            log.failed(
+                "overwritten argument",
+                np.nan,
+                f"{kernel.role} writes into its operand {kernel.overwritten}, which JAX goes on "
+                "using.",
+                "Work on a copy.",
+            )
+            return False
+        if not self._repeats(kernel, first, again()):
+            return False
+        if kernel.fills_outputs:
+            # Each as large as its output, so that neither hides the other in a sum.
+            sizes = [float(np.max(np.abs(finite(array)), initial=0)) or 1.0 for array in first]
+            floats = [is_inexact(array.dtype) for array in first]
+            for fills in (
+                [size if is_float else 1 for size, is_float in zip(sizes, floats)],
+                [np.nan if is_float else 1 for is_float in floats],
+            ):
+                for k, (clean, dirty, fill) in enumerate(zip(first, again(fills), fills)):
+                    if distance([clean], [dirty]) > min(self.subject.tolerance.exact, 0.1):
+                        self._accuse(kernel, kernel.needed[k], wide(clean), wide(dirty), fill)
+                        return False
+            log.passed(f"{kernel.role} writes all of its outputs", 0)
+        return True
+
+    def _accuse(
+        self, kernel: Runner, k: int, clean: np.ndarray, dirty: np.ndarray, fill: complex
+    ) -> None:
+        changed = ~(np.abs(dirty - clean) <= 1e-3 * np.nan_to_num(abs(fill), nan=np.inf))
+        changed = (changed & np.isfinite(clean)) if changed.any() else dirty != clean
+        where = (
+            f"{changed.sum()} of {changed.size} elements, first "
+            f"{element(f'output {k}', changed.shape, int(changed.argmax()))}"
+        )
+        if not clean[changed].any() and (dirty[changed] == fill).all():
+            name, verb = "partly written", "does not write"
+            remedy = "Write every element, zeros too: outputs start as arbitrary memory."
+        else:
+            name, verb = "accumulated output", "adds to, or reads, what was there before in"
+            remedy = (
+                "Assign instead, or set the output to zero first: it starts as arbitrary memory."
+            )
+        self.subject.log.failed(name, np.inf, f"{kernel.role} {verb} {where}.", remedy)

@@ -1,0 +1,116 @@
+"""Chooses the tests for one bound op. A fault ends them, since it would fail the later ones too."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from .._api import differences
+from .._api.elementwise import ChainRule
+from .._core.autodiff import KernelRule
+from .._core.call import Call, make_call, unbatched_call
+from .._core.own_batching import OwnBatching
+from .batching import BatchingTests, full_operands, is_elementwise
+from .derivatives import DerivativeTests, Modes
+from .kernels import KernelTests, slot_call
+from .linearity import LinearSlot
+from .numerics import Arrays, Tolerance
+from .subject import Failure, Subject, inexact
+from .tracing import Use
+
+
+def example(use: Use) -> tuple[Call, Arrays]:
+    """The call to test, and its operands: all elements of an elementwise op, or else one row."""
+    call, form = use.call, use.call.form
+    assert use.operands is not None
+    operands = full_operands(call, use.operands)
+    if not isinstance(form.rule, ChainRule):
+        return unbatched_call(form), [np.array(x[(0,) * len(call.sizes)]) for x in operands]
+    full = (0,) * len(call.sizes)
+    return make_call(form, 0, call.sizes, [full] * len(operands), call.result_axes), operands
+
+
+def for_differences(tolerance: Tolerance) -> Tolerance:
+    """What `finite_differences=True` can be held to."""
+    loose = max(tolerance.differences, tolerance.epsilon**0.25)
+    return Tolerance(tolerance.epsilon, loose, loose, loose)
+
+
+def test_op(subject: Subject, call: Call) -> None:
+    form = call.form
+    if not KernelTests(subject, call).of_forward():
+        return
+    subject.log.passed("f is repeatable", 0)
+    for i in inexact(subject.point):
+        if i in form.barriers:
+            subject.log.skipped(f"derivative by {subject.names[i]}", "it has none")
+    if isinstance(form.rule, ChainRule):
+        if is_elementwise(subject, call):
+            DerivativeTests(subject, Modes("derivative", None), is_elementwise=True).run()
+        return
+    batching = None
+    if not call.kernel.batching.loops and subject.point:
+        batching = BatchingTests(subject, isinstance(call.kernel.batching, OwnBatching))
+        if not batching.of_forward():
+            return
+    if not subject.gives:
+        return
+    if isinstance(form.rule, KernelRule):
+        _test_kernel_rule(subject, call, form.rule, batching)
+    elif form.rule is not None:
+        DerivativeTests(subject, Modes("derivative", "derivative")).run()
+    for slot in range(len(form.slots) - 1):
+        _test_linear(LinearSlot(subject, form, slot), call, batching)
+
+
+def _is_given(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
+    """None if the rule is missing or refuses to run, or else whether it passes."""
+    try:
+        return None if rule.request.role not in rule.form.definition.codes else test()
+    except Failure as failure:
+        if not failure.is_refusal:
+            raise
+        return None
+
+
+def _test_linear(linear: LinearSlot, call: Call, batching: BatchingTests | None) -> None:
+    subject = linear.subject
+    group = [i for i in linear.members if i in subject.wrt]
+    if not group or not linear.is_linear():
+        return
+    transpose = slot_call(call.form, linear.slot)
+    operands = linear.transpose_operands([subject.sampler.like(y) for y in subject.results])
+    kernels, role = KernelTests(subject, call), transpose.request.role
+    is_sound = _is_given(subject, transpose, lambda: kernels.of_rule(transpose, operands))
+    if is_sound is None:
+        subject.log.skipped("reverse mode", f"it has no {role}")
+    elif is_sound and linear.test_transpose() and batching:
+        batching.of_reverse(role, group)
+
+
+def _test_kernel_rule(
+    subject: Subject, call: Call, rule: KernelRule, batching: BatchingTests | None
+) -> None:
+    if not subject.wrt:
+        return
+    vjp, jvp = (slot_call(rule.form, slot) for slot in (0, 1))
+    primals = [*subject.point, *(subject.results if rule.takes_results else ())]
+    kernels, given = KernelTests(subject, call), []
+    for each in (jvp, vjp):
+        operands = [*primals, *map(subject.sampler.like, each.operand_types[len(primals) :])]
+        is_sound = _is_given(subject, each, lambda: kernels.of_rule(each, operands))  # noqa: B023
+        if is_sound is False:
+            return
+        given.append(bool(is_sound))
+
+    n_findings = len(subject.log.report.findings)
+    modes = Modes("jvp", None if differences.serves(vjp.request) else "vjp")
+    if differences.serves(jvp.request):
+        subject = dataclasses.replace(subject, tolerance=for_differences(subject.tolerance))
+        modes = modes._replace(forward="finite differences")
+    DerivativeTests(subject, modes).run()
+    if batching and len(subject.log.report.findings) == n_findings:
+        if given[0]:
+            batching.of_jvp()
+        if given[1]:
+            batching.of_reverse("vjp", subject.wrt)

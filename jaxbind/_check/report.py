@@ -1,0 +1,82 @@
+"""What `check` found, and how it reads."""
+
+import dataclasses
+import textwrap
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    """A broken promise. `error` is relative, and NaN where nothing could be measured."""
+
+    name: str
+    subject: str
+    error: float
+    detail: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.subject}\n" + textwrap.indent(
+            f"{self.detail}\nFix: {self.remedy}", "    "
+        )
+
+
+class Passed(NamedTuple):
+    name: str
+    subject: str
+    error: float
+
+
+class Skipped(NamedTuple):
+    name: str
+    subject: str
+    reason: str
+
+
+@dataclasses.dataclass(repr=False)
+class Report:
+    """The outcome of `jaxbind.check`. Print it."""
+
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    passed: list[Passed] = dataclasses.field(default_factory=list)
+    skipped: list[Skipped] = dataclasses.field(default_factory=list)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"jaxbind.check: {len(self.findings)} failed, {len(self.passed)} passed, "
+            f"{len(self.skipped)} skipped",
+            *(f"FAILED   {finding}" for finding in self.findings),
+            *(f"passed   {name}: {of} (error {error:.1e})" for name, of, error in self.passed),
+            *(f"skipped  {name}: {of} ({reason})" for name, of, reason in self.skipped),
+        ]
+        return "\n".join(lines)
+
+
+class CheckError(AssertionError):
+    """`jaxbind.check` found a fault. `findings` lists the faults, and `report` holds the rest."""
+
+    __module__ = "jaxbind"
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report, self.findings = report, report.findings
+
+
+@dataclasses.dataclass(frozen=True)
+class Log:
+    """Writes about one subject into a report."""
+
+    report: Report
+    subject: str
+
+    def passed(self, name: str, error: float) -> None:
+        self.report.passed.append(Passed(name, self.subject, float(error)))
+
+    def skipped(self, name: str, reason: object) -> None:
+        entry = Skipped(name, self.subject, str(reason).strip().partition("\n")[0])
+        if entry not in self.report.skipped:
+            self.report.skipped.append(entry)
+
+    def failed(self, name: str, error: float, detail: str, remedy: str) -> None:
+        if 0 < error < 1e-2:
+            remedy += f" If the code is only meant to be this accurate, pass rtol={10 * error:.0e}."
+        self.report.findings.append(Finding(name, self.subject, float(error), detail, remedy))

@@ -1,0 +1,112 @@
+"""A JAX function at a point: what each test is given."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._core.array_types import is_inexact
+from .numerics import Arrays, Sampler, Tolerance, wide
+from .report import Log
+
+Function = Callable[..., Sequence[Any]]
+
+
+class Failure(Exception):
+    """The user's code raised. Anything else that is raised is the checker's own fault."""
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the code says that it does not serve this, in JAX or in a host function."""
+        cause = self.__cause__
+        return isinstance(cause, NotImplementedError) or "raised NotImplementedError" in str(cause)
+
+
+def attempt(action: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return action(*args)
+    except Exception as error:
+        raise Failure(f"{type(error).__name__}: {error}") from error
+
+
+def run(function: Function, arrays: Sequence[Any]) -> list[np.ndarray]:
+    return attempt(lambda: [np.asarray(result) for result in function(*arrays)])
+
+
+def inexact(arrays: Sequence[Any]) -> list[int]:
+    return [i for i, array in enumerate(arrays) if is_inexact(array.dtype) and 0 not in array.shape]
+
+
+@dataclasses.dataclass
+class Subject:
+    function: Function  # of flat arrays
+    point: Arrays
+    names: Sequence[str]
+    result_names: Sequence[str]
+    wrt: Sequence[int]  # the arguments that may have derivatives
+    tolerance: Tolerance
+    step: float | None
+    sampler: Sampler
+    log: Log
+
+    @functools.cached_property
+    def results(self) -> Arrays:
+        return run(self.function, self.point)
+
+    @functools.cached_property
+    def gives(self) -> list[int]:
+        """The results that have derivatives."""
+        return inexact(self.results)
+
+    def neighbour(self) -> Arrays:
+        """Another point of the domain, or the same one if none is found."""
+        n_finite = _count_finite(self.results)
+        for reach in (0.2, 1e-2, 1e-4):
+            for moving in (inexact(self.point), self.wrt):
+                point = self.sampler.nearby(self.point, moving, reach)
+                try:
+                    if _count_finite(run(self.function, point)) >= n_finite:
+                        return point
+                except Failure:
+                    continue
+        return self.point
+
+    def jvp(self, group: Sequence[int]) -> Function:
+        """From all arguments, then the tangents of `group`, to the tangents of `gives`."""
+
+        def forward(*arrays: Any) -> Sequence[Any]:
+            point, tangents = arrays[: len(self.point)], arrays[len(self.point) :]
+            return jax.jvp(self._partial(point, group), [point[i] for i in group], list(tangents))[
+                1
+            ]
+
+        return forward
+
+    def vjp(self, group: Sequence[int]) -> Function:
+        """From all arguments, then the cotangents of `gives`, to the cotangents of `group`."""
+
+        def reverse(*arrays: Any) -> Sequence[Any]:
+            point, cotangents = arrays[: len(self.point)], arrays[len(self.point) :]
+            pull_back = jax.vjp(self._partial(point, group), *(point[i] for i in group))[1]
+            return pull_back(list(cotangents))
+
+        return reverse
+
+    def _partial(self, point: Sequence[Any], group: Sequence[int]) -> Function:
+        def of_group(*values: Any) -> list[Any]:
+            results = self.function(*replaced(point, group, values))
+            return [results[k] for k in inexact(results)]
+
+        return of_group
+
+
+def replaced(arrays: Sequence[Any], indices: Sequence[int], values: Sequence[Any]) -> list[Any]:
+    new = dict(zip(indices, values, strict=True))
+    return [new.get(i, array) for i, array in enumerate(arrays)]
+
+
+def _count_finite(arrays: Arrays) -> int:
+    return sum(int(np.isfinite(wide(array)).sum()) for array in arrays)

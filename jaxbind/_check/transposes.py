@@ -1,0 +1,181 @@
+"""Tests that one map is another's transpose: Re sum(c * f(v)) = Re sum(transpose(c) * v)."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.array_types import is_complex
+from .numerics import Arrays, element, finite, groups, norm, only, ratio, rms, wide
+from .subject import Subject, inexact
+
+Map = Callable[[Arrays], Arrays]
+
+NOISE_MARGIN = 10
+
+
+class Mismatch(NamedTuple):
+    error: float
+    is_conjugate: bool  # it would be right between two conjugations
+    factor: float | None  # it is this many times too large
+    worst: str
+
+    def describe(self, role: str, reference: str) -> str:
+        text = f"The {role} is off by {self.error:.1e}, relative to {reference}."
+        if self.is_conjugate:
+            return f"{text} It would be right with its input and its output conjugated."
+        if self.factor is not None:
+            return f"{text} It is {self.factor:.6g} times what it should be."
+        return f"{text} {self.worst}"
+
+
+def terms(first: Arrays, second: Arrays) -> np.ndarray:
+    """The terms of a pairing. A zero in `first` wins over anything in `second`."""
+    products = [np.where(a != 0, wide(a) * wide(b), 0).ravel() for a, b in zip(first, second)]
+    return np.concatenate([*products, np.zeros(0)])
+
+
+def pairing(first: Arrays, second: Arrays) -> float:
+    return float(terms(first, second).sum().real)
+
+
+def conjugates(arrays: Arrays) -> Arrays:
+    return [np.asarray(np.conj(a)) if is_complex(a.dtype) else a for a in arrays]
+
+
+def common_factor(given: Sequence[float], expected: Sequence[float], rtol: float) -> float | None:
+    got, wanted = np.asarray(given), np.asarray(expected)
+    if got.size < 2 or not norm(wanted):
+        return None
+    unit = wanted / norm(wanted)
+    factor = np.vdot(unit, got).real / norm(wanted)
+    is_common = norm(got - factor * wanted) <= min(10 * rtol, 0.02) * norm(got - wanted)
+    return float(factor) if is_common else None
+
+
+def rounding_noise(subject: Subject, linear: Map, v: Arrays, image: Arrays) -> Arrays:
+    """A second difference over so short a way that it shows rounding, and no curvature."""
+    reach = max(1e-5, 8 * subject.tolerance.epsilon)
+    shifts = [wide(subject.sampler.like(a, reach * np.abs(wide(a)))) for a in v]
+    high, low = (
+        linear([np.asarray(wide(a) + sign * shift, a.dtype) for a, shift in zip(v, shifts)])
+        for sign in (1, -1)
+    )
+    return [finite(wide(a) + wide(b) - 2 * wide(y)) for a, b, y in zip(high, low, image)]
+
+
+class _Probe(NamedTuple):
+    v: Arrays
+    image: Arrays
+    c: Arrays
+    back: Arrays
+
+    def sides(self) -> tuple[float, float, float]:
+        """What the transpose gives, what it should, and the size of both."""
+        got, expected = terms(self.v, self.back), terms(self.c, self.image)
+        return got.sum().real, expected.sum().real, max(norm(got), norm(expected))
+
+    @property
+    def error(self) -> float:
+        got, expected, scale = self.sides()
+        return ratio(abs(got - expected), scale) if np.isfinite(got) else np.inf
+
+
+@dataclasses.dataclass
+class TransposeTest:
+    subject: Subject
+    forward: Map
+    backward: Map
+    inputs: Sequence[Any]  # things with shapes and dtypes
+    names: Sequence[str]
+    error: float = np.nan  # the largest that passed; NaN while nothing has been compared
+
+    def mismatch(self) -> Mismatch | None:
+        for probe in self._probes():
+            if not np.isfinite(probe.sides()[1]):
+                continue
+            if probe.error > self.subject.tolerance.exact and not self._is_rounding(probe):
+                return self._diagnose(probe)
+            self.error = np.fmax(self.error, probe.error)
+        return None
+
+    def _probes(self) -> Iterator[_Probe]:
+        like = self.subject.sampler.like
+        for group in groups(inexact(self.inputs)):
+            draws = [only([like(array) for array in self.inputs], group) for _ in range(3)]
+            images = [self.forward(v) for v in draws]
+            for outputs in groups(inexact(images[0]), 4):
+                for v, image in zip(draws, images):
+                    yield self._probe(v, image, only([like(y) for y in image], outputs))
+            # Weighted, so that small elements count too: first the result's, then the argument's.
+            weighted = [like(ys[0], self._weights(ys)) for ys in zip(*images)]
+            yield self._probe(draws[0], images[0], weighted)
+            plain = [[like(y) for y in images[0]] for _ in range(2)]
+            backs = [self.backward(c) for c in plain]
+            v = only([like(a, self._weights(g)) for a, *g in zip(self.inputs, *backs)], group)
+            yield _Probe(v, self.forward(v), plain[0], backs[0])
+
+    def _probe(self, v: Arrays, image: Arrays, c: Arrays) -> _Probe:
+        c = [np.where(np.isfinite(wide(y)), a, np.zeros_like(a)) for a, y in zip(c, image)]
+        return _Probe(v, image, c, self.backward(c))
+
+    def _weights(self, samples: Sequence[np.ndarray]) -> np.ndarray:
+        sizes = np.max([np.abs(finite(sample)) for sample in samples], axis=0)
+        least = rms(sizes) * self.subject.tolerance.epsilon**0.75
+        return np.where(sizes > 0, least / np.maximum(sizes, least or 1), 0) * (
+            self.subject.tolerance.epsilon**-0.375
+        )
+
+    def _is_rounding(self, probe: _Probe) -> bool:
+        """An ill-conditioned map rounds far worse than its dtype does."""
+        got, expected, _ = probe.sides()
+        noise = 0.0
+        for _ in range(3):
+            forward = rounding_noise(self.subject, self.forward, probe.v, probe.image)
+            backward = rounding_noise(self.subject, self.backward, probe.c, probe.back)
+            for noisy in (terms(probe.c, forward), terms(probe.v, backward)):
+                noise = max(noise, norm(noisy), abs(noisy.sum().real))
+        return abs(got - expected) <= NOISE_MARGIN * noise
+
+    def _diagnose(self, probe: _Probe) -> Mismatch:
+        rtol, like = self.subject.tolerance.exact, self.subject.sampler.like
+        others = [self._probe(probe.v, probe.image, [like(c) for c in probe.c]) for _ in range(2)]
+        v = [like(array) for array in self.inputs]
+        probes = [probe, *others, self._probe(v, self.forward(v), probe.c)]
+        error = max(each.error for each in probes)
+        is_conjugate = all(
+            each._replace(back=conjugates(self.backward(conjugates(each.c)))).error
+            <= max(rtol, 1e-3 * min(error, 1))
+            for each in probes
+        )
+        got, expected, scales = np.transpose([each.sides() for each in probes])
+        scales = np.where(scales > 0, scales, 1)
+        factor = common_factor(got / scales, expected / scales, max(rtol, 1e-4))
+        return Mismatch(error, is_conjugate, factor, self._locate(probe))
+
+    def _locate(self, probe: _Probe) -> str:
+        """Bisects to an element of the cotangent that is wrong."""
+
+        def gap(v: Arrays) -> float:
+            value = abs(pairing(v, probe.back) - pairing(probe.c, self.forward(v)))
+            return np.inf if np.isnan(value) else value
+
+        i = max(inexact(probe.v), key=lambda i: gap(only(probe.v, [i])))
+
+        def within(part: range, values: Any) -> Arrays:
+            v = only(probe.v, ())
+            v[i].reshape(-1)[part.start : part.stop] = values
+            return v
+
+        flat, part = probe.v[i].ravel(), range(probe.v[i].size)
+        while len(part) > 1:
+            halves = part[: len(part) // 2], part[len(part) // 2 :]
+            part = max(halves, key=lambda half: gap(within(half, flat[half.start : half.stop])))
+        units = (1, 1j) if is_complex(flat.dtype) else (1,)
+        expected = sum(
+            u.conjugate() * pairing(probe.c, self.forward(within(part, u))) for u in units
+        )
+        got = wide(probe.back[i]).ravel()[part.start]
+        where = element(self.names[i], probe.v[i].shape, part.start)
+        return f"For a random cotangent, it gives {got:.6g} for {where}, not {expected:.6g}."
