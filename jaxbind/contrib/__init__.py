@@ -1,0 +1,1 @@
+"""Ready-made bindings: `scipy`, `jaxducc0` and `onnx`. Import each one by its own name."""

@@ -1,0 +1,240 @@
+"""ducc0's Fourier, Hartley and spherical harmonic transforms and its gridder, as JAX ops.
+
+All are linear, and so have derivatives of any order. Each returns a list of one array.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+import jaxbind
+from jaxbind._extras import require
+
+from ._arrays import axes_from_end, complex_dtype, floating, real_floating, refuse
+
+ducc0 = require("ducc0", "ducc0")
+
+__all__ = ["c2c", "genuine_fht", "get_healpix_sht", "get_wgridder", "nalm"]
+
+_Op = Callable[..., list[jax.Array]]
+
+_GRIDDER_OPTIONS = {
+    "allow_nshift",
+    "center_x",
+    "center_y",
+    "divide_by_n",
+    "double_precision_accumulation",
+    "flip_u",
+    "flip_w",
+    "mask",
+    "sigma_max",
+    "sigma_min",
+    "wgt",
+}
+
+
+def _symmetric_transform(name: str) -> Callable[..., list[jax.Array]]:
+    f = getattr(ducc0.fft, name)
+    op = jaxbind.linear(
+        f,
+        transpose=f,
+        batching="expand_dims",
+        inplace=True,
+        thread_safe=True,
+        name=f"{__name__}.{name}",
+    )
+
+    def transform(a: jax.Array, axes: Sequence[int] | None, **options: Any) -> list[jax.Array]:
+        axes = axes_from_end(range(a.ndim) if axes is None else axes, a.ndim)
+        if not axes:
+            raise ValueError(f"{name} needs at least one axis to transform.")
+        return [op(a, axes=axes, **options)]
+
+    return transform
+
+
+_c2c, _genuine_fht = _symmetric_transform("c2c"), _symmetric_transform("genuine_fht")
+
+
+def c2c(
+    a: ArrayLike,
+    *,
+    axes: Sequence[int] | None = None,
+    forward: bool = True,
+    inorm: int = 0,
+    nthreads: int = 1,
+) -> list[jax.Array]:
+    """The complex Fourier transform. `inorm` 0, 1 or 2 divides by 1, sqrt(N) or N."""
+    a = floating(a)
+    return _c2c(
+        a.astype(complex_dtype(a.dtype)), axes, forward=forward, inorm=inorm, nthreads=nthreads
+    )
+
+
+def genuine_fht(
+    a: ArrayLike, *, axes: Sequence[int] | None = None, inorm: int = 0, nthreads: int = 1
+) -> list[jax.Array]:
+    """The Hartley transform of a real array: the sum of the two parts of its Fourier transform."""
+    return _genuine_fht(real_floating(a, "genuine_fht"), axes, inorm=inorm, nthreads=nthreads)
+
+
+def nalm(lmax: int, mmax: int) -> int:
+    """The number of complex coefficients with m <= l <= lmax and 0 <= m <= mmax."""
+    return (mmax + 1) * (2 * lmax + 2 - mmax) // 2
+
+
+def _alm2realalm(
+    alm: np.ndarray, lmax: int, dtype: DTypeLike, out: np.ndarray | None = None
+) -> np.ndarray:
+    """Packs complex coefficients, which lie along the last axis, into real numbers."""
+    if out is None:
+        out = np.empty((*alm.shape[:-1], 2 * alm.shape[-1] - lmax - 1), dtype)
+    out[..., : lmax + 1] = alm[..., : lmax + 1].real
+    out[..., lmax + 1 :: 2] = alm[..., lmax + 1 :].real * math.sqrt(2)
+    out[..., lmax + 2 :: 2] = alm[..., lmax + 1 :].imag * math.sqrt(2)
+    return out
+
+
+def _realalm2alm(
+    alm: np.ndarray, lmax: int, dtype: DTypeLike, out: np.ndarray | None = None
+) -> np.ndarray:
+    """The inverse of `_alm2realalm`."""
+    if out is None:
+        out = np.empty((*alm.shape[:-1], (alm.shape[-1] + lmax + 1) // 2), dtype)
+    out[..., : lmax + 1] = alm[..., : lmax + 1]
+    out[..., lmax + 1 :].real = alm[..., lmax + 1 :: 2] * math.sqrt(0.5)
+    out[..., lmax + 1 :].imag = alm[..., lmax + 2 :: 2] * math.sqrt(0.5)
+    return out
+
+
+@functools.lru_cache(maxsize=16)
+def _rings(nside: int) -> dict[str, np.ndarray]:
+    return ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
+
+
+def _synthesis(packed: np.ndarray, *, out: np.ndarray, nside: int, **options: int) -> None:
+    alm = _realalm2alm(packed, options["lmax"], complex_dtype(packed.dtype))
+    ducc0.sht.synthesis(alm=alm, map=out, **_rings(nside), **options)
+
+
+def _synthesis_transpose(sky: np.ndarray, *, out: np.ndarray, nside: int, **options: int) -> None:
+    alm = ducc0.sht.adjoint_synthesis(map=sky, **_rings(nside), **options)
+    _alm2realalm(alm, options["lmax"], out.dtype, out)
+
+
+_healpix_sht = jaxbind.linear(
+    _synthesis,
+    transpose=_synthesis_transpose,
+    out=lambda alm, nside, **_: jax.ShapeDtypeStruct((alm.shape[0], 12 * nside**2), alm.dtype),
+    inplace=True,
+    thread_safe=True,
+    name=f"{__name__}.healpix_sht",
+)
+
+
+def _checked_sht(
+    alm: ArrayLike, *, lmax: int, mmax: int, spin: int, **options: int
+) -> list[jax.Array]:
+    alm = real_floating(alm, "The HEALPix transform")
+    shape = (2 if spin else 1, 2 * nalm(lmax, mmax) - lmax - 1)
+    if alm.shape != shape:
+        raise ValueError(
+            f"With lmax={lmax}, mmax={mmax} and spin={spin}, the real-packed coefficients have "
+            f"shape {shape}, not {alm.shape}. For a batch, use jax.vmap."
+        )
+    return [_healpix_sht(alm, lmax=lmax, mmax=mmax, spin=spin, **options)]
+
+
+def get_healpix_sht(nside: int, lmax: int, mmax: int, spin: int, nthreads: int = 1) -> _Op:
+    """Returns `op(alm)`, the synthesis of a HEALPix map in ring order.
+
+    `alm` has one row for spin 0, and two otherwise. A row holds the `lmax + 1` real coefficients of
+    m = 0, then the real and imaginary parts of the others, interleaved and times sqrt(2).
+    """
+    if nside < 1 or not 0 <= mmax <= lmax or not 0 <= spin <= lmax:
+        raise ValueError(
+            "get_healpix_sht needs nside >= 1, and mmax and spin from 0 to lmax, but got "
+            f"nside={nside}, lmax={lmax}, mmax={mmax} and spin={spin}."
+        )
+    return functools.partial(
+        _checked_sht, nside=nside, lmax=lmax, mmax=mmax, spin=spin, nthreads=nthreads
+    )
+
+
+def _gridder_arguments(
+    uvw: np.ndarray, freq: np.ndarray, dtype: np.dtype, options: dict[str, Any]
+) -> dict[str, Any]:
+    wanted: dict[str, Any] = {"uvw": np.float64, "freq": np.float64, "wgt": dtype, "mask": np.uint8}
+    given = options | {"uvw": uvw, "freq": freq}
+    return given | {
+        name: np.asarray(given[name], dtype)
+        for name, dtype in wanted.items()
+        if given.get(name) is not None
+    }
+
+
+def _dirty2vis(
+    uvw: np.ndarray, freq: np.ndarray, dirty: np.ndarray, *, out: np.ndarray, **options: Any
+) -> None:
+    options.pop("double_precision_accumulation", None)  # only the transpose accumulates
+    arguments = _gridder_arguments(uvw, freq, dirty.dtype, options)
+    ducc0.wgridder.dirty2vis(dirty=dirty, vis=out, **arguments)
+
+
+def _vis2dirty(
+    uvw: np.ndarray, freq: np.ndarray, vis: np.ndarray, *, out: np.ndarray, **options: Any
+) -> None:
+    arguments = _gridder_arguments(uvw, freq, out.dtype, options)
+    ducc0.wgridder.vis2dirty(vis=vis, dirty=out, **arguments)
+
+
+_wgridder = jaxbind.linear(
+    _dirty2vis,
+    adjoint=_vis2dirty,
+    out=lambda uvw, freq, dirty, **_: jax.ShapeDtypeStruct(
+        (uvw.shape[0], freq.shape[0]), complex_dtype(dirty.dtype)
+    ),
+    fixed=(0, 1),
+    inplace=True,
+    thread_safe=True,
+    name=f"{__name__}.wgridder",
+)
+
+
+def _checked_wgridder(
+    uvw: ArrayLike, freq: ArrayLike, dirty: ArrayLike, *, npix_x: int, npix_y: int, **options: Any
+) -> list[jax.Array]:
+    uvw, freq, dirty = (real_floating(each, "The gridder") for each in (uvw, freq, dirty))
+    if uvw.shape[1:] != (3,) or freq.ndim != 1 or dirty.shape != (npix_x, npix_y):
+        raise ValueError(
+            f"The gridder takes uvw, freq and dirty of shapes (rows, 3), (channels,) and "
+            f"{(npix_x, npix_y)}, not {uvw.shape}, {freq.shape} and {dirty.shape}."
+        )
+    return [_wgridder(uvw, freq, dirty, **options)]
+
+
+def get_wgridder(
+    *,
+    pixsize_x: float,
+    pixsize_y: float,
+    npix_x: int,
+    npix_y: int,
+    epsilon: float,
+    do_wgridding: bool,
+    nthreads: int = 1,
+    flip_v: bool = False,
+    verbosity: int = 0,
+    **kwargs: Any,
+) -> _Op:
+    """Returns `op(uvw, freq, dirty)`, an image's visibilities, with derivatives by `dirty`.
+
+    The arguments are those of `ducc0.wgridder.dirty2vis`.
+    """
+    options = {name: value for name, value in locals().items() if name != "kwargs"}
+    refuse("get_wgridder", **{name: name not in _GRIDDER_OPTIONS for name in kwargs})
+    return functools.partial(_checked_wgridder, **options, **kwargs)

@@ -1,0 +1,150 @@
+"""Binds a model, and the model of its derivative."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+import jaxbind
+
+from ._graph import Graph, Shapes, Tensor
+from ._session import Arrays, Session
+
+_GRADIENT = "_grad"
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    vjp: str | os.PathLike[str] | None = None,
+    finite_differences: bool | float = False,
+    outputs: Sequence[str] | None = None,
+    output_shapes: Callable[[Shapes], Shapes] | None = None,
+    batch_dim: str | None = "auto",
+    session_options: Any = None,
+    name: str | None = None,
+) -> Callable[..., dict[str, jax.Array]]:
+    """Returns a model as a JAX function: from inputs, by position or name, to a dict of outputs.
+
+    Args:
+        path: The model's file.
+        vjp: The file of a model for reverse mode. It takes `y_grad` for each floating-point output
+            `y`, and any of the model's inputs and outputs. It returns `x_grad` for each input `x`
+            that has a derivative.
+        finite_differences: As for `jaxbind.bind`: supplies the derivatives that `vjp` does not.
+        outputs: The names of the outputs to compute; by default, all.
+        output_shapes: Maps the dict of input shapes to a dict with the shapes of those outputs for
+            which neither the model's symbols nor ONNX's shape inference give one.
+        batch_dim: The symbol that leads every input and output, and whose rows do not affect each
+            other. One run then serves a whole `vmap`, and a call may leave that axis out. "auto"
+            takes a symbol with "batch" in its name. With None, `vmap` runs row by row.
+        session_options: An `onnxruntime.SessionOptions`.
+        name: Lets an exported program find the op.
+    """
+    graph = Graph(os.fspath(path), outputs)
+    batch_symbol = graph.batch_symbol(batch_dim)
+    if batch_symbol is None and batch_dim not in ("auto", None):
+        raise ValueError(
+            f"batch_dim={batch_dim!r} must be the first dimension, and no other, of all of "
+            f"{ {name: each.dims for name, each in (graph.inputs | graph.outputs).items()} }."
+        )
+    folds, backward, fixed = batch_symbol is not None, None, []
+    if vjp is not None:
+        gradients = Graph(os.fspath(vjp))
+        free = _differentiable_inputs(graph, gradients)
+        fixed = [i for i, name in enumerate(graph.inputs) if name not in free]
+        folds = folds and gradients.batch_symbol(batch_dim) is not None
+        backward = _backward(
+            Session(os.fspath(vjp), gradients, folds, session_options), graph, free
+        )
+    session = Session(os.fspath(path), graph, folds, session_options)
+
+    def run_model(*args: Any, out: Arrays) -> None:
+        session.run(dict(zip(graph.inputs, args)), out)
+
+    def describe(*args: jax.ShapeDtypeStruct) -> dict[str, jax.ShapeDtypeStruct]:
+        shapes = {name: arg.shape for name, arg in zip(graph.inputs, args)}
+        found = graph.output_shapes(shapes, output_shapes(shapes) if output_shapes else {})
+        return {
+            name: jax.ShapeDtypeStruct(found[name], jax.dtypes.canonicalize_dtype(tensor.dtype))
+            for name, tensor in graph.outputs.items()
+        }
+
+    op = jaxbind.bind(
+        run_model,
+        out=describe,
+        vjp=backward,
+        finite_differences=finite_differences,
+        fixed=fixed,
+        batching="broadcast_all" if folds else "sequential",
+        inplace=True,
+        thread_safe=True,
+        name=name,
+    )
+
+    def model(*args: ArrayLike, **kwargs: ArrayLike) -> dict[str, jax.Array]:
+        arrays = _in_order(graph.inputs, args, kwargs)
+        ranks = [(array.ndim, len(t.dims or ())) for array, t in zip(arrays, graph.inputs.values())]
+        if batch_symbol is not None and all(given == full - 1 for given, full in ranks):
+            results = {name: y[0] for name, y in op(*(x[None] for x in arrays)).items()}
+        else:
+            graph.symbols({name: x.shape for name, x in zip(graph.inputs, arrays)})
+            results = op(*arrays)
+        return {name: results[name] for name in graph.outputs}
+
+    return model
+
+
+def _in_order(
+    inputs: Mapping[str, Tensor], args: Sequence[ArrayLike], kwargs: Mapping[str, ArrayLike]
+) -> list[jax.Array]:
+    if len(args) > len(inputs) or kwargs.keys() != set(list(inputs)[len(args) :]):
+        raise TypeError(
+            f"The model takes {list(inputs)}, but got {len(args)} by position and {list(kwargs)} "
+            "by name. Pass each input once."
+        )
+    given, arrays = dict(zip(inputs, args)) | dict(kwargs), []
+    for name, tensor in inputs.items():
+        array, dtype = jnp.asarray(given[name]), jax.dtypes.canonicalize_dtype(tensor.dtype)
+        # Floats are rounded to the model's precision, but no integer may wrap round.
+        if tensor.is_inexact:
+            converts = jnp.iscomplexobj(array) <= jnp.issubdtype(dtype, jnp.complexfloating)
+        else:
+            converts = jnp.can_cast(array.dtype, dtype)
+        if not converts:
+            raise TypeError(
+                f"The model's input {name!r} is {tensor.dtype}, which cannot hold every "
+                f"{array.dtype}. Convert it with astype."
+            )
+        arrays.append(array.astype(dtype))
+    return arrays
+
+
+def _differentiable_inputs(graph: Graph, gradients: Graph) -> list[str]:
+    """Refuses a vjp model that lacks a cotangent, since its gradients would lack a term."""
+    needed = {name + _GRADIENT for name, tensor in graph.outputs.items() if tensor.is_inexact}
+    available = graph.inputs.keys() | graph.outputs.keys()
+    if not needed <= gradients.inputs.keys() <= needed | available:
+        raise ValueError(
+            f"The vjp model must take {sorted(needed)}, and may take {sorted(available)}, but it "
+            f"takes {list(gradients.inputs)}. Rename its inputs, or choose outputs=."
+        )
+    possible = {name + _GRADIENT: name for name, each in graph.inputs.items() if each.is_inexact}
+    if not gradients.outputs.keys() <= possible.keys():
+        raise ValueError(
+            f"The vjp model must return some of {list(possible)}, not {list(gradients.outputs)}. "
+            "Rename its outputs."
+        )
+    return [name for gradient, name in possible.items() if gradient in gradients.outputs]
+
+
+def _backward(session: Session, graph: Graph, free: Sequence[str]) -> Callable[..., None]:
+    def vjp(args: Any, out: Arrays, cotangent: Arrays, *, into: Any) -> None:
+        cotangents = {name + _GRADIENT: array for name, array in cotangent.items()}
+        gradients = {name + _GRADIENT: array for name, array in zip(free, into)}
+        session.run({**dict(zip(graph.inputs, args)), **out, **cotangents}, gradients)
+
+    return vjp

@@ -1,0 +1,155 @@
+"""SciPy's sparse solvers for JAX's sparse matrices, and SciPy's sparse matrices as JAX ops."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO, BCSR
+from jax.typing import ArrayLike
+
+import jaxbind
+
+from .._arrays import refuse, working_dtype
+from . import _factors
+from ._eigenvalues import eigenpairs
+from ._factors import scipy_sparse, sparse_linalg
+from ._solves import solver
+
+__all__ = ["as_op", "eigsh", "spsolve"]
+
+_solve = solver(_factors.solve, f"{__name__}.spsolve")
+
+
+def _entries(A: Any, function: str) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The values, rows and columns of a square matrix. Padding becomes zeros at (0, 0)."""
+    if scipy_sparse.issparse(A):
+        A = BCOO.from_scipy_sparse(A)
+    if not isinstance(A, BCOO | BCSR):
+        raise TypeError(
+            f"{function} takes a BCOO, a BCSR or a SciPy sparse matrix, not {type(A).__name__}. "
+            "Convert it with jax.experimental.sparse.BCOO.fromdense."
+        )
+    if A.n_batch or A.n_dense or A.ndim != 2 or A.shape[0] != A.shape[1]:
+        raise ValueError(
+            f"{function} takes one square matrix with two sparse axes, not {A}. For a batch, use "
+            "jax.vmap."
+        )
+    if isinstance(A, BCSR):
+        A = A.to_bcoo()
+    n, indices = A.shape[0], jnp.asarray(A.indices).astype(int)
+    indices = jnp.where(indices < 0, indices + n, indices)
+    is_real_entry = jnp.all((indices >= 0) & (indices < n), axis=1)
+    rows, columns = (jnp.where(is_real_entry, each, 0).astype(np.int32) for each in indices.T)
+    return jnp.where(is_real_entry, A.data, 0).astype(working_dtype(A.data)), rows, columns
+
+
+def _on_columns(function: str, f: Callable[..., Any], x: jax.Array, n: int) -> jax.Array:
+    if x.ndim not in (1, 2) or len(x) != n:
+        raise ValueError(f"{function}: expected shape ({n},) or ({n}, k), but got {x.shape}.")
+    return f(x) if x.ndim == 1 else jax.vmap(f, 1, 1)(x)
+
+
+def spsolve(
+    A: Any, b: ArrayLike, permc_spec: str | None = None, use_umfpack: bool = True
+) -> jax.Array:
+    """`scipy.sparse.linalg.spsolve`, with derivatives of any order by `b` and the entries of `A`.
+
+    One factorisation serves the solve, its derivatives and a `vmap` over `b`.
+
+    Args:
+        A: A square BCOO, BCSR or SciPy sparse matrix. If it is singular, the call fails.
+        b: A dense vector, or a matrix of columns. As in SciPy, one column gives a vector.
+        permc_spec: SuperLU's ordering of the columns.
+        use_umfpack: As in SciPy without scikit-umfpack, it has no effect.
+    """
+    data, rows, columns = _entries(A, "spsolve")
+    if isinstance(b, BCOO | BCSR) or scipy_sparse.issparse(b):
+        raise TypeError("spsolve takes a dense b. Pass b.todense().")
+    b = jnp.asarray(b)
+    b = b.astype(working_dtype(data, b))
+
+    def matvec(x: jax.Array) -> jax.Array:
+        return jnp.zeros_like(x).at[rows].add(data * x[columns])
+
+    solve = partial(_solve, matvec, [data, rows, columns], permc_spec=permc_spec)
+    return _on_columns("spsolve", solve, b[:, 0] if b.shape[1:] == (1,) else b, A.shape[0])
+
+
+def eigsh(
+    A: Any,
+    k: int = 6,
+    M: None = None,
+    sigma: float | None = None,
+    which: str = "LM",
+    v0: ArrayLike | None = None,
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0,
+    return_eigenvectors: bool = True,
+    Minv: None = None,
+    OPinv: None = None,
+    mode: str = "normal",
+    rng: None = None,
+) -> Any:
+    """`scipy.sparse.linalg.eigsh`, with first derivatives of the eigenvalues by the entries of `A`.
+
+    As `jnp.linalg.eigh` does, it works on the Hermitian part of `A`, and returns the eigenvalues in
+    ascending order. All arguments but `A` are static.
+    """
+    unsupported = {"M": M, "Minv": Minv, "OPinv": OPinv, "rng": rng}
+    given = {option: value is not None for option, value in unsupported.items()}
+    refuse("eigsh", mode=mode != "normal", **given)
+    data, rows, columns = _entries(A, "eigsh")
+    n, k = A.shape[0], operator.index(k)
+    if not 0 < k < (limit := n - jnp.iscomplexobj(data)):
+        raise ValueError(f"eigsh needs 0 < k < {limit}, not {k}. For more, use jnp.linalg.eigh.")
+    options = {"sigma": sigma, "which": which, "v0": v0, "ncv": ncv, "maxiter": maxiter, "tol": tol}
+    values, vectors = eigenpairs(data, rows, columns, n=n, k=k, **options)
+    return (values, vectors) if return_eigenvectors else values
+
+
+def _sparse_product(matrix: Any, x: np.ndarray) -> np.ndarray:
+    rows = x.reshape(np.prod(x.shape[:-1], dtype=int), x.shape[-1])
+    return (matrix @ rows.T).T.reshape(*x.shape[:-1], matrix.shape[0])
+
+
+def _operator_product(matrix: Any, x: np.ndarray) -> np.ndarray:
+    """A `matvec` is anyone's code: it may write to its argument, or drop an imaginary part."""
+    if np.iscomplexobj(x) and matrix.dtype.kind != "c":
+        return matrix.matvec(x.real.copy()) + 1j * matrix.matvec(x.imag.copy())
+    return matrix.matvec(x.astype(np.result_type(x, matrix.dtype)))
+
+
+def as_op(A: Any, *, name: str | None = None) -> Callable[[ArrayLike], jax.Array]:
+    """Returns `x -> A @ x` as a JAX function, with derivatives of any order by `x`.
+
+    Args:
+        A: A SciPy sparse matrix, which is copied, or a `LinearOperator`, which needs `rmatvec` for
+            reverse mode. `x` is a vector or a matrix of columns.
+        name: Lets an exported program find the op.
+    """
+    is_matrix = scipy_sparse.issparse(A)
+    if not (is_matrix or isinstance(A, sparse_linalg.LinearOperator)) or len(A.shape) != 2:
+        raise TypeError(
+            f"as_op takes a SciPy sparse matrix or LinearOperator with two axes, not {A!r}."
+        )
+    matrix, product = (A.tocsr(copy=True), _sparse_product) if is_matrix else (A, _operator_product)
+    (n_rows, n_columns), dtype = matrix.shape, jax.dtypes.canonicalize_dtype(matrix.dtype)
+    op = jaxbind.linear(
+        partial(product, matrix),
+        transpose=partial(product, matrix.T),
+        out=lambda x: jax.ShapeDtypeStruct((n_rows,), working_dtype(x.dtype, dtype)),
+        batching="expand_dims" if is_matrix else "sequential",
+        thread_safe=is_matrix,
+        name=name,
+    )
+
+    def apply(x: ArrayLike) -> jax.Array:
+        x = jnp.asarray(x)
+        return _on_columns("as_op", op, x.astype(working_dtype(x, dtype)), n_columns)
+
+    return apply
