@@ -76,7 +76,10 @@ class Job {
     try {
       run_range(kernel_, plan_, buffers_.data(), begin, end, sums_.data() + block * plan_.sum_size,
                 {});
-      plan_.seconds_per_row.store(seconds_since(start) / static_cast<double>(end - begin),
+      // The mean of all blocks so far: rows may differ in cost.
+      const std::chrono::duration<double> spent =
+          Clock::duration(ticks_ += (Clock::now() - start).count());
+      plan_.seconds_per_row.store(spent.count() / static_cast<double>(timed_rows_ += end - begin),
                                   std::memory_order_relaxed);
     } catch (const std::exception& failure) {
       if (!failed_.exchange(true)) error_ = failure.what();
@@ -92,7 +95,7 @@ class Job {
   const Plan& plan_;
   const std::vector<void*> buffers_;
   const int64_t blocks_;
-  std::atomic<int64_t> next_{0}, unfinished_;
+  std::atomic<int64_t> next_{0}, unfinished_, ticks_{0}, timed_rows_{0};
   std::vector<double> sums_;
   std::atomic<bool> failed_{false};
   std::string error_;

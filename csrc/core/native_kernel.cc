@@ -13,11 +13,37 @@ struct CallWithError : jaxbind_call {
   std::string error;
 };
 
+// The length of the UTF-8 character at `text`, or 0 if there is none.
+size_t character_length(const unsigned char* text) {
+  const unsigned lead = text[0];
+  if (lead < 0x80) return 1;
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  // The second byte's range rules out overlong forms, surrogates, and what lies past U+10FFFF.
+  const unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  const unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  if (text[1] < low || text[1] > high) return 0;
+  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  for (size_t i = 2; i < length; ++i)
+    if ((text[i] & 0xC0) != 0x80) return 0;
+  return length;
+}
+
+// JAX would lose the whole message to a UnicodeDecodeError.
+std::string valid_utf8(const char* text) {
+  std::string valid;
+  while (*text) {
+    const size_t length = character_length(reinterpret_cast<const unsigned char*>(text));
+    valid.append(length ? text : "?", length ? length : 1);
+    text += length ? length : 1;
+  }
+  return valid;
+}
+
 // Messages add up, so that the first one, which names the cause, is never lost.
 int record_failure(jaxbind_call* call, const char* message) {
   std::string& error = static_cast<CallWithError*>(call)->error;
   error += error.empty() ? "failed: " : " ";
-  error += message ? message : "(no message)";
+  error += message ? valid_utf8(message) : "(no message)";
   return 1;
 }
 
@@ -27,7 +53,7 @@ void invoke(Enter enter, CallWithError& call) {
   try {
     status = enter();
   } catch (const std::exception& exception) {
-    throw std::runtime_error(std::string("threw a C++ exception: ") + exception.what());
+    throw std::runtime_error("threw a C++ exception: " + valid_utf8(exception.what()));
   } catch (...) {
     throw std::runtime_error("threw a C++ exception that is not a std::exception");
   }

@@ -2,7 +2,7 @@
 
 #include "core/rows.h"
 #include "cuda/driver.h"
-#include "python/tvm_abi.h"
+#include "python/dlpack.h"
 
 namespace jaxbind {
 namespace {
@@ -16,12 +16,12 @@ Ref describe(const jaxbind_array& array) {
 }
 
 struct SharedTensor {
-  tvm::Tensor tensor;
+  dlpack::Tensor tensor;
   std::vector<int64_t> shape, strides;
   SharedRef owner;
 };
 
-void release_tensor(tvm::Tensor* tensor) {
+void release_tensor(dlpack::Tensor* tensor) {
   const std::unique_ptr<SharedTensor> shared(static_cast<SharedTensor*>(tensor->context));
   // At once, even if the consumer has let go of the GIL: a late release would look like a kept array.
   try {
@@ -34,7 +34,7 @@ void release_tensor(tvm::Tensor* tensor) {
 // A consumer renames the capsule, and then owns the tensor.
 void release_unused(PyObject* capsule) {
   if (PyCapsule_IsValid(capsule, "dltensor"))
-    release_tensor(static_cast<tvm::Tensor*>(PyCapsule_GetPointer(capsule, "dltensor")));
+    release_tensor(static_cast<dlpack::Tensor*>(PyCapsule_GetPointer(capsule, "dltensor")));
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ Ref dlpack_capsule(PyObject* owner, void* data, int32_t device, uint8_t number_k
   const size_t rank = shared->shape.size();
   shared->strides.assign(rank, 1);
   for (size_t i = rank; i-- > 1;) shared->strides[i - 1] = shared->strides[i] * shared->shape[i];
-  shared->tensor = {data, tvm::kCuda, device, static_cast<int32_t>(rank), number_kind, bits, 1,
+  shared->tensor = {data, dlpack::kCuda, device, static_cast<int32_t>(rank), number_kind, bits, 1,
                     shared->shape.data(), shared->strides.data(), 0, shared.get(), release_tensor};
   Ref capsule = checked(PyCapsule_New(&shared->tensor, "dltensor", release_unused));
   static_cast<void>(shared.release());

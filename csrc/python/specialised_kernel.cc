@@ -1,6 +1,7 @@
 #include "python/specialised_kernel.h"
 
 #include <atomic>
+#include <utility>
 
 #include "python/interpreter.h"
 
@@ -24,8 +25,9 @@ struct Specialisation {
 
 class SpecialisedKernel final : public CallKernel {
  public:
-  SpecialisedKernel(KernelTraits kernel_traits, NativeSignature signature, PyObject* specialise)
-      : CallKernel(std::move(kernel_traits), std::move(signature)), specialise_(share(specialise)) {}
+  SpecialisedKernel(KernelTraits kernel_traits, NativeSignature signature, PyObject* specialiser)
+      : CallKernel(std::move(kernel_traits), std::move(signature)),
+        specialiser_(share(specialiser)) {}
 
   ~SpecialisedKernel() override {
     for (const Specialisation* each = latest_; each;) delete std::exchange(each, each->earlier);
@@ -33,22 +35,31 @@ class SpecialisedKernel final : public CallKernel {
 
  private:
   int enter(jaxbind_call* call) override {
-    for (const Specialisation* each = latest_; each; each = each->earlier)
-      if (each->serves(*call)) return each->function(call);
-    const Function function = add(call);
-    return function ? function(call) : 1;
+    const Specialisation* found = latest_;
+    while (found && !found->serves(*call)) found = found->earlier;
+    const Function function = found ? found->function : add(call);
+    if (!function) return 1;
+    const int status = function(call);
+    if (status != 0) {
+      const InPython python;
+      ask("explain", call);
+    }
+    return status;
   }
 
   // Null, with the call failed, if Python raises.
+  Ref ask(const char* method, jaxbind_call* call) const {
+    Ref answer(PyObject_CallMethod(specialiser_.get(), method, "N", PyLong_FromVoidPtr(call)));
+    if (!answer) jaxbind_fail(call, take_error().c_str());
+    return answer;
+  }
+
   Function add(jaxbind_call* call) {
     const InPython python;
-    const Ref address(PyObject_CallFunction(specialise_.get(), "N", PyLong_FromVoidPtr(call)));
+    const Ref address = ask("__call__", call);
     const auto function =
         reinterpret_cast<Function>(address ? PyLong_AsVoidPtr(address.get()) : nullptr);
-    if (!function) {
-      jaxbind_fail(call, take_error().c_str());
-      return nullptr;
-    }
+    if (!function) return nullptr;
     auto* added = new Specialisation{call->n_args, {}, function, latest_};
     for (int32_t i = 0; i < call->n_args + call->n_out; ++i)
       added->types.emplace_back(call->args[i].dtype, call->args[i].ndim);
@@ -56,15 +67,15 @@ class SpecialisedKernel final : public CallKernel {
     return function;
   }
 
-  const SharedRef specialise_;
+  const SharedRef specialiser_;
   std::atomic<const Specialisation*> latest_{nullptr};  // a list that only grows, so needs no lock
 };
 
 }  // namespace
 
 std::shared_ptr<Kernel> specialised_kernel(KernelTraits traits, NativeSignature signature,
-                                           PyObject* specialise) {
-  return std::make_shared<SpecialisedKernel>(std::move(traits), std::move(signature), specialise);
+                                           PyObject* specialiser) {
+  return std::make_shared<SpecialisedKernel>(std::move(traits), std::move(signature), specialiser);
 }
 
 }  // namespace jaxbind

@@ -9,9 +9,10 @@
 
 namespace jaxbind {
 
-// `specialise` gets the address of the first jaxbind_call of each combination. It returns the
-// address of a function, which it must keep alive. No later call takes the GIL.
+// `specialiser(address)` gets the first jaxbind_call of each combination. It returns the address of
+// a function that it keeps alive, or fails the call and returns 0. Later calls take the GIL only
+// if the function fails: `specialiser.explain(address)` then gives the call its message.
 std::shared_ptr<Kernel> specialised_kernel(KernelTraits traits, NativeSignature signature,
-                                           PyObject* specialise);
+                                           PyObject* specialiser);
 
 }  // namespace jaxbind

@@ -1,8 +1,10 @@
-// The little that jaxbind needs to know of TVM-FFI's and DLPack's binary interfaces.
+// The little that jaxbind needs to know of TVM-FFI's binary interface.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+
+#include "python/dlpack.h"
 
 namespace jaxbind::tvm {
 
@@ -29,24 +31,10 @@ struct Error {
   Text kind, message;
 };
 
-constexpr int32_t kHost = 1, kCuda = 2;
-
-// DLPack's unversioned managed tensor, flattened.
-struct Tensor {
-  void* data;
-  int32_t platform, device, rank;
-  uint8_t number_kind, bits;
-  uint16_t lanes;
-  const int64_t *shape, *strides;
-  uint64_t offset;
-  void* context;
-  void (*release)(Tensor*);
-};
-
 // Functions of libtvm_ffi. Those that return an int give 0 on success.
 struct Runtime {
   int (*call)(void* function, Value* args, int32_t count, Value* result);
-  int (*wrap_tensor)(Tensor* tensor, int32_t alignment, int32_t contiguous, void** object);
+  int (*wrap_tensor)(dlpack::Tensor* tensor, int32_t alignment, int32_t contiguous, void** object);
   int (*drop)(void* object);
   void (*take_error)(Error** error);
   int (*swap_stream)(int32_t platform, int32_t device, void* stream, void** previous);

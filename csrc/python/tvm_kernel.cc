@@ -31,7 +31,7 @@ uint8_t dlpack_kind(int32_t dtype) {
 }
 
 // Describes an array. Shared with the function, which may wrongly keep it beyond the call.
-struct Loan : tvm::Tensor {
+struct Loan : dlpack::Tensor {
   Loan(const jaxbind_array& array, int32_t gpu) : sizes(2 * array.ndim) {
     int64_t* steps = sizes.data() + array.ndim;
     for (int64_t axis = array.ndim - 1, step = 1; axis >= 0; step *= array.shape[axis--]) {
@@ -39,10 +39,10 @@ struct Loan : tvm::Tensor {
       steps[axis] = step;
     }
     const auto width = static_cast<uint8_t>(8 * item_size(array.dtype));
-    static_cast<tvm::Tensor&>(*this) = {
-        array.data, gpu < 0 ? tvm::kHost : tvm::kCuda, gpu < 0 ? 0 : gpu, array.ndim,
+    static_cast<dlpack::Tensor&>(*this) = {
+        array.data, gpu < 0 ? dlpack::kHost : dlpack::kCuda, gpu < 0 ? 0 : gpu, array.ndim,
         dlpack_kind(array.dtype), width, 1, sizes.data(), steps, 0, nullptr,
-        [](tvm::Tensor* tensor) { static_cast<Loan*>(tensor)->leave(); }};
+        [](dlpack::Tensor* tensor) { static_cast<Loan*>(tensor)->leave(); }};
   }
 
   // True for the last holder.
@@ -146,9 +146,9 @@ class TvmKernel final : public CallKernel {
 
     const bool on_gpu = call->device >= 0;
     void* previous = nullptr;
-    if (on_gpu) runtime_.swap_stream(tvm::kCuda, call->device, call->stream, &previous);
+    if (on_gpu) runtime_.swap_stream(dlpack::kCuda, call->device, call->stream, &previous);
     const int status = arguments.pass_to(function_) ? 0 : jaxbind_fail(call, take_error().c_str());
-    if (on_gpu) runtime_.swap_stream(tvm::kCuda, call->device, previous, nullptr);
+    if (on_gpu) runtime_.swap_stream(dlpack::kCuda, call->device, previous, nullptr);
     if (arguments.take_back() || status != 0) return status;
     return jaxbind_fail(call, "it kept a tensor, whose memory dies with the call. Keep a copy.");
   }
