@@ -1,8 +1,20 @@
 """Compiled kernels. Each goes wherever a host function goes, and runs without Python."""
 
 from ._compile import compile, include_dir
+from ._ffi_target import ffi_target
 from ._library import Library, load
+from ._numba import numba
 from ._pointer import Kernel, kernel
 from ._tvm import tvm
 
-__all__ = ["Kernel", "Library", "compile", "include_dir", "kernel", "load", "tvm"]
+__all__ = [
+    "Kernel",
+    "Library",
+    "compile",
+    "ffi_target",
+    "include_dir",
+    "kernel",
+    "load",
+    "numba",
+    "tvm",
+]

@@ -7,7 +7,9 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,16 +18,23 @@ from ._library import Library
 
 
 class _Language(NamedTuple):
-    variable: str  # the environment variable that names the compiler
+    variables: tuple[str, ...]  # the environment variables that name the compiler
     compiler: str
     suffixes: tuple[str, ...]
     flags: tuple[str, ...]
+    keep_macros: tuple[str, ...] = ("-dD",)
 
 
 _LANGUAGES = {
-    "c": _Language("CC", "cc", (".c",), ("-O3", "-fPIC")),
-    "c++": _Language("CXX", "c++", (".cc", ".cpp", ".cxx", ".C"), ("-O3", "-fPIC", "-std=c++17")),
+    "c": _Language(("CC",), "cc", (".c",), ("-O3", "-fPIC")),
+    "c++": _Language(
+        ("CXX",), "c++", (".cc", ".cpp", ".cxx", ".C"), ("-O3", "-fPIC", "-std=c++17")
+    ),
+    "cuda": _Language(
+        ("NVCC", "CUDACXX"), "nvcc", (".cu",), ("-Xcompiler", "-fPIC,-O3"), ("-Xcompiler", "-dD")
+    ),
 }
+_SUFFIXES = {suffix: spec for spec in _LANGUAGES.values() for suffix in spec.suffixes}
 
 
 def include_dir() -> str:
@@ -42,12 +51,12 @@ def compile(
 ) -> Library:
     """Compile and load a library, whose kernels become attributes: `compile(source).negate`.
 
-    The compiler is `$CC` or `$CXX`. Builds are cached by content, included headers too, in
-    `$JAXBIND_CACHE_DIR`, by default `~/.cache/jaxbind`.
+    The compiler is `$CC`, `$CXX`, or for CUDA `$NVCC` or `$CUDACXX`. Builds are cached by content,
+    included headers too, in `$JAXBIND_CACHE_DIR`, by default `~/.cache/jaxbind`.
 
     Args:
         source: The code as a string, or the `pathlib.Path` of a file.
-        language: `"c"` or `"c++"`. By default it follows a file's suffix, and is C for a string.
+        language: `"c"`, `"c++"` or `"cuda"`. By default a file's suffix tells, and a string is C.
         flags: Arguments for the compiler, one in each string. No shell reads them.
         libraries: Names to link, as in `["fftw3"]`, or the paths of library files.
     """
@@ -59,14 +68,16 @@ def compile(
             )
     options = [f"-I{include_dir()}", *map(os.fspath, flags)]
     if isinstance(source, str):
+        if os.path.splitext(source)[1] in _SUFFIXES and len(source.split()) == 1:
+            raise ValueError(f"A string is source code. For a file, pass pathlib.Path({source!r}).")
         text, suffix = source.encode(), ""
     else:
         file = Path(source).resolve()
-        text, suffix = file.read_bytes(), file.suffix
+        text, suffix = _line_directive(file) + file.read_bytes().removeprefix(BOM_UTF8), file.suffix
         options.append(f"-I{file.parent}")
     spec = _language(language, suffix)
     command = [*_compiler(spec), *spec.flags]
-    links = [_link_argument(os.fspath(library)) for library in (*libraries, "m")]
+    links = _link_arguments(options, [*map(os.fspath, libraries), "m"])
 
     cache = _cache_dir()
     cache.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -74,7 +85,7 @@ def compile(
         unit = Path(scratch, "kernel" + spec.suffixes[0])
         unit.write_bytes(text)
         # With every macro, so that the headers count, and the CPU under -march=native.
-        expanded = _run([*command, str(unit), *options, "-E", "-dD"])
+        expanded = _run([*command, str(unit), *options, "-E", *spec.keep_macros])
         target = cache / f"{_digest(expanded, scratch, command, [*options, *links])}.so"
         if not target.exists():
             built = Path(scratch, "kernel.so")
@@ -84,27 +95,52 @@ def compile(
 
 
 def _language(name: str | None, suffix: str) -> _Language:
-    if name is None:
-        return next((s for s in _LANGUAGES.values() if suffix in s.suffixes), _LANGUAGES["c"])
-    if name not in _LANGUAGES:
+    if name is None and not suffix:
+        return _LANGUAGES["c"]
+    spec = _SUFFIXES.get(suffix) if name is None else _LANGUAGES.get(name)
+    if spec is None:
         raise ValueError(
-            f"language must be one of {list(_LANGUAGES)}, not {name!r}. Build other languages into "
-            "a shared library, and use jaxbind.native.load."
+            f"language must be one of {list(_LANGUAGES)}, not {name or suffix!r}. Build other "
+            "languages into a shared library, and use jaxbind.native.load."
         )
-    return _LANGUAGES[name]
+    return spec
+
+
+def _line_directive(file: Path) -> bytes:
+    """A copy is compiled, so that it cannot change after it is hashed. Errors name the original."""
+    return b'#line 1 "%s"\n' % b"".join(b"\\%03o" % byte for byte in os.fsencode(file))
 
 
 def _compiler(spec: _Language) -> list[str]:
-    command = shlex.split(os.environ.get(spec.variable, "")) or [spec.compiler]
+    variable = next(filter(os.environ.get, spec.variables), spec.variables[0])
+    command = shlex.split(os.environ.get(variable, "")) or [spec.compiler]
     if shutil.which(command[0]) is None:
         raise FileNotFoundError(
-            f"jaxbind found no compiler {command[0]!r}. Install one, or set {spec.variable} to it."
+            f"jaxbind found no compiler {command[0]!r}. Install one, or set {variable} to it."
         )
     return command
 
 
-def _link_argument(library: str) -> str:
-    return os.path.abspath(library) if os.sep in library else f"-l{library}"
+def _link_arguments(options: list[str], libraries: list[str]) -> list[str]:
+    links = [os.path.abspath(name) if _is_file_name(name) else f"-l{name}" for name in libraries]
+    # What the linker found, the loader must find too.
+    folders = [os.path.dirname(link) for link in links if os.path.isabs(link)]
+    settings = [
+        word for path in (*folders, *_library_folders(options)) for word in ("-rpath", path)
+    ]
+    if sys.platform == "linux":
+        # Or the library's own `step` or `index` would call the C library's function of that name.
+        settings.append("-Bsymbolic-functions")
+    return [*links, *(word for setting in settings for word in ("-Xlinker", setting))]
+
+
+def _is_file_name(library: str) -> bool:
+    return os.sep in library or library.endswith((".a", ".o", ".so", ".dylib"))
+
+
+def _library_folders(arguments: list[str]) -> list[str]:
+    pairs = zip(arguments, [*arguments[1:], ""])
+    return [os.path.abspath(word[2:] or after) for word, after in pairs if word.startswith("-L")]
 
 
 def _cache_dir() -> Path:
@@ -117,7 +153,7 @@ def _digest(expanded: bytes, scratch: str, command: list[str], arguments: list[s
     digest = hashlib.sha256(expanded.replace(os.path.basename(scratch).encode(), b""))
     digest.update(repr((command, arguments, platform.machine(), platform.libc_ver())).encode())
     # Object files and static libraries end up inside the build.
-    folders = [argument[2:] for argument in arguments if argument.startswith("-L")]
+    folders = _library_folders(arguments)
     names = [f"lib{argument[2:]}.a" for argument in arguments if argument.startswith("-l")]
     for file in (*arguments, *(os.path.join(folder, name) for folder in folders for name in names)):
         if os.path.isfile(file):
@@ -128,8 +164,10 @@ def _digest(expanded: bytes, scratch: str, command: list[str], arguments: list[s
 def _run(command: list[str]) -> bytes:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode != 0:
+        is_c = any(word.endswith("kernel.c") for word in command)
+        hint = ' as C (for C++, pass language="c++")' if is_c else ""
         raise RuntimeError(
-            f'jaxbind could not compile the kernel (for C++, pass language="c++").\n'
+            f"jaxbind could not compile the kernel{hint}.\n"
             f"$ {shlex.join(command)}\n{done.stderr.decode(errors='replace')}"
         )
     return done.stdout

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _extension
+from ._linker import is_function_of
 from ._pointer import Kernel
 
 _loaded: dict[Path, tuple[int, int, int]] = {}  # each file, as it was when it was loaded
@@ -32,28 +33,28 @@ class Library:
     def __getattr__(self, name: str) -> Kernel:
         if name.startswith("__") or "\0" in name:
             raise AttributeError(name)
-        try:
-            function = self._handle[name]
-        except AttributeError:
+        address = self._address_of(name)
+        marker = self._address_of(f"jaxbind_abi_{name}")  # only JAXBIND_KERNEL leaves one
+        # The linker also finds variables, and the functions of dependencies, such as `exp`.
+        if not address or not (marker or is_function_of(address, self._handle)):
             raise AttributeError(
                 f"{self!r} has no kernel {name!r}. Define it with JAXBIND_KERNEL({name}), or "
                 'export it under that name: extern "C" in C++ and Rust, bind(C) in Fortran.'
-            ) from None
-        if (version := self._abi_version(name)) > _extension.ABI_VERSION:
+            )
+        version = ctypes.c_int32.from_address(marker).value if marker else 1
+        if version > _extension.ABI_VERSION:
             raise RuntimeError(
                 f"The kernel {name!r} in {self!r} was built for a newer ABI, version {version}, "
-                f"and this jaxbind has version {_extension.ABI_VERSION}. Upgrade jaxbind, or build it "
-                "with the header in jaxbind.native.include_dir()."
+                f"and this jaxbind has version {_extension.ABI_VERSION}. Upgrade jaxbind, or build "
+                "it with the header in jaxbind.native.include_dir()."
             )
-        address = ctypes.cast(function, ctypes.c_void_p).value or 0
         return Kernel(address, self, name, functools.partial(getattr, self, name))
 
-    def _abi_version(self, name: str) -> int:
-        """Kernels in other languages than C and C++ need not state one."""
+    def _address_of(self, symbol: str) -> int | None:
         try:
-            return ctypes.c_int32.in_dll(self._handle, f"jaxbind_abi_{name}").value
-        except ValueError:
-            return 1
+            return ctypes.cast(self._handle[symbol], ctypes.c_void_p).value
+        except AttributeError:
+            return None
 
 
 def load(path: str | os.PathLike[str], /) -> Library:

@@ -1,24 +1,16 @@
 """A kernel that is a pointer to a C function."""
 
 import ctypes
-import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _extension
-from .._core.definition import NativeCode
+from .._core.code import NativeCode
 from .._core.sites import Request
 from ._kwargs import native_kwargs, native_signature
+from ._linker import origin_of
 
 _locks: dict[int, _extension.Lock] = {}  # by the address of a library, or of a lone function
-
-
-class Origin(NamedTuple):
-    """Where the dynamic linker has a function from. Code made at run time has no path."""
-
-    base: int
-    path: str | None
-    symbol: str | None
 
 
 class Kernel(NativeCode):
@@ -32,7 +24,7 @@ class Kernel(NativeCode):
         remake: Callable[[], "Kernel"] | None = None,
     ) -> None:
         self._address, self._owner, self._remake = address, owner, remake
-        self._origin = _origin_of(address)
+        self._origin = origin_of(address)
         self.name = name or self._origin.symbol or "native kernel"
         self.lock = _locks.setdefault(self._origin.base, _extension.Lock())
 
@@ -95,20 +87,3 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
-class _DlInfo(ctypes.Structure):
-    _fields_ = (
-        ("path", ctypes.c_char_p),
-        ("base", ctypes.c_void_p),
-        ("symbol", ctypes.c_char_p),
-        ("address", ctypes.c_void_p),
-    )
-
-
-def _origin_of(address: int) -> Origin:
-    info = _DlInfo()
-    if not ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info)):
-        return Origin(address, None, None)
-    symbol = os.fsdecode(info.symbol) if info.symbol and info.address == address else None
-    return Origin(info.base, os.fsdecode(info.path), symbol)

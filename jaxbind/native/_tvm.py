@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _extension
-from .._core.definition import NativeCode
+from .._core.code import NativeCode
 from .._core.sites import Request
 from .._extras import require
 from ._kwargs import native_kwargs, native_signature

@@ -1,0 +1,109 @@
+"""Python functions on arrays, compiled by Numba for each set of dtypes and ranks."""
+
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .. import _extension
+from .._core.code import NativeCode
+from .._core.sites import Request
+from .._extras import require
+from . import _abi
+from ._abi import Kind
+from ._kwargs import native_kwargs, native_signature
+from ._numba_signature import Signature, signature_of
+
+if TYPE_CHECKING:
+    from ._numba_entry import Entry
+
+
+class NumbaKernel(NativeCode):
+    unwritten_remedy = (
+        "The function has a parameter for each output, so it must fill them: out[...] = result. If "
+        "that parameter is meant as a kwarg, pass it to the op or give it a default."
+    )
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+        self._entries: dict[Signature, Entry] = {}
+        self._compiling = threading.RLock()
+        self.name, self.lock = dispatcher.py_func.__qualname__, _extension.Lock()
+
+    def __repr__(self) -> str:
+        return f"<jaxbind.native.numba of {self.name}>"
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any]]:
+        return (numba, (self._dispatcher,))
+
+    def validate(self, request: Request, label: str) -> None:
+        native_kwargs(request.kwargs, label)
+
+    def specialise(
+        self, request: Request, args: Sequence[Kind], out: Sequence[Kind], label: str
+    ) -> None:
+        try:
+            self.entry(request, args, out)
+        except TypeError as error:
+            raise TypeError(f"{label}: {error}") from None
+
+    def entry(self, request: Request, args: Sequence[Kind], out: Sequence[Kind]) -> "Entry":
+        from ._numba_entry import Entry
+
+        signature = signature_of(self._dispatcher.py_func, request, args, out)
+        with self._compiling:
+            if signature not in self._entries:
+                self._entries[signature] = Entry(self._dispatcher, signature)
+            return self._entries[signature]
+
+    def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
+        signature = native_signature(request, self.name)
+        return _extension.specialised_kernel(traits, signature, _Specialiser(self, request))
+
+
+class _Specialiser:
+    """What csrc/python/specialised_kernel.h calls, with the address of a jaxbind_call."""
+
+    def __init__(self, kernel: NumbaKernel, request: Request) -> None:
+        self._kernel, self._request = kernel, request
+
+    def __call__(self, call: int) -> int:
+        try:
+            return self._entry(call).address
+        except TypeError as error:
+            _abi.fail(call, str(error))
+            return 0
+
+    def explain(self, call: int) -> None:
+        _abi.fail(call, self._entry(call).failure_of(call))
+
+    def _entry(self, call: int) -> "Entry":
+        return self._kernel.entry(self._request, *_abi.kinds_of(call))
+
+
+def numba(function: Callable[..., Any], /) -> NativeCode:
+    """Make a kernel of a Python function, which Numba compiles for the dtypes and ranks it meets.
+
+    The function takes the kernel's flat list of arrays, a 0-d argument as a number, and the op's
+    kwargs by name. Either it returns its results, as `def f(x, y)` does, or it has a further
+    parameter for each and fills them, as `def f(x, y, out)` does.
+
+    Args:
+        function: A Python function, or one under `numba.njit`, whose options are kept.
+    """
+    module = require("numba", "numba")
+    if module.config.DISABLE_JIT:
+        raise RuntimeError("jaxbind.native.numba needs Numba's compiler. Unset NUMBA_DISABLE_JIT.")
+    options: dict[str, Any] = {"error_model": "numpy"}  # 1 / 0 is inf, as in JAX
+    if require("numba.extending", "numba").is_jitted(function):
+        # Made anew, since a fixed signature would refuse read-only arrays.
+        jitted: Any = function
+        options = {**jitted.targetoptions, "locals": jitted.locals}
+        options["cache"], function = jitted.stats.cache_path is not None, jitted.py_func
+    if not inspect.isfunction(function):
+        raise TypeError(
+            f"jaxbind.native.numba takes a function made with def or lambda, not {function!r}. "
+            "For a Numba cfunc, use jaxbind.native.kernel."
+        )
+    options.update(nopython=True, forceobj=False)
+    return NumbaKernel(module.jit(**options)(function))

@@ -1,0 +1,72 @@
+"""Matches a call's arrays and kwargs to the parameters of a Python function."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .._core.array_types import STRING_CODE
+from .._core.sites import Request
+from .._core.static import thaw
+from ._abi import DTYPES, Kind
+from ._kwargs import native_kwargs
+
+
+class Signature(NamedTuple):
+    """All that the compiled code depends on. Other kwargs' values are read in each call."""
+
+    args: tuple[Kind, ...]
+    out: tuple[Kind, ...]
+    kwargs: tuple[tuple[str, int, Kind], ...]  # name, index in the call, kind
+    constants: tuple[tuple[str, Any], ...]  # the kwargs that are strings or None, and jaxbind's
+    fills_outputs: bool
+    needed: tuple[bool, ...]
+    gives_cotangents: bool
+    elementwise: bool
+
+
+def signature_of(
+    function: Callable[..., Any], request: Request, args: Sequence[Kind], out: Sequence[Kind]
+) -> Signature:
+    name, parameters = function.__name__, inspect.signature(function).parameters
+    if request.elementwise:
+        args, out = ([(dtype, 1) for dtype, _ in kinds] for kinds in (args, out))
+    needed = request.needed or (True,) * len(out)
+    kwargs = tuple(
+        (kwarg.name, index, (DTYPES[kwarg.dtype], len(kwarg.shape)))
+        for index, kwarg in enumerate(native_kwargs(request.kwargs, name))
+        if kwarg.dtype != STRING_CODE
+    )
+    read = {kwarg for kwarg, _, _ in kwargs}
+    constants = {kwarg: thaw(value) for kwarg, value in request.kwargs if kwarg not in read}
+    for kwarg, value in (("needed", needed), ("batch_axes", request.batch_axes)):
+        if kwarg in parameters and kwarg not in read:
+            constants[kwarg] = constants.get(kwarg) or value
+
+    by_name = read | constants.keys()
+    fills_outputs = not _accepts(function, len(args), by_name)
+    if fills_outputs and not _accepts(function, len(args) + len(out), by_name):
+        raise TypeError(
+            f"{name}{inspect.signature(function)} does not fit a call with {len(args)} argument "
+            f"arrays, {len(out)} outputs and the kwargs {sorted(by_name)}. Give it a parameter for "
+            "each argument, optionally one for each output, then the kwargs. A jvp or vjp of "
+            "jaxbind.bind gets the op's arguments, its results, and the tangents or cotangents."
+        )
+    return Signature(
+        tuple(args),
+        tuple(out),
+        kwargs,
+        tuple(constants.items()),
+        fills_outputs,
+        needed,
+        request.role not in ("f", "jvp"),
+        request.elementwise,
+    )
+
+
+def _accepts(function: Callable[..., Any], n_arrays: int, kwargs: set[str]) -> bool:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*range(n_arrays), **dict.fromkeys(kwargs))
+    except TypeError:
+        return False
+    return kwargs <= signature.parameters.keys()  # Numba has no **kwargs
