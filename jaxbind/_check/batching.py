@@ -14,7 +14,7 @@ from .subject import Failure, Function, Subject, attempt, run
 
 # For each vmap, the innermost first: the batch axis of each operand.
 Pattern = Sequence[Sequence[int | None]]
-_SIZES = (3, 2)
+_SIZES = (2, 3)
 
 
 @dataclasses.dataclass

@@ -1,17 +1,16 @@
 """Compares forward and reverse mode with differences of the function, and with each other."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from .._core.array_types import is_complex
-from .numerics import Arrays, element, finite, groups, norm, only, ratio, rms, wide
-from .quotients import Quotients, Verdict
-from .report import Log
-from .subject import Failure, Function, Subject, attempt, replaced, run
+from .numerics import Arrays, element, finite, groups, levelling, norm, only, rms, wide
+from .slopes import Refutation, Slopes
+from .subject import Failure, Function, Subject, attempt, run
 from .tracing import dependent_outputs
 from .transposes import (
     Map,
@@ -53,8 +52,9 @@ class DerivativeTests:
 
     def run(self) -> None:
         wrt = [i for i in self.subject.wrt if self._is_differentiable(i)]
+        subject = dataclasses.replace(self.subject, wrt=wrt)
         for group in groups(wrt):
-            _Group(self, group, wrt).test()
+            _Group(dataclasses.replace(self, subject=subject), group).test()
 
     def _is_differentiable(self, i: int) -> bool:
         subject, name = self.subject, f"derivative by {self.subject.names[i]}"
@@ -83,9 +83,9 @@ class DerivativeTests:
 class _Group:
     """The derivative by a few arguments, usually one."""
 
-    def __init__(self, tests: DerivativeTests, group: Sequence[int], wrt: Sequence[int]) -> None:
-        self.tests, self.subject, self.group, self.wrt = tests, tests.subject, group, wrt
-        self.log: Log = self.subject.log
+    def __init__(self, tests: DerivativeTests, group: Sequence[int]) -> None:
+        self.tests, self.subject, self.group = tests, tests.subject, group
+        self.log = self.subject.log
         self.x = [self.subject.point[i] for i in group]
         self.y = [self.subject.results[k] for k in self.subject.gives]
         self.names = [self.subject.names[i] for i in group]
@@ -117,74 +117,25 @@ class _Group:
             return None
         return lambda values: run(jitted, [*point, *values])
 
-    def _directions(self, is_settled: Callable[[], bool]) -> Iterator[Arrays]:
-        """Each element moves by its own size; then at least by its array's; then at least by 1."""
-        like, sizes = self.subject.sampler.like, [np.abs(finite(x)) for x in self.x]
-        if any(size.any() for size in sizes):
-            yield [like(x, size) for x, size in zip(self.x, sizes)]
-        yield [like(x, np.maximum(size, rms(size) or 1)) for x, size in zip(self.x, sizes)]
-        if not is_settled():
-            yield [like(x, np.maximum(size, 1)) for x, size in zip(self.x, sizes)]
-
-    def _quotients(
-        self,
-        moving: Sequence[int],
-        direction: Arrays,
-        observe: Callable[[Arrays], np.ndarray],
-        size: np.ndarray,
-    ) -> Quotients:
-        subject, start = self.subject, [wide(y) for y in self.y]
-
-        def change(step: float) -> np.ndarray:
-            values = [
-                np.asarray(wide(subject.point[i]) + step * wide(d), d.dtype)
-                for i, d in zip(moving, direction)
-            ]
-            try:
-                results = run(subject.function, replaced(subject.point, moving, values))
-            except Failure:  # outside the domain
-                return observe([y * np.nan for y in start])
-            return observe([wide(results[k]) - y for k, y in zip(subject.gives, start)])
-
-        return Quotients(change, size, subject.tolerance.epsilon, subject.step)
-
     def _flat(self, arrays: Arrays) -> np.ndarray:
         return np.concatenate([wide(arrays[k]).ravel() for k in self.outputs])
 
-    def _judge(
-        self, moving: Sequence[int], direction: Arrays, claims: np.ndarray, allowed: np.ndarray
-    ) -> Verdict:
-        quotients = self._quotients(moving, direction, self._flat, np.abs(self._flat(self.y)))
-        return quotients.judge(claims, allowed)
-
-    def _is_smooth(self) -> np.ndarray:
-        """Where a derivative must be finite. One infinite slope may spread NaN to all elements."""
-        point, like = self.subject.point, self.subject.sampler.like
-        direction = [like(point[i], np.abs(finite(point[i])) + (point[i] == 0)) for i in self.wrt]
-        unknown = self._flat(self.y) * np.nan
-        is_smooth = self._judge(self.wrt, direction, unknown, np.abs(unknown)).is_resolved
-        return is_smooth if self.tests.is_elementwise else is_smooth & is_smooth.all()
-
     def _test_jvp(self, jvp: Map, role: str) -> bool:
-        tolerance, worst = self.subject.tolerance, 0.0
-        is_resolved = np.zeros(self._flat(self.y).shape, bool)
-        for direction in self._directions(lambda: is_resolved.mean() > 0.5):
+        tolerance, is_elementwise = self.subject.tolerance, self.tests.is_elementwise
+
+        def claim(direction: Arrays) -> tuple[np.ndarray, np.ndarray]:
             tangents = jvp(direction)
             claims = self._flat(tangents)
             typical = self._flat([np.full(t.shape, rms(t)) for t in tangents])
-            floor = 0 if self.tests.is_elementwise else tolerance.floor
-            allowed = tolerance.differences * np.abs(finite(claims)) + floor * typical
-            verdict = self._judge(self.group, direction, claims, allowed)
-            is_wrong, is_finite = verdict.is_wrong, np.isfinite(claims)
-            if (is_wrong & ~is_finite).any():
-                is_wrong = is_wrong & (is_finite | self._is_smooth())
-            if is_wrong.any():
-                self._accuse_jvp(role, direction, claims, verdict._replace(is_wrong=is_wrong))
-                return False
-            known = verdict.is_resolved & is_finite
-            is_resolved |= known
-            worst = max(worst, ratio(norm((claims - verdict.estimate)[known]), norm(claims[known])))
-        self._conclude(f"forward mode {self.by}", is_resolved, worst)
+            floor = 0 if is_elementwise else tolerance.floor
+            return claims, tolerance.differences * np.abs(finite(claims)) + floor * typical
+
+        slopes = Slopes(self.subject, self._flat, np.abs(self._flat(self.y)), is_elementwise)
+        outcome = slopes.compare(self.group, claim)
+        if isinstance(outcome, Refutation):
+            self._accuse_jvp(role, slopes, outcome)
+            return False
+        self._conclude(f"forward mode {self.by}", *outcome)
         return True
 
     def _conclude(self, mode: str, is_resolved: np.ndarray, error: float) -> None:
@@ -194,8 +145,8 @@ class _Group:
             part = f", in {(~is_resolved).sum()} of {is_resolved.size} elements"
             self.log.skipped(mode + (part if is_resolved.any() else ""), _UNRESOLVED)
 
-    def _accuse_jvp(self, role: str, direction: Arrays, claims: np.ndarray, found: Verdict) -> None:
-        estimate, is_wrong, is_resolved = found
+    def _accuse_jvp(self, role: str, slopes: Slopes, refutation: Refutation) -> None:
+        direction, claims, (estimate, is_wrong, is_resolved, _) = refutation
         gaps = np.abs(claims - estimate) / np.maximum(np.abs(claims), np.abs(estimate))
         gaps = np.where(is_wrong, np.nan_to_num(gaps, nan=np.inf), 0)
         index = int(np.argmax(np.where(gaps >= gaps.max() / 2, np.abs(finite(estimate)), -1)))
@@ -203,7 +154,7 @@ class _Group:
         if self.tests.is_elementwise and is_complex(direction[0].dtype):
             turned = [np.asarray(1j * d) for d in direction]
             allowed = max(1e-2 * min(error, 1), 1e-3) * np.abs(estimate)
-            if (self._judge(self.group, turned, 1j * estimate, allowed).is_wrong & is_wrong).any():
+            if (slopes.judge(self.group, turned, 1j * estimate, allowed).is_wrong & is_wrong).any():
                 return self.log.failed(
                     "not holomorphic",
                     error,
@@ -222,7 +173,7 @@ class _Group:
             f"for {self._element(index)}, not {estimate[index] / unit:.6g}."
         )
         remedy = _REMEDIES[role]
-        if factor := common_factor(claims[is_resolved], estimate[is_resolved], 1e-3):  # type: ignore[arg-type]
+        if factor := common_factor(claims[is_resolved], estimate[is_resolved], 1e-3):
             remedy = f"It is {factor:.4g} times what it should be: look for a lost factor or sign."
         self.log.failed(f"wrong {role}", error, detail, remedy)
 
@@ -242,41 +193,37 @@ class _Group:
             for _ in range(3)
         ]
         # One more, in which small elements count as much as large ones.
-        sizes = [np.abs(finite(y)) for y in self.y]
-        least = [rms(size) * tolerance.epsilon**0.75 or 1 for size in sizes]
-        weights = [(s > 0) * low / np.maximum(s, low) for s, low in zip(sizes, least)]
-        seeds.append(only([like(y, w) for y, w in zip(self.y, weights)], self.outputs))
+        seeds.append(only([like(y, levelling([y], tolerance)) for y in self.y], self.outputs))
+        seeds = [c for c in seeds if any(array.any() for array in c)]
         backs = [vjp(c) for c in seeds]
         size = np.array([norm(terms(c, self.y)) for c in seeds])
 
         def observe(changes: Arrays) -> np.ndarray:
             return np.array([pairing(c, changes) for c in seeds])
 
-        is_resolved, worst = np.zeros(1, bool), 0.0
-        for direction in self._directions(lambda: bool(is_resolved.any())):
+        def scales(direction: Arrays) -> np.ndarray:
+            return np.array([norm(terms(direction, back)) for back in backs])
+
+        def claim(direction: Arrays) -> tuple[np.ndarray, np.ndarray]:
             claims = np.array([pairing(direction, back) for back in backs])
-            scales = np.array([norm(terms(direction, back)) for back in backs])
-            quotients = self._quotients(self.group, direction, observe, size)
-            estimate, is_wrong, known = quotients.judge(claims, tolerance.differences * scales)
-            is_finite = np.isfinite(claims)
-            if (is_wrong & ~is_finite).any():
-                is_wrong &= is_finite | self._is_smooth().all()
-            scales = np.fmax(np.fmax(scales, np.abs(estimate)), np.finfo(float).tiny)
-            errors = np.where(is_finite, np.abs(claims - estimate) / scales, np.inf)
-            if is_wrong.any():
-                error, index = errors[is_wrong].max(), int(np.argmax(is_wrong))
-                turned = [pairing(direction, conjugates(vjp(conjugates(c)))) for c in seeds]
-                mismatch = Mismatch(
-                    error,
-                    bool((np.abs(turned - estimate) / scales)[known].max() < 0.02 * min(error, 1)),
-                    common_factor((claims / scales)[known], (estimate / scales)[known], 1e-3),  # type: ignore[arg-type]
-                    f"For a random cotangent and direction, it gives the slope "
-                    f"{claims[index]:.6g}, not {estimate[index]:.6g}.",
-                )
-                return self._accuse_vjp(mismatch, role, "differences of f")
-            is_resolved |= (known & is_finite).any()
-            worst = max(worst, np.max(errors, where=known & is_finite, initial=0))
-        self._conclude(f"reverse mode {self.by}", is_resolved, worst)
+            return claims, tolerance.differences * scales(direction)
+
+        outcome = Slopes(self.subject, observe, size).compare(self.group, claim)
+        if not isinstance(outcome, Refutation):
+            is_resolved = outcome.is_resolved.any(keepdims=True)
+            return self._conclude(f"reverse mode {self.by}", is_resolved, outcome.error)
+        direction, claims, (estimate, is_wrong, known, _) = outcome
+        scale = np.fmax(np.fmax(scales(direction), np.abs(estimate)), np.finfo(float).tiny)
+        error = np.nan_to_num(np.abs(claims - estimate) / scale, nan=np.inf)[is_wrong].max()
+        turned = [pairing(direction, conjugates(vjp(conjugates(c)))) for c in seeds]
+        mismatch = Mismatch(
+            error,
+            bool((np.abs(turned - estimate) / scale)[known].max() < 0.02 * min(error, 1)),
+            common_factor((claims / scale)[known], (estimate / scale)[known], 1e-3),
+            f"For a random cotangent and direction, it gives the slope {claims[is_wrong][0]:.6g}, "
+            f"not {estimate[is_wrong][0]:.6g}.",
+        )
+        self._accuse_vjp(mismatch, role, "differences of f")
 
     def _accuse_vjp(self, mismatch: Mismatch, role: str, reference: str) -> None:
         name, remedy = f"wrong {role}", _REMEDIES[role]

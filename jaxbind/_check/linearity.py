@@ -42,7 +42,7 @@ class LinearSlot:
             subject.log.failed(
                 "not linear",
                 error,
-                f"f(a u + b v) differs from a f(u) + b f(v) by {error:.1e} of its size, for u and v "
+                f"f(u + b v) differs from f(u) + b f(v) by {error:.1e} of its size, for u and v "
                 f"in place of {names}.",
                 "Mark the arguments that it is not jointly linear in as fixed. For a product such "
                 "as x * y, or any other function, use jaxbind.bind or get_nonlinear_call.",
@@ -81,9 +81,11 @@ class LinearSlot:
             f_u, f_v, f_w = map(self._linear_part, (u, v, w))
             for k in subject.gives:
                 parts = [wide(f_u[k]), b * wide(f_v[k]), -wide(f_w[k])]
-                if len({np.isfinite(part).sum() for part in parts}) > 1 and u is not usable:
+                # NaN where the example gives a number. The large factor may overflow instead.
+                is_lost = np.isnan(parts[1]) & np.isfinite(wide(subject.results[k]))
+                if b != -large and is_lost.any():
                     return np.inf
-                gap, scale = norm(sum(parts)), max(map(norm, [*parts, self._offset[k]]))  # type: ignore[arg-type]
+                gap, scale = norm(np.sum(parts, 0)), max(map(norm, [*parts, self._offset[k]]))
                 if gap > subject.tolerance.exact * scale:
                     noise = max(self._noise(w, f_w, k), self._noise(u, f_u, k))
                     gap = gap if gap > NOISE_MARGIN * noise else 0

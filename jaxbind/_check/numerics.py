@@ -66,6 +66,14 @@ def distance(first: Arrays, second: Arrays) -> float:
     return worst
 
 
+def levelling(samples: Arrays, tolerance: Tolerance) -> np.ndarray:
+    """Weights under which small elements count as much as large ones, unless they are rounding."""
+    sizes = np.max([np.abs(finite(sample)) for sample in samples], axis=0)
+    span = tolerance.epsilon**0.75
+    least = rms(sizes) * span or 1
+    return np.where(sizes > 0, least / np.maximum(sizes, least), 0) / span**0.5
+
+
 def element(name: str, shape: Sequence[int], flat_index: int) -> str:
     return name + (str(list(map(int, np.unravel_index(flat_index, shape)))) if shape else "")
 

@@ -21,6 +21,7 @@ class Verdict(NamedTuple):
     estimate: np.ndarray
     is_wrong: np.ndarray
     is_resolved: np.ndarray  # differences could have told a wrong claim from a right one
+    is_faint: np.ndarray  # what refutes it would be lost in the rounding of a number near 1
 
 
 @dataclasses.dataclass
@@ -42,7 +43,7 @@ class Quotients:
         rounding = 2 * self.epsilon * self.size / usual
         is_sharp = (rounding <= 10 * allowed) | ((claims == 0) & (fine == 0) & (coarse == 0))
         is_resolved = is_sharp & (np.abs(estimate - claims) <= allowed + rounding)
-        verdict = Verdict(estimate, np.zeros(claims.shape, bool), is_resolved)
+        verdict = Verdict(estimate, np.zeros_like(is_sharp), is_resolved, np.zeros_like(is_sharp))
         (doubtful,) = np.nonzero(~is_resolved & np.isfinite(self.size))
         if doubtful.size:
             closer = self._climb(steps[::-1], doubtful, claims[doubtful], allowed[doubtful])
@@ -54,7 +55,7 @@ class Quotients:
         """From the smallest step up."""
         size, shape = self.size[chosen], chosen.shape
         support, refutation = _Best(claims), _Best(claims)
-        noise, is_flat = np.zeros(shape), np.ones(shape, bool)
+        noise, is_flat, is_faint = np.zeros(shape), np.ones(shape, bool), np.ones(shape, bool)
         slopes, bends = [], []
         for step in steps:
             high, low = self.change(step)[chosen], self.change(-step)[chosen]
@@ -74,14 +75,18 @@ class Quotients:
             variation = (np.abs(high) + np.abs(low)) / (2 * step)
             counts = np.isfinite(error) & (bound < variation / 2)
             if step == steps[-1]:
-                counts |= is_flat
+                # As in 1 - erf(9), a slope may be lost in the rounding of a number near 1.
+                is_lost = np.abs(claims) <= bound + 8 * self.epsilon / step
+                counts |= is_flat & ((claims == 0) | ~is_lost)
             agrees = np.abs(estimate - claims) <= bound + allowed
             support.offer(counts & agrees, estimate, bound)
             refutation.offer(counts & ~agrees, estimate, bound)
+            is_faint &= ~counts | agrees | (np.abs(estimate - claims) * step < 32 * self.epsilon)
         is_overruled = np.abs(refutation.estimate - claims) > 3 * (support.bound + allowed)
         is_wrong = np.isfinite(refutation.bound) & ~is_overruled
         estimate = np.where(is_wrong, refutation.estimate, support.estimate)
-        return Verdict(estimate, is_wrong, is_wrong | np.isfinite(support.bound))
+        is_sharp = support.bound < np.where(claims == 0, np.inf, np.abs(claims) / 50 + 20 * allowed)
+        return Verdict(estimate, is_wrong, is_wrong | is_sharp, is_faint)
 
 
 class _Best:

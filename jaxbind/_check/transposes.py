@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.array_types import is_complex
-from .numerics import Arrays, element, finite, groups, norm, only, ratio, rms, wide
+from .numerics import Arrays, element, finite, groups, levelling, norm, only, ratio, wide
 from .subject import Subject, inexact
 
 Map = Callable[[Arrays], Arrays]
@@ -44,8 +44,7 @@ def conjugates(arrays: Arrays) -> Arrays:
     return [np.asarray(np.conj(a)) if is_complex(a.dtype) else a for a in arrays]
 
 
-def common_factor(given: Sequence[float], expected: Sequence[float], rtol: float) -> float | None:
-    got, wanted = np.asarray(given), np.asarray(expected)
+def common_factor(got: np.ndarray, wanted: np.ndarray, rtol: float) -> float | None:
     if got.size < 2 or not norm(wanted):
         return None
     unit = wanted / norm(wanted)
@@ -57,12 +56,13 @@ def common_factor(given: Sequence[float], expected: Sequence[float], rtol: float
 def rounding_noise(subject: Subject, linear: Map, v: Arrays, image: Arrays) -> Arrays:
     """A second difference over so short a way that it shows rounding, and no curvature."""
     reach = max(1e-5, 8 * subject.tolerance.epsilon)
-    shifts = [wide(subject.sampler.like(a, reach * np.abs(wide(a)))) for a in v]
-    high, low = (
-        linear([np.asarray(wide(a) + sign * shift, a.dtype) for a, shift in zip(v, shifts)])
-        for sign in (1, -1)
+    s, t = ([reach * wide(a) * wide(subject.sampler.like(a)) for a in v] for _ in range(2))
+    by_s, by_t, by_both = (
+        linear([np.asarray(wide(a) + shift, a.dtype) for a, shift in zip(v, shifts)])
+        for shifts in (s, t, map(np.add, s, t))
     )
-    return [finite(wide(a) + wide(b) - 2 * wide(y)) for a, b, y in zip(high, low, image)]
+    corners = zip(by_s, by_t, by_both, image)
+    return [finite(wide(a) + wide(b) - wide(c) - wide(d)) for a, b, c, d in corners]
 
 
 class _Probe(NamedTuple):
@@ -92,16 +92,19 @@ class TransposeTest:
     error: float = np.nan  # the largest that passed; NaN while nothing has been compared
 
     def mismatch(self) -> Mismatch | None:
+        # One wrong element among n shows as 1 / sqrt(n), so a large map needs more strictness.
+        tolerance, size = self.subject.tolerance, sum(np.prod(a.shape) for a in self.inputs)
+        allowed = np.clip(0.05 / np.sqrt(size), tolerance.exact, tolerance.differences)
         for probe in self._probes():
             if not np.isfinite(probe.sides()[1]):
                 continue
-            if probe.error > self.subject.tolerance.exact and not self._is_rounding(probe):
+            if probe.error > allowed and not self._is_rounding(probe):
                 return self._diagnose(probe)
             self.error = np.fmax(self.error, probe.error)
         return None
 
     def _probes(self) -> Iterator[_Probe]:
-        like = self.subject.sampler.like
+        like, tolerance = self.subject.sampler.like, self.subject.tolerance
         for group in groups(inexact(self.inputs)):
             draws = [only([like(array) for array in self.inputs], group) for _ in range(3)]
             images = [self.forward(v) for v in draws]
@@ -109,23 +112,18 @@ class TransposeTest:
                 for v, image in zip(draws, images):
                     yield self._probe(v, image, only([like(y) for y in image], outputs))
             # Weighted, so that small elements count too: first the result's, then the argument's.
-            weighted = [like(ys[0], self._weights(ys)) for ys in zip(*images)]
+            weighted = [like(ys[0], levelling(ys, tolerance)) for ys in zip(*images)]
             yield self._probe(draws[0], images[0], weighted)
             plain = [[like(y) for y in images[0]] for _ in range(2)]
             backs = [self.backward(c) for c in plain]
-            v = only([like(a, self._weights(g)) for a, *g in zip(self.inputs, *backs)], group)
+            v = only(
+                [like(a, levelling(g, tolerance)) for a, *g in zip(self.inputs, *backs)], group
+            )
             yield _Probe(v, self.forward(v), plain[0], backs[0])
 
     def _probe(self, v: Arrays, image: Arrays, c: Arrays) -> _Probe:
         c = [np.where(np.isfinite(wide(y)), a, np.zeros_like(a)) for a, y in zip(c, image)]
         return _Probe(v, image, c, self.backward(c))
-
-    def _weights(self, samples: Sequence[np.ndarray]) -> np.ndarray:
-        sizes = np.max([np.abs(finite(sample)) for sample in samples], axis=0)
-        least = rms(sizes) * self.subject.tolerance.epsilon**0.75
-        return np.where(sizes > 0, least / np.maximum(sizes, least or 1), 0) * (
-            self.subject.tolerance.epsilon**-0.375
-        )
 
     def _is_rounding(self, probe: _Probe) -> bool:
         """An ill-conditioned map rounds far worse than its dtype does."""
