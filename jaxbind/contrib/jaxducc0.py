@@ -79,7 +79,7 @@ def c2c(
 def genuine_fht(
     a: ArrayLike, *, axes: Sequence[int] | None = None, inorm: int = 0, nthreads: int = 1
 ) -> list[jax.Array]:
-    """The Hartley transform of a real array: the sum of the two parts of its Fourier transform."""
+    """The Hartley transform of a real array: its Fourier transform's real minus imaginary part."""
     return _genuine_fht(real_floating(a, "genuine_fht"), axes, inorm=inorm, nthreads=nthreads)
 
 

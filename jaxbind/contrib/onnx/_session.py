@@ -39,6 +39,8 @@ class Session:
             binding.bind_input(name, *self._described(array, graph.inputs[name]))
         for name, array in targets.items():
             binding.bind_output(name, *self._described(array, graph.outputs[name]))
+            if name in sources:  # ONNX Runtime does not write an output that is an input
+                array[...] = sources[name]
         self._session.run_with_iobinding(binding)
         for name, array in targets.items():
             if array is not out[name]:

@@ -1,6 +1,8 @@
 """Sparse LU factors, kept so that a solve and its derivatives share one factorisation."""
 
+import atexit
 import functools
+import os
 import queue
 import threading
 from collections import OrderedDict
@@ -30,30 +32,45 @@ def assemble(data: np.ndarray, rows: np.ndarray, columns: np.ndarray, n: int) ->
 
 
 def solve(*arrays: np.ndarray, **options: Any) -> np.ndarray:
-    """SuperLU never frees factors that die on another thread than made them, and XLA has many."""
-    result: Future[np.ndarray] = Future()
-    _jobs().put((result, functools.partial(_solve, *arrays, **options)))
-    return result.result()
+    """The op's lock keeps two calls from starting two threads."""
+    return _owner().run(functools.partial(_solve, *arrays, **options))
 
 
-@functools.cache
-def _jobs() -> queue.SimpleQueue[Any]:
-    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+class _Owner:
+    """The one thread that makes and drops all factors.
 
-    def serve() -> None:
+    SuperLU never frees factors that die on another thread than made them, and XLA has many threads.
+    An executor would not do, since it refuses work once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="jaxbind spsolve", daemon=True)
+        self._thread.start()
+        # If a thread's state is destroyed before its factors, SciPy leaves a stray TypeError.
+        atexit.register(self._drop_factors)
+        os.register_at_fork(before=self._drop_factors, after_in_child=_owner.cache_clear)
+
+    def run(self, job: Callable[[], Any]) -> Any:
+        result: Future[Any] = Future()
+        self._jobs.put((result, job))
+        return result.result()
+
+    def _drop_factors(self) -> None:
+        if self._thread.is_alive():
+            self.run(_cache.clear)
+
+    def _serve(self) -> None:
         while True:
-            _run(*jobs.get())
+            result, job = self._jobs.get()
+            try:
+                result.set_result(job())
+            except Exception as error:
+                result.set_exception(error.with_traceback(None))  # its frames hold factors
+            del result, job
 
-    # Not an executor, which refuses work once the main thread has ended.
-    threading.Thread(target=serve, name="jaxbind spsolve", daemon=True).start()
-    return jobs
 
-
-def _run(result: Future[np.ndarray], job: Callable[[], np.ndarray]) -> None:
-    try:
-        result.set_result(job())
-    except Exception as error:
-        result.set_exception(error.with_traceback(None))  # its frames hold factors
+_owner = functools.cache(_Owner)
 
 
 def _solve(
@@ -90,7 +107,7 @@ def _factorise(matrix: Any, permc_spec: str | None) -> Any:
         if "singular" not in str(error):
             raise
     else:
-        if _growth(matrix, factors) < _MAX_GROWTH:
+        if _is_regular(matrix, factors):
             return factors
     raise np.linalg.LinAlgError(
         "spsolve: the matrix is singular to double precision. Remove its null space, for instance "
@@ -98,12 +115,17 @@ def _factorise(matrix: Any, permc_spec: str | None) -> Any:
     )
 
 
-def _growth(matrix: Any, factors: Any) -> float:
-    """A bound on the condition number from below, which scaling rows or columns does not raise.
+def _is_regular(matrix: Any, factors: Any) -> bool:
+    """SuperLU notices only a pivot that is exactly zero, and rounding seldom leaves one.
 
-    SuperLU notices only a pivot that is exactly zero, and rounding seldom leaves one.
+    This is a power iteration for the condition number under the best scaling of rows and columns.
+    A matrix that is not badly scaled passes in the first step.
     """
-    magnitudes = abs(matrix)
-    row_sizes = magnitudes.sum(axis=1)
-    probe = row_sizes * np.random.default_rng(0).uniform(0, 2, len(row_sizes))
-    return float(np.max(magnitudes @ abs(factors.solve(probe)) / row_sizes))
+    magnitudes, rng = abs(matrix), np.random.default_rng(0)
+    sizes = magnitudes.sum(axis=1)
+    for _ in range(3):
+        grown = magnitudes @ abs(factors.solve(sizes * rng.uniform(0, 2, len(sizes))))
+        if np.all(grown / _MAX_GROWTH < sizes):
+            return True
+        sizes = grown
+    return False

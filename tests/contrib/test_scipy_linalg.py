@@ -1,0 +1,121 @@
+"""Matrix functions against mpmath and their inverses; banded solves against dense ones."""
+
+import jax
+import jax.numpy as jnp
+import mpmath as mp
+import numpy as np
+import pytest
+from support.ops import ERRORS_AFTER_SUCCESS, assert_trees_close, random_array, run
+
+import jaxbind
+from jaxbind.contrib.scipy import linalg
+
+_rng = np.random.default_rng(0)
+MATRICES = {
+    "general": random_array(_rng, (3, 3)) + 3 * np.eye(3),
+    "identity": np.eye(3),
+    "defective": np.array([[2.0, 1, 0], [0, 2, 1], [0, 0, 2]]),
+    "rotation": np.array([[-1.0, -0.5, 0], [0.5, -1, 0], [1, 0, 1e-3]]),
+    "complex": random_array(_rng, (3, 3), np.complex128) + 2j * np.eye(3),
+    "on the cut": np.array([[-1, 2, 0], [0, -3, 1], [0, 0, 2]], complex),
+}
+INVERSES = {"sqrtm": lambda x: x * x, "logm": mp.expm}
+
+
+def derivative_of(f, x, direction):
+    with mp.workdps(40):
+        x, step = mp.matrix(x.tolist()), mp.matrix(direction.tolist()) * mp.mpf("1e-15")
+        return np.array(((f(x + step) - f(x - step)) / mp.mpf("2e-15")).tolist(), complex)
+
+
+@pytest.mark.parametrize("name", INVERSES)
+@pytest.mark.parametrize("kind", MATRICES)
+def test_the_inverse_function_undoes_value_and_derivative(name, kind):
+    a, f = MATRICES[kind], getattr(linalg, name)
+    tangent, cotangent = random_array(np.random.default_rng(1), (2, 3, 3), a.dtype)
+    x, dx = map(np.asarray, jax.jvp(f, (a,), (tangent,)))
+    assert x.dtype == a.dtype
+    back = np.array(INVERSES[name](mp.matrix(x.tolist())).tolist(), complex)
+    np.testing.assert_allclose(back, a, atol=1e-13)
+    np.testing.assert_allclose(derivative_of(INVERSES[name], x, dx), tangent, atol=1e-11)
+    (pulled,) = jax.vjp(f, a)[1](cotangent)
+    np.testing.assert_allclose(np.sum(pulled * tangent), np.sum(cotangent * dx), rtol=1e-12)
+
+
+def test_stacks_in_single_precision(x64_off):
+    a = np.stack([MATRICES["general"], MATRICES["defective"]])
+    gradient = jax.jit(jax.grad(lambda a: jnp.trace(linalg.logm(a), 0, 1, 2).sum()))(a)
+    assert_trees_close(gradient, np.linalg.inv(a).mT.astype(np.float32), 1e-5)
+    root = linalg.sqrtm(a)
+    assert_trees_close(root @ root, a.astype(np.float32), 1e-5)
+
+
+@pytest.mark.parametrize("f", [linalg.sqrtm, linalg.logm])
+def test_matrix_function_edges(f):
+    jaxbind.check(f, MATRICES["complex"])
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match=r"astype\(complex\)"):
+        run(f, np.diag([1.0, -1.0]))
+    with pytest.raises(ValueError, match="square"):
+        f(np.ones((2, 3)))
+    assert np.isnan(jax.jvp(f, (np.full((2, 2), np.nan),), (np.eye(2),))).all()
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning", "ignore:.*singular")
+@pytest.mark.parametrize("f", [linalg.sqrtm, linalg.logm])
+def test_a_singular_matrix_has_no_derivative(f):
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match="no derivative at this matrix"):
+        run(jax.grad(lambda a: f(a).sum()), np.diag([1.0, 0.0]))
+
+
+def dense_solve(l_and_u, ab, b):
+    (lower, upper), n = l_and_u, len(b)
+    i, j = np.indices((n, n))
+    inside = (i - j <= lower) & (j - i <= upper)
+    return jnp.linalg.solve(jnp.where(inside, ab[np.where(inside, upper + i - j, 0), j], 0), b)
+
+
+def banded_system(l_and_u, shape, dtype=np.float64):
+    rng = np.random.default_rng(0)
+    ab = random_array(rng, (sum(l_and_u) + 1, shape[0]), dtype)
+    ab[l_and_u[1]] += 4
+    return ab, random_array(rng, shape, ab.real.dtype)
+
+
+@pytest.mark.parametrize(
+    ("l_and_u", "shape", "dtype"),
+    [
+        ((1, 1), (4,), float),
+        ((2, 1), (5, 2), complex),
+        ((0, 3), (2,), float),
+        ((2, 0), (1,), float),
+    ],
+)
+def test_solve_banded_to_second_order(l_and_u, shape, dtype):
+    def results(solve, ab, b):
+        def loss(ab, b):
+            x = solve(l_and_u, ab, b)
+            return jnp.sum(jnp.sin(x.real + 2 * x.imag)), x
+
+        return jax.jvp(jax.grad(loss, (0, 1), has_aux=True), (ab, b), (ab**2, b**2))
+
+    both = jax.jit(lambda *args: [results(f, *args) for f in (linalg.solve_banded, dense_solve)])
+    assert_trees_close(*both(*banded_system(l_and_u, shape, dtype)))
+
+
+def test_solve_banded_stacks_in_single_precision(x64_off):
+    ab, b = banded_system((1, 2), (5, 2), np.float32)
+    found = linalg.solve_banded((1, 2), np.stack([ab, 2 * ab]), b)
+    x = dense_solve((1, 2), ab, b)
+    assert_trees_close(found, jnp.stack([x, x / 2]), 1e-5)
+
+
+def test_solve_banded_edges():
+    ab, b = banded_system((1, 1), (3,))
+    jaxbind.check(lambda ab, b: linalg.solve_banded((1, 1), ab, b), ab, b)
+    for n in (1, 3):
+        with pytest.raises(ERRORS_AFTER_SUCCESS, match="singular"):
+            run(linalg.solve_banded, (1, 1), 0 * ab[:, :n], b[:n])
+    with pytest.raises(ValueError, match=r"l \+ u \+ 1"):
+        linalg.solve_banded((1, 2), ab, b)
+    with pytest.raises(ValueError, match="3 rows"):
+        linalg.solve_banded((1, 1), ab, b[:2])
