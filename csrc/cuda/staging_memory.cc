@@ -7,6 +7,7 @@
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace jaxbind::cuda {
 
@@ -44,7 +45,7 @@ class Pool {
  public:
   // Null if there is no room.
   PinnedBlock* take(size_t bytes, Context context, Stream stream) {
-    std::list<PinnedBlock> evicted;
+    std::vector<PinnedBlock*> evicted;
     PinnedBlock* block;
     {
       const std::lock_guard<std::mutex> guard(mutex_);
@@ -56,7 +57,7 @@ class Pool {
       block = &blocks_.emplace_back(PinnedBlock{block_size(bytes), context});
     }
     // Outside the lock: pinning is slow, and freeing waits for the GPU.
-    for (PinnedBlock& old : evicted) destroy(old);
+    for (PinnedBlock* old : evicted) discard(old);
     try {
       block->last_use = create_event();
       block->memory = allocate_pinned(block->bytes);
@@ -100,33 +101,30 @@ class Pool {
     return best;
   }
 
-  bool make_room(size_t bytes, std::list<PinnedBlock>& evicted) {
+  // Evicted blocks count as in use until they are freed, so that the limit holds at all times.
+  bool make_room(size_t bytes, std::vector<PinnedBlock*>& evicted) {
     size_t busy = 0, total = 0;
     for (const PinnedBlock& block : blocks_) {
       total += block.bytes;
       busy += block.in_use ? block.bytes : 0;
     }
     if (busy + bytes > limit_) return false;
-    for (auto next = blocks_.begin(); total + bytes > limit_;) {
-      const auto block = next++;
+    for (auto block = blocks_.begin(); total + bytes > limit_; ++block) {
       if (block->in_use) continue;
+      block->in_use = true;
       total -= block->bytes;
-      evicted.splice(evicted.end(), blocks_, block);
+      evicted.push_back(&*block);
     }
     return true;
   }
 
-  static void destroy(PinnedBlock& block) noexcept {
+  void discard(PinnedBlock* block) noexcept {
     try {
-      if (block.last_stream) wait_for(block.last_use);
+      if (block->last_stream) wait_for(block->last_use);
     } catch (const std::exception&) {  // as in drain
     }
-    if (block.memory) free_pinned(block.memory);
-    if (block.last_use) destroy_event(block.last_use);
-  }
-
-  void discard(PinnedBlock* block) noexcept {
-    destroy(*block);
+    if (block->memory) free_pinned(block->memory);
+    if (block->last_use) destroy_event(block->last_use);
     const std::lock_guard<std::mutex> guard(mutex_);
     blocks_.remove_if([block](const PinnedBlock& each) { return &each == block; });
   }

@@ -16,6 +16,7 @@ from .axes import filled, only_first_rows, rearrange
 from .batching import Task
 from .call import Call, call_p
 from .form import Form, Tangents
+from .jax_compat import Aval
 
 
 def _jvp(
@@ -53,7 +54,7 @@ def _linear_part(
     def call_on(values: dict[int, jax.Array | None]) -> list[jax.Array]:
         operands = list(primals)
         for i, value in values.items():
-            operands[i] = dense(value, call.operand_types[i])
+            operands[i] = _dense_like(value, call.operand_types[i], jax.typeof(primals[i]))
         return call(*operands)
 
     results = call_on(slot)
@@ -80,8 +81,11 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
     form.slots[slot].kernel.require()
 
     seeds, seed_axes = [], []
-    for cotangent, array, axes in zip(cotangents, call.result_types, call.result_axes):
-        seed = dense(cotangent, array)
+    avals = [x.aval if i in unknown else jax.typeof(x) for i, x in enumerate(operands)]
+    for cotangent, array, aval, axes in zip(
+        cotangents, call.result_types, sharding.result_avals(call, avals), call.result_axes
+    ):
+        seed = _dense_like(cotangent, array, aval)
         if call.repeats and None in axes:
             # The result was counted once, not once in each row.
             _require_rows(call)
@@ -106,7 +110,7 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
     results = Task(form, slot, call.sizes, arrays, array_axes, wanted, needed).run()
     for i, result, is_needed in zip(ranges[slot], results, needed):
         if is_needed:
-            answer[i] = sharding.like(result, operands[i].aval)
+            answer[i] = sharding.like(result, avals[i])
     return answer
 
 
@@ -161,6 +165,11 @@ class KernelRule:
 def dense(tangent: jax.Array | None, array: ArrayType) -> jax.Array:
     """An integer array's tangent is zeros of its own dtype."""
     return jnp.zeros(array.shape, array.dtype) if tangent is None else tangent
+
+
+def _dense_like(tangent: jax.Array | None, array: ArrayType, aval: Aval) -> jax.Array:
+    """Zeros may be all that shows how a level is sharded."""
+    return sharding.like(dense(tangent, array), aval)
 
 
 def _nonzero(tangents: Sequence[Any], types: Sequence[ArrayType]) -> list[jax.Array | None]:

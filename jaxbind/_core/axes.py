@@ -6,11 +6,13 @@ the outer levels are taken away. That is how nested `vmap`s count.
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import NamedSharding, PartitionSpec
 
 from .array_types import ArrayType
 
@@ -52,16 +54,24 @@ def batch_first_order(axes: Axes, ndim: int) -> list[int]:
     return batch + [dim for dim in range(ndim) if dim not in batch]
 
 
-def rearrange(x: jax.Array, have: Axes, want: Axes, sizes: Sizes) -> jax.Array:
-    """Moves batch axes. It repeats along the levels that are new, and sums those that are gone."""
+def rearrange(
+    x: jax.Array,
+    have: Axes,
+    want: Axes,
+    sizes: Sizes,
+    shardings: Sequence[NamedSharding | None] = (),
+) -> jax.Array:
+    """Moves batch axes. It repeats along the levels that are new, and sums those that are gone.
+
+    A new axis is born with its level's sharding. Resharding it later would transpose to a gather.
+    """
     if have == want:
         return x
     x = _permute(x, batch_first_order(have, jnp.ndim(x)))
     dim = 0
-    for had, wanted, size in reversed(list(zip(have, want, sizes))):
+    for had, wanted, size, sharding in reversed(list(zip_longest(have, want, sizes, shardings))):
         if had is None and wanted is not None:
-            shape = (*x.shape[:dim], size, *x.shape[dim:])
-            x = _repeat(x, shape, dim)
+            x = _repeat(x, dim, size, sharding)
         elif had is not None and wanted is None:
             x = jnp.sum(x, axis=dim, dtype=x.dtype)
         dim += wanted is not None
@@ -79,8 +89,13 @@ def only_first_rows(x: jax.Array, levels: Axes, axes: Axes) -> jax.Array:
     return x
 
 
-def _repeat(x: jax.Array, shape: Sequence[Any], dim: int) -> jax.Array:
-    return lax.broadcast_in_dim(x, shape, [d for d in range(len(shape)) if d != dim])
+def _repeat(x: jax.Array, dim: int, size: Any, sharding: NamedSharding | None) -> jax.Array:
+    if sharding is not None:
+        spec = tuple(jax.typeof(x).sharding.spec)
+        sharding = sharding.update(spec=PartitionSpec(*spec[:dim], *sharding.spec, *spec[dim:]))
+    shape = (*x.shape[:dim], size, *x.shape[dim:])
+    kept = [d for d in range(len(shape)) if d != dim]
+    return lax.broadcast_in_dim(x, shape, kept, out_sharding=sharding)
 
 
 def _permute(x: jax.Array, order: list[int]) -> jax.Array:

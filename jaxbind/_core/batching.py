@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import jax
 
+from . import sharding
 from .axes import Axes, Sizes, filled, leading, rearrange
 from .call import Call, make_call
 from .form import Form
@@ -41,7 +42,10 @@ class Task:
     def rearranged(
         self, arrays: Sequence[jax.Array], have: Sequence[Axes], want: Sequence[Axes]
     ) -> list[jax.Array]:
-        return [rearrange(*each, self.sizes) for each in zip(arrays, have, want, strict=True)]
+        if list(have) == list(want):
+            return list(arrays)
+        shardings = sharding.level_shardings(self, self.operands)
+        return [rearrange(*each, self.sizes, shardings) for each in zip(arrays, have, want)]
 
 
 def with_level(call: Call, operands: Sequence[jax.Array], dims: Axes, size: int) -> Task:

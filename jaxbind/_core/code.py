@@ -42,6 +42,8 @@ class NativeCode(abc.ABC):
 class ForeignCode(NativeCode):
     """Code that XLA calls by itself, without the extension."""
 
+    lock = _extension.Lock()  # never taken, since `build` refuses
+
     @abc.abstractmethod
     def trace(self, operands: Sequence[jax.Array], results: Types, request: Request) -> list[Any]:
         """One call of it, in JAX."""

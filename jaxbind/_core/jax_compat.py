@@ -26,7 +26,7 @@ def keep_until_compiled(ctx: mlir.LoweringRuleContext, value: object) -> None:
 
 def module_token(ctx: mlir.LoweringRuleContext) -> object:
     """A weakly referable object that lives as long as the module being lowered."""
-    return ctx.module_context.context
+    return ctx.module_context.shape_poly_state  # the MLIR context is shared between modules
 
 
 def partitioned_devices(ctx: mlir.LoweringRuleContext) -> int:

@@ -35,6 +35,7 @@ class Expanded:
     buffer: Buffer
     dims: list[int]  # where each of the original array's dimensions went
     result_dtype: np.dtype
+    has_unit_core: bool  # jaxlib 0.10's partitioner passes over an array with no core dimension
 
     def expand(self, value: ir.Value) -> ir.Value:
         if self.dims == list(range(len(self.buffer.type.shape))):
@@ -44,6 +45,9 @@ class Expanded:
 
     def collapse(self, value: ir.Value) -> ir.Value:
         shape = self.buffer.type.shape
+        if self.has_unit_core:
+            shape = shape[:-1]
+            value = stablehlo.reshape(_tensor(shape, self.buffer.type.dtype), value)
         if added := [dim for dim in range(len(shape)) if dim not in self.dims]:
             value = stablehlo.convert(_tensor(shape, self.result_dtype), value)
             kept = [shape[dim] for dim in sorted(self.dims)]
@@ -98,18 +102,18 @@ class Partitioning:
         dims = [sources.index(dim) for dim in range(len(old_shape))]
         stand_ins = [i for i in range(n_levels) if levels[i] is None and not real_rows[i]]
         shape = [min(n, self.devices) if i in stand_ins else n for i, n in enumerate(self.sizes)]
-        shape += [old_shape[dim] for dim in core]
+        shape += [old_shape[dim] for dim in core] or [1]
 
         # A LACKING entry of a view is the level of the same index.
         view = [
             dims[dim] if dim != LACKING else LACKING if i in stand_ins else i
             for i, dim in enumerate(buffer.view)
         ]
-        order = stand_ins + [dim for dim in view if dim != LACKING]
+        order = stand_ins + [dim for dim in view if dim != LACKING] + ([] if core else [n_levels])
         dtype = buffer.type.dtype if LACKING in view else buffer.kernel_dtype
         array = ArrayType(tuple(shape), dtype)
         expanded = Buffer(array, (0,) * n_levels, view, buffer.kernel_dtype, order)
-        return Expanded(expanded, dims, buffer.type.dtype)
+        return Expanded(expanded, dims, buffer.type.dtype, not core)
 
     def attributes(
         self, operands: Sequence[Expanded], results: Sequence[Expanded]

@@ -14,6 +14,7 @@ from .axes import Axes, positions
 from .jax_compat import Aval
 
 if TYPE_CHECKING:
+    from .batching import Task
     from .call import Call
 
 
@@ -39,6 +40,14 @@ def like(value: Any, aval: Aval) -> Any:
     return _cast(value, aval.sharding, jax_compat.varying_axes(aval))
 
 
+def level_shardings(call: Call | Task, operands: Sequence[Any]) -> list[NamedSharding | None]:
+    """For each level that an Explicit mesh splits, the sharding of an array of that axis alone."""
+    avals = [jax.typeof(operand) for operand in operands]
+    if (mesh := _mesh_of(avals)) is None:
+        return []
+    return [spec and NamedSharding(mesh, PartitionSpec(spec)) for spec in level_specs(call, avals)]
+
+
 def result_avals(call: Call, avals: Sequence[Aval]) -> list[Aval]:
     mesh = _mesh_of(avals) or jax.sharding.get_abstract_mesh()
     if mesh.empty:
@@ -50,7 +59,7 @@ def result_avals(call: Call, avals: Sequence[Aval]) -> list[Aval]:
     ]
 
 
-def level_specs(call: Call, avals: Sequence[Aval]) -> list[Any]:
+def level_specs(call: Call | Task, avals: Sequence[Aval]) -> list[Any]:
     """The Explicit mesh axes, or None, that each level is split over."""
     label = call.form.definition.label
     specs: list[Any] = [None] * len(call.sizes)

@@ -118,12 +118,15 @@ def find_kernel(key: str) -> _extension.Kernel | str:
     """Called by the extension when XLA builds an executable. A string says what went wrong."""
     if key.startswith("{"):
         return _find_exported(json.loads(key))
-    if site := _sites.get(key):
+    if (site := _sites.get(key)) is None:
+        return (
+            f"jaxbind has no kernel {key} in this process. To run a program in another process, "
+            "give its ops a name= and use jax.export."
+        )
+    try:
         return site.kernel()
-    return (
-        f"jaxbind has no kernel {key} in this process. To run a program in another process, give "
-        "its ops a name= and use jax.export."
-    )
+    except Refusal as refusal:
+        return f"{site.definition.label} {refusal}"
 
 
 def _find_exported(fields: dict[str, Any]) -> _extension.Kernel | str:
