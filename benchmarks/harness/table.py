@@ -21,8 +21,12 @@ def format_table(results: Iterable[Result]) -> str:
 
 def _rows(work: Work, seconds: Mapping[str, float]) -> Iterator[list[str]]:
     """One row for each target, with the times in the first."""
-    columns = [_duration(seconds[name]) if name in seconds else "" for name in _COLUMNS]
-    others = [f"{name} {_duration(s)}" for name, s in seconds.items() if name not in _COLUMNS]
+    shown = {
+        name: f"{value:g} {work.counts}" if work.counts else _duration(value)
+        for name, value in seconds.items()
+    }
+    columns = [shown.get(name, "") for name in _COLUMNS]
+    others = [f"{name} {text}" for name, text in shown.items() if name not in _COLUMNS]
     times = [work.title, *columns, ", ".join(others)]
     for verdict in [_verdict(target, seconds) for target in work.targets] or [["", "", ""]]:
         yield times + verdict

@@ -51,6 +51,7 @@ class Work:
     title: str
     contenders: Mapping[str, Contender]
     targets: Sequence[Target] = ()
+    counts: str = ""  # what its samplers count, if not seconds
 
 
 def timed(f: Callable[..., object], *args: object, units: int = 1, calls: int = 1) -> Sampler:

@@ -31,7 +31,7 @@ class Worker:
     def __init__(self, python: str, env: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
             [python, "-P", "-c", _START],
-            env={**os.environ, "JAX_ENABLE_X64": "1", **env},
+            env={**os.environ, "JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu", **env},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

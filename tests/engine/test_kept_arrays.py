@@ -77,6 +77,7 @@ def test_writing_to_a_kept_output_does_not_change_the_result():
     assert_trees_close(results, [[-np.ones(3)]] * 3)
 
 
+@pytest.mark.cpu_only
 def test_a_function_that_keeps_nothing_works_on_xlas_buffers_from_the_second_call():
     addresses = []
     op = negate_and(lambda out, args: addresses.append((args[0].ctypes.data, out[0].ctypes.data)))
@@ -86,6 +87,7 @@ def test_a_function_that_keeps_nothing_works_on_xlas_buffers_from_the_second_cal
     assert addresses[1] == (x.unsafe_buffer_pointer(), y.unsafe_buffer_pointer())
 
 
+@pytest.mark.cpu_only
 def test_above_256_mib_even_the_first_call_gets_no_copy():
     def address(out, args, kwargs_dump):
         out[0][...] = args[0].ctypes.data

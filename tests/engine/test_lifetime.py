@@ -89,7 +89,8 @@ def test_an_op_is_freed_with_its_last_executable():
     assert is_freed(host)
 
 
-def test_an_op_whose_host_function_is_a_method_of_its_owner_is_freed():
+@isolated  # clearing JAX's caches would slow every later test
+def test_an_op_whose_host_function_is_a_method_of_its_owner_is_freed_with_jaxs_caches():
     class Solver:
         def __init__(self):
             self.op = self_transposed(self.apply)
@@ -101,6 +102,8 @@ def test_an_op_whose_host_function_is_a_method_of_its_owner_is_freed():
     run(solver.op, X)
     reference = weakref.ref(solver)
     del solver
+    # The cycle passes through an XLA executable, where Python's collector cannot follow it.
+    jax.clear_caches()
     assert is_freed(reference)
 
 
