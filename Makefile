@@ -11,7 +11,20 @@ PEER := $(VENV)/peer
 INSTALLED := $(VENV)/.installed
 BUILD_INPUTS := pyproject.toml setup.py $(shell find csrc jaxbind/include -type f)
 
-.PHONY: demo test bench lint install clean
+# Without a network, test-gpu and bench use $(PYTHON) and its own JAX. Give WHEEL=, a built wheel, or
+# XLA_INCLUDE=, a folder with the headers of jaxlib 0.10.2.
+ifeq ($(WHEEL)$(XLA_INCLUDE),)
+READY := $(VENV)/.extra-test
+RUN := $(BIN)/python
+BENCH_READY := $(PEER)/.installed
+BENCH_FLAGS := --peer $(PEER)/bin/python
+else
+READY := offline
+RUN := PYTHONPATH="$(CURDIR)/build/offline:$(CURDIR)" $(PYTHON) -P
+BENCH_READY := offline
+endif
+
+.PHONY: demo test test-gpu bench docs runtime lint install peer offline clean
 
 demo: $(VENV)/.extra-scipy
 	$(BIN)/python demos/plot_scipy_fft.py
@@ -20,9 +33,21 @@ demo: $(VENV)/.extra-scipy
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -n 2 $(TESTS)
 
+# JAX puts every program on the GPU if it sees one, so these are the CPU's tests and more.
+test-gpu: $(READY)
+	$(RUN) -c 'import jax, sys; jax.default_backend() == "gpu" or sys.exit("JAX sees no GPU.")'
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(RUN) -m pytest -m "not cpu_only" \
+	  $(or $(TESTS),tests/gpu tests/engine tests/function_api)
+
 # For example: make bench TOPICS=engine
-bench: $(PEER)/.installed
-	$(BIN)/python -m benchmarks --peer $(PEER)/bin/python $(TOPICS)
+bench: $(BENCH_READY)
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(RUN) -m benchmarks $(BENCH_FLAGS) $(TOPICS)
+
+docs: $(VENV)/.extra-docs
+	$(BIN)/python -m sphinx --fail-on-warning --keep-going --quiet docs build/docs
+
+runtime: $(VENV)/.extra-test
+	$(MAKE) -C runtime PYTHON="$(abspath $(BIN)/python)"
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
@@ -31,8 +56,15 @@ lint: $(VENV)/.extra-lint
 
 install: $(VENV)/.extra-test
 
+peer: $(PEER)/.installed
+
+offline:
+	rm -rf build/offline
+	JAXBIND_XLA_INCLUDE="$(abspath $(XLA_INCLUDE))" $(PYTHON) -m pip install --quiet --no-index \
+	  --no-deps --no-build-isolation --target build/offline $(or $(WHEEL),.)
+
 clean:
-	rm -rf $(VENV) build dist *.egg-info jaxbind/*.so
+	rm -rf $(VENV) build dist *.egg-info jaxbind/*.so docs/gallery
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

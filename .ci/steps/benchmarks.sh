@@ -2,4 +2,4 @@
 source .ci/common.sh
 
 install_checkout
-.venv/bin/python -m benchmarks --rounds 1 engine
+.venv/bin/python -m benchmarks --rounds 1

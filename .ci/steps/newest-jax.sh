@@ -2,6 +2,8 @@
 # it with the headers of the jaxlib that pyproject.toml pins, so one set of headers serves both.
 source .ci/common.sh
 
+install_checkout
+make peer
 venv=$SCRATCH/newest
 "$(find_python 3.13)" -m venv "$venv"
 "$venv/bin/pip" install --quiet "$(sdist)[test]"

@@ -4,4 +4,5 @@ source .ci/common.sh
 install_checkout
 .venv/bin/pip install --quiet jax==0.10.2 jaxlib==0.10.2
 make demo
+make peer
 make test

@@ -1,5 +1,6 @@
 # Debian packages that the build and the tests need. g++ brings the sanitizers' libraries.
-packages=(g++ git make)
+packages=(g++ gfortran git make)
+command -v rustc >/dev/null || packages+=(rustc)
 
 missing=()
 for package in "${packages[@]}"; do

@@ -1,0 +1,4 @@
+source .ci/common.sh
+
+install_checkout
+make docs
