@@ -11,7 +11,7 @@ from jax import lax
 from jax.interpreters import ad
 
 from . import sharding
-from .array_types import ArrayType
+from .array_types import ArrayType, is_inexact
 from .axes import filled, only_first_rows, rearrange
 from .batching import Task
 from .call import Call, call_p
@@ -35,7 +35,12 @@ def _jvp(
         terms.append(form.rule(call, primals, results, tangents))
     for members in form.operand_ranges(call.open_slot).values():
         if any(tangents[i] is not None for i in members):
-            terms.append(_linear_part(call, primals, {i: tangents[i] for i in members}))
+            operands = list(primals)
+            for i in members:
+                operands[i] = _dense_like(
+                    tangents[i], call.operand_types[i], jax.typeof(primals[i])
+                )
+            terms.append(_linear_part(form, call.open_slot, call, operands))
 
     totals = []
     for i, result in enumerate(results):
@@ -49,19 +54,18 @@ def _jvp(
 
 
 def _linear_part(
-    call: Call, primals: Sequence[jax.Array], slot: dict[int, jax.Array | None]
-) -> Tangents:
-    def call_on(values: dict[int, jax.Array | None]) -> list[jax.Array]:
-        operands = list(primals)
-        for i, value in values.items():
-            operands[i] = _dense_like(value, call.operand_types[i], jax.typeof(primals[i]))
-        return call(*operands)
-
-    results = call_on(slot)
-    if not call.form.may_be_affine:
+    form: Form,
+    open_slot: int,
+    compute: Callable[..., list[jax.Array]],
+    operands: Sequence[jax.Array],
+) -> list[jax.Array]:
+    """`compute(*operands)`, less what it gives for slots of zeros if that may not be zero."""
+    results = compute(*operands)
+    if not (form.may_be_affine and open_slot == len(form.slots) - 1):
         return results
-    offsets = zip(results, call_on(dict.fromkeys(slot)), call.result_types)
-    return [result - offset if array.inexact else None for result, offset, array in offsets]
+    n_fixed = len(form.fixed)
+    offsets = compute(*operands[:n_fixed], *map(jnp.zeros_like, operands[n_fixed:]))
+    return [x - offset if is_inexact(x.dtype) else x for x, offset in zip(results, offsets)]
 
 
 def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
@@ -72,7 +76,8 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
     if slot is None:
         raise NotImplementedError(
             f"{label} is not jointly linear in its operands {sorted(unknown)}, so it has no "
-            "transpose by them. Use jax.vjp, which transposes its derivative."
+            "transpose by them. Use jax.vjp, which transposes its derivative. In a jax_jvp or a "
+            "custom_jvp, tangents may only pass through linear ops."
         )
     answer: list[Any] = [None] * len(operands)
     cotangents = _nonzero(raw_cotangents, call.result_types)
@@ -107,7 +112,11 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
             array_axes += [call.operand_axes[i] for i in ranges[other]]
     wanted = [call.operand_axes[i] for i in ranges[slot]]
     needed = [i in unknown and call.operand_types[i].inexact for i in ranges[slot]]
-    results = Task(form, slot, call.sizes, arrays, array_axes, wanted, needed).run()
+
+    def compute(*values: jax.Array) -> list[jax.Array]:
+        return Task(form, slot, call.sizes, values, array_axes, wanted, needed).run()
+
+    results = _linear_part(form, slot, compute, arrays)
     for i, result, is_needed in zip(ranges[slot], results, needed):
         if is_needed:
             answer[i] = sharding.like(result, avals[i])
