@@ -11,4 +11,4 @@ assert DEMOS
 
 @pytest.mark.parametrize("demo", DEMOS, ids=lambda path: path.stem)
 def test_demo(demo, tmp_path):
-    run_python(demo, cwd=tmp_path, env={"MPLBACKEND": "Agg"}, timeout=300)
+    run_python(demo, cwd=tmp_path, env={"MPLBACKEND": "Agg"}, timeout=300, path=[demo.parent])

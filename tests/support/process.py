@@ -20,9 +20,9 @@ runpy.run_path(path)[name].__wrapped__(**ast.literal_eval(kwargs))
 """
 
 
-def run_python(*argv, timeout=120, env=None, cwd=None, status=0):
+def run_python(*argv, timeout=120, env=None, cwd=None, status=0, path=()):
     """Run `python *argv` on the jaxbind under test, check its exit status, and return it."""
-    path = os.pathsep.join([str(Path(jaxbind.__file__).parents[1]), str(_TESTS)])
+    path = os.pathsep.join(map(str, [Path(jaxbind.__file__).parents[1], _TESTS, *path]))
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-X", "faulthandler", *map(str, argv)],
