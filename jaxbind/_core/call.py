@@ -14,7 +14,7 @@ from . import sharding
 from .array_types import Types, require_supported
 from .axes import Axes, Sizes, batched_type
 from .form import Form, Kernel
-from .jax_compat import Aval
+from .jax_compat import Aval, is_eager
 from .sites import Request
 
 call_p = Primitive("jaxbind")
@@ -41,7 +41,20 @@ class Call:
         return self.bind(operands, [jax.typeof(operand) for operand in operands])
 
     def bind(self, operands: Sequence[Any], avals: Sequence[Aval]) -> list[jax.Array]:
-        return call_p.bind(*sharding.align(self, operands, avals), call=self)
+        if sharding.mesh_of(avals) is not None:
+            operands = sharding.align(self, operands, avals)
+        elif is_eager():  # spares a third of a small call's time
+            return self.evaluate(operands)
+        return call_p.bind(*operands, call=self)
+
+    def evaluate(self, operands: Sequence[Any]) -> list[jax.Array]:
+        try:
+            return self._executable(*operands)
+        except ValueError as error:
+            # From its second call on, a jitted function reports a kernel's failure as a ValueError.
+            if str(error).startswith(f"INTERNAL: {self.form.definition.label}"):
+                raise jax.errors.JaxRuntimeError(str(error)) from None
+            raise
 
     def __repr__(self) -> str:
         role = self.kernel.request.role
@@ -78,7 +91,7 @@ class Call:
         return dataclasses.replace(self.kernel.request, batch_axes=batch_axes, needed=self.needed)
 
     @functools.cached_property
-    def executable(self) -> Callable[..., list[jax.Array]]:
+    def _executable(self) -> Callable[..., list[jax.Array]]:
         """Serves eager calls, and is freed with the op, which `apply_primitive`'s cache is not."""
         self.kernel.require()
         # JAX keeps a trace until the traced function dies. A trace that led back to this call would

@@ -4,11 +4,21 @@ import math
 from typing import Any
 
 import jax
+from jax.extend.core import find_top_trace
 from jax.interpreters import mlir
 
 # Tree definitions and abstract values have no usable static types in every supported version.
 TreeDef = Any
 Aval = Any
+
+
+with jax.core.eval_context():
+    _EAGER_TRACE = find_top_trace(())
+
+
+def is_eager() -> bool:
+    """Whether no transformation is under way on this thread."""
+    return find_top_trace(()) is _EAGER_TRACE
 
 
 def x64_enabled() -> bool:

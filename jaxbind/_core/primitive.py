@@ -15,13 +15,7 @@ from .jax_compat import Aval
 def _evaluate(*operands: Any, call: Call) -> list[jax.Array]:
     if call.is_detached:  # `jax.disable_jit` or `jax.debug_nans` has stepped into the executable
         return xla.apply_primitive(call_p, *operands, call=call)
-    try:
-        return call.executable(*operands)
-    except ValueError as error:
-        # From its second call on, a jitted function reports a kernel's failure as a ValueError.
-        if str(error).startswith(f"INTERNAL: {call.form.definition.label}"):
-            raise jax.errors.JaxRuntimeError(str(error)) from None
-        raise
+    return call.evaluate(operands)
 
 
 def _result_avals(*avals: Aval, call: Call) -> list[Aval]:

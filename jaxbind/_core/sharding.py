@@ -24,9 +24,7 @@ def align(call: Call, operands: Sequence[Any], avals: Sequence[Aval]) -> Sequenc
     JAX transposes these casts into sums over devices. Without them the gradient of a replicated
     operand would silently be that of one device alone.
     """
-    if (mesh := _mesh_of(avals)) is None:
-        return operands
-    specs, varying = level_specs(call, avals), _varying(avals)
+    mesh, specs, varying = mesh_of(avals), level_specs(call, avals), _varying(avals)
     return [
         _cast(operand, _sharding(mesh, specs, axes, aval.ndim), varying)
         for operand, aval, axes in zip(operands, avals, call.operand_axes)
@@ -43,13 +41,13 @@ def like(value: Any, aval: Aval) -> Any:
 def level_shardings(call: Call | Task, operands: Sequence[Any]) -> list[NamedSharding | None]:
     """For each level that an Explicit mesh splits, the sharding of an array of that axis alone."""
     avals = [jax.typeof(operand) for operand in operands]
-    if (mesh := _mesh_of(avals)) is None:
+    if (mesh := mesh_of(avals)) is None:
         return []
     return [spec and NamedSharding(mesh, PartitionSpec(spec)) for spec in level_specs(call, avals)]
 
 
 def result_avals(call: Call, avals: Sequence[Aval]) -> list[Aval]:
-    mesh = _mesh_of(avals) or jax.sharding.get_abstract_mesh()
+    mesh = mesh_of(avals) or jax.sharding.get_abstract_mesh()
     if mesh.empty:
         return [jax.core.ShapedArray(*array) for array in call.result_types]
     specs, varying = level_specs(call, avals), _varying(avals)
@@ -89,7 +87,7 @@ def level_specs(call: Call | Task, avals: Sequence[Aval]) -> list[Any]:
     return specs
 
 
-def _mesh_of(avals: Sequence[Aval]) -> Any:
+def mesh_of(avals: Sequence[Aval]) -> Any:
     for aval in avals:
         if not aval.sharding.mesh.empty:
             return aval.sharding.mesh
