@@ -114,7 +114,8 @@ def test_a_missing_derivative_is_an_error(save):
 
 def test_shapes_from_symbols_and_from_inference(save):
     model = load(
-        save("""(double[a, b] x) => (double[b, a] turned, double[twice, b] stacked, double[?, ?] flat) {
+        save("""(double[a, b] x)
+            => (double[b, a] turned, double[twice, b] stacked, double[?, ?] flat) {
             turned = Transpose(x)
             stacked = Concat<axis = 0>(x, x)
             flat = Flatten<axis = 0>(x)

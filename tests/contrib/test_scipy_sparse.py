@@ -50,8 +50,7 @@ def poisson(n):
 @pytest.fixture
 def factorisations(monkeypatch):
     calls, splu = [], scipy.sparse.linalg.splu
-    run(spsolve, laplacian(2), np.ones(2))
-    monkeypatch.setattr(_factors, "_cache", type(_factors._cache)())
+    _factors._owner().run(_factors._cache.clear)
     monkeypatch.setattr(
         scipy.sparse.linalg, "splu", lambda *a, **k: calls.append(1) or splu(*a, **k)
     )
@@ -110,7 +109,7 @@ def test_the_same_values_in_other_places_are_another_matrix():
 
 @needs_resident_bytes
 @isolated
-def test_factors_are_freed_whichever_thread_asks():
+def test_factors_neither_leak_between_threads_nor_spoil_a_fork_or_the_exit():
     _factors.MAX_MATRICES = 1
     A, threads = poisson(70), [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
     b, sizes = np.ones((A.shape[0], 1)), []
@@ -119,11 +118,6 @@ def test_factors_are_freed_whichever_thread_asks():
         threads[i % 2].submit(_factors.solve, *arrays, transposed=False, permc_spec=None).result()
         sizes.append(resident_bytes())
     assert sizes[-1] - sizes[5] < 25 << 20  # each leaked factorisation would add 3 MiB
-
-
-@isolated
-def test_cached_factors_spoil_neither_a_fork_nor_the_exit():
-    run(spsolve, laplacian(3), np.ones(3))
     if not (child := os.fork()):
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
