@@ -27,6 +27,7 @@ class Roles(NamedTuple):
     wrt: tuple[int, ...]  # the arguments that have tangents
     gives: tuple[int, ...]  # the results that have tangents
     takes_results: bool  # the kernels get the op's results after its arguments
+    vjp_dtypes: tuple[str, ...] = ()  # what the vjp writes, where that may not be the arguments'
 
 
 def validate(option: bool | float, label: str) -> bool | float:
@@ -109,7 +110,12 @@ class _Differences:
 
     def _vjp(self, x: Arrays, results: Arrays, cotangents: Arrays, like: Arrays) -> Arrays:
         if "vjp" in self.kernels:
-            return self._call("vjp", [*x, *results, *cotangents], like)
+            dtypes = self.roles.vjp_dtypes or [array.dtype for array in like]
+            written = [
+                np.empty(array.shape, jnp.dtype(dtype)) for array, dtype in zip(like, dtypes)
+            ]
+            invoke(self.kernels["vjp"], [*x, *results, *cotangents], written)
+            return [w if is_complex(a.dtype) else w.real for w, a in zip(written, like)]
         return _transposed(lambda t: self._jvp(x, results, t, cotangents), cotangents, like)
 
     def _exact_jvp(self, x: Arrays, results: Arrays, tangents: Arrays, like: Arrays) -> Arrays:

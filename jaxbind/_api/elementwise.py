@@ -192,6 +192,8 @@ class ElementwiseOp(Op):
                 f"{label} got {len(avals)} positional arguments, but takes {expected or 'some'} "
                 f"and has {len(derivatives)} derivatives. Give one, or None, for each argument."
             )
+        if "result" in dict(kwargs) and any(has_parameter(each, "result") for each in derivatives):
+            raise TypeError(f"{label}: jaxbind sets the kwarg result itself. Rename yours.")
         inputs, outputs, loop = self._dtypes(avals)
         is_tuple = isinstance(outputs, tuple | list)
         is_native = isinstance(f, NativeCode)
@@ -200,7 +202,8 @@ class ElementwiseOp(Op):
             for dtype in (outputs if is_tuple else [outputs])
         )
         names = tuple(dtype.name for dtype in (*inputs, *(result.dtype for result in results)))
-        is_direct = not kwargs and loop == names and ufuncs.inner_loop(f, names) is not None
+        is_plain = not kwargs and definition.platforms["f"].keys() == {"cpu"}
+        is_direct = is_plain and loop == names and ufuncs.inner_loop(f, names) is not None
         tree = jax.tree.structure((0,) * len(results) if is_tuple else 0)
         structure = freeze((tree, names if is_direct else ()))
         kernel = Kernel(
@@ -227,7 +230,9 @@ class ElementwiseOp(Op):
 
     def _dtypes(self, avals: Sequence[Any]) -> tuple[ufuncs.Dtypes, Any, tuple[str, ...]]:
         """What `f` gets, the result's dtype or dtypes, and the names of a ufunc's loop."""
-        f, promoted = self._definition.codes["f"], np.dtype(jnp.result_type(*avals))
+        # `result_type` sees weak types only in Python's numbers.
+        kinds = [np.zeros((), a.dtype).item() if a.weak_type else a.dtype for a in avals]
+        f, promoted = self._definition.codes["f"], np.dtype(jnp.result_type(*kinds))
         inputs, outputs, names = (promoted,) * len(avals), promoted, tuple[str, ...]()
         if isinstance(f, np.ufunc):
             if (loop := ufuncs.resolve(f, avals, promoted)) is None:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import jax
 
 from .._core.array_types import Types
-from .._core.batching import STRATEGIES, Strategy
+from .._core.axes import filled
+from .._core.batching import STRATEGIES, Leading, Strategy, Task
 from .._core.call import Call, unbatched_call
 from .._core.definition import Definition, NativeCode, PythonCall
 from .._core.form import Form, Kernel, Rule, Slot
@@ -59,6 +61,16 @@ class FunctionDefinition(Definition):
         return reserved
 
 
+class _FullCotangent(Leading):
+    """`expand_dims` for a reverse rule, whose results then have the full batch shape by themselves."""
+
+    def serve(self, task: Task) -> list[jax.Array]:
+        start = len(task.form.fixed)
+        axes = [*task.operand_axes[:start], *map(filled, task.operand_axes[start:])]
+        operands = task.rearranged(task.operands, task.operand_axes, axes)
+        return super().serve(dataclasses.replace(task, operands=operands, operand_axes=axes))
+
+
 @dataclasses.dataclass(frozen=True)
 class _Signature:
     """One op with one set of argument types and kwargs. Forms hold this, and never the op."""
@@ -76,7 +88,10 @@ class _Signature:
     def kernel(self, request: Request, **details: Any) -> Kernel:
         is_given = request.role in self.definition.codes
         missing = None if is_given else f"{self.definition.label} {_MISSING[request.role]}"
-        return Kernel(request, self.batching, missing, **details)
+        batching = self.batching
+        if batching is STRATEGIES["expand_dims"] and request.role in ("vjp", "transpose"):
+            batching = _FullCotangent()
+        return Kernel(request, batching, missing, **details)
 
     def barriers(self, leaves: Sequence[int]) -> dict[int, str]:
         """For a form whose fixed operands are these leaves."""
@@ -113,7 +128,8 @@ class FunctionOp(Op):
                 f"{label}: batching must be one of {list(STRATEGIES)}, not {batching!r}."
             )
         try:
-            self._fixed = tuple(map(operator.index, [fixed] if isinstance(fixed, int) else fixed))
+            positions: Any = [fixed] if isinstance(fixed, numbers.Integral) else fixed
+            self._fixed = tuple(map(operator.index, positions))
         except TypeError:
             raise TypeError(
                 f"{label}: fixed must hold argument positions, not {fixed!r}."
@@ -159,9 +175,9 @@ class FunctionOp(Op):
                 f"{label} has no argument that is not fixed. Describe its result: out=."
             )
         if out is None:
-            out = tree.unflatten([array.struct() for array in arguments])[free[0]]
-            out = _constant(out)
-        is_native = any(isinstance(code, NativeCode) for code in definition.codes.values())
+            out = _argument(free[0])
+        codes = [code for each in definition.platforms.values() for code in each.values()]
+        is_native = any(isinstance(code, NativeCode) for code in codes)
         narrow = not (definition.inplace or is_native)
         described = outputs.Outputs(definition, tree, arguments, kwargs, narrow)
         results, result = described.describe("out", out, None if self._residuals is None else 0)
@@ -187,9 +203,8 @@ class FunctionOp(Op):
         return tuple(position for position in range(count) if position not in fixed)
 
 
-def _constant(value: Any) -> Callable[..., Any]:
-    """A pytree may itself be callable, as a module of a neural network is."""
-    return lambda *args, **kwargs: value
+def _argument(position: int) -> Callable[..., Any]:
+    return lambda *args, **kwargs: args[position]
 
 
 class BoundOp(FunctionOp):

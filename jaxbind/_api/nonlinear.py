@@ -72,4 +72,6 @@ class Nonlinear:
         request = dataclasses.replace(self.request, role=role, n_results=n_results)
         if role in self.definition.codes or not self.uses_differences:
             return self.make_kernel(request)
-        return Kernel(differences.request_for(request, self.roles), SEQUENTIAL)
+        writes = self.make_kernel(dataclasses.replace(request, role="vjp")).writes or ()
+        roles = self.roles._replace(vjp_dtypes=tuple(dtype.name for dtype in writes))
+        return Kernel(differences.request_for(request, roles), SEQUENTIAL)

@@ -41,6 +41,13 @@ class Op(abc.ABC):
             found = getattr(found, part, None)
         return self.__qualname__ if found is self else (self._recipe, ())
 
+    # As with a function. A copy would be a second op of the same name, with a lock of its own.
+    def __copy__(self) -> "Op":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Op":
+        return self
+
     def _resemble(self, function: object) -> None:
         if callable(function):
             names = ("__module__", "__name__", "__qualname__", "__doc__")

@@ -55,6 +55,8 @@ class Store:
             raise TypeError(mismatch("None", "Return an array; for no contribution, zeros."))
         if isinstance(value, tuple | list | dict):
             raise TypeError(mismatch(f"a {type(value).__name__}", "Return an array there."))
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise ValueError(mismatch("masked elements", "Give them values: result.filled(...)."))
         on_host = type(target) is np.ndarray
         array: Any = np.asarray(value) if on_host else ForeignArray(value)
         came = str(ArrayType.of(array))

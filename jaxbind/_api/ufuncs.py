@@ -1,6 +1,6 @@
 """Finds the compiled inner loop of a NumPy or SciPy ufunc."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -28,7 +28,7 @@ class InnerLoop(NativeCode):
 
 def resolve(ufunc: np.ufunc, avals: Sequence[Any], promoted: np.dtype) -> Dtypes | None:
     """The dtypes of the inputs, then the outputs, of the loop that suits these arguments."""
-    for inputs in _candidates(avals, promoted):
+    for inputs in _candidates(ufunc, avals, promoted):
         try:
             loop = ufunc.resolve_dtypes((*inputs, *[None] * ufunc.nout))
             # Integers ask for a float64 loop, which 32-bit mode has no arrays for.
@@ -40,14 +40,23 @@ def resolve(ufunc: np.ufunc, avals: Sequence[Any], promoted: np.dtype) -> Dtypes
     return None
 
 
-def _candidates(avals: Sequence[Any], promoted: np.dtype) -> Iterator[Dtypes]:
+def _candidates(ufunc: np.ufunc, avals: Sequence[Any], promoted: np.dtype) -> Iterator[Dtypes]:
     """Promotes as far as the ufunc allows: jv's order is real, and ldexp's exponent an integer."""
-    yield (promoted,) * len(avals)
-    if is_inexact(promoted):
-        real = np.dtype(jnp.finfo(promoted).dtype)
-        floats = tuple(promoted if is_complex(aval.dtype) else real for aval in avals)
-        yield floats
-        yield tuple(new if is_inexact(old.dtype) else old.dtype for old, new in zip(avals, floats))
+    same = (promoted,) * len(avals)
+    if not is_inexact(promoted):
+        yield same
+        return
+    real = np.dtype(jnp.finfo(promoted).dtype)
+    floats = tuple(promoted if is_complex(aval.dtype) else real for aval in avals)
+    mixed = tuple(new if is_inexact(old.dtype) else old.dtype for old, new in zip(avals, floats))
+    # A loop for an integer degree, as eval_legendre has, is another algorithm than that for floats.
+    if _kinds(mixed) in {_kinds(types[: ufunc.nin]) for types in ufunc.types}:
+        yield mixed
+    yield from (same, floats, mixed)
+
+
+def _kinds(dtypes: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(np.dtype(dtype).kind.replace("u", "i") for dtype in dtypes)
 
 
 def inner_loop(ufunc: object, dtype_names: Sequence[str]) -> InnerLoop | None:

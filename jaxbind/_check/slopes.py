@@ -84,7 +84,10 @@ class Slopes:
         x = [subject.point[i] for i in subject.wrt]
         direction = [subject.sampler.like(a, np.abs(finite(a)) + (a == 0)) for a in x]
         is_smooth = self.judge(subject.wrt, direction, unknown, unknown).is_wrong
-        return is_smooth if self.is_elementwise else is_smooth & is_smooth.all()
+        if self.is_elementwise:
+            return is_smooth
+        is_finite = all(np.isfinite(wide(subject.results[k])).all() for k in subject.gives)
+        return is_smooth & (is_finite and is_smooth.all())
 
     def judge(
         self, group: Sequence[int], direction: Arrays, claims: np.ndarray, allowed: np.ndarray

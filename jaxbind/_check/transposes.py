@@ -45,7 +45,7 @@ def conjugates(arrays: Arrays) -> Arrays:
 
 
 def common_factor(got: np.ndarray, wanted: np.ndarray, rtol: float) -> float | None:
-    if got.size < 2 or not norm(wanted):
+    if got.size < 2 or not norm(wanted) or not np.isfinite(got).all():
         return None
     unit = wanted / norm(wanted)
     factor = np.vdot(unit, got).real / norm(wanted)
@@ -95,8 +95,12 @@ class TransposeTest:
         # One wrong element among n shows as 1 / sqrt(n), so a large map needs more strictness.
         tolerance, size = self.subject.tolerance, sum(np.prod(a.shape) for a in self.inputs)
         allowed = np.clip(0.05 / np.sqrt(size), tolerance.exact, tolerance.differences)
+        # An infinite slope in one map gives NaN in the other.
+        image = self.forward([self.subject.sampler.like(array) for array in self.inputs])
+        is_finite = all(np.isfinite(wide(array)).all() for array in image)
         for probe in self._probes():
-            if not np.isfinite(probe.sides()[1]):
+            got, expected, _ = probe.sides()
+            if not np.isfinite(expected) or not (is_finite or np.isfinite(got)):
                 continue
             if probe.error > allowed and not self._is_rounding(probe):
                 return self._diagnose(probe)

@@ -324,6 +324,13 @@ def test_a_point_without_a_derivative_is_skipped(f, slope, modes):
     assert any("differences do not settle" in reason for _, _, reason in report.skipped)
 
 
+@pytest.mark.filterwarnings("ignore:overflow|invalid value")
+@pytest.mark.parametrize("modes", [("jvp", "vjp"), ("vjp",)])
+def test_an_overflowing_result_is_skipped(modes):
+    report = jaxbind.check(diagonal(np.exp, np.exp, modes), np.array([800.0, 1]))
+    assert "skipped  reverse mode by args[0]" in str(report)
+
+
 def test_debug_nans_does_not_stop_at_steps_outside_the_domain():
     with jax.debug_nans(True):
         report = jaxbind.check(diagonal(np.log, np.reciprocal), np.array([1e-9, 1.0]))
