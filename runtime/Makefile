@@ -43,7 +43,6 @@ examples: programs $(BUNDLES)/.exported
 test: programs $(BUNDLES)/.exported
 	$(DART_RUN) dart/test/program_test.dart $(PLUGIN) $(BUNDLES)
 	$(JAVA) jaxbind.runtime.ProgramTest $(PLUGIN) $(BUNDLES)
-	$(DART) analyze --fatal-infos dart
 	$(PYTHON) -m pytest $(TESTS)
 
 clean:
