@@ -110,7 +110,7 @@ class _Differences:
 
     def _vjp(self, x: Arrays, results: Arrays, cotangents: Arrays, like: Arrays) -> Arrays:
         if "vjp" in self.kernels:
-            dtypes = self.roles.vjp_dtypes or [array.dtype for array in like]
+            dtypes = self.roles.vjp_dtypes or [array.dtype.name for array in like]
             written = [
                 np.empty(array.shape, jnp.dtype(dtype)) for array, dtype in zip(like, dtypes)
             ]

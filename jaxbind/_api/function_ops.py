@@ -62,7 +62,7 @@ class FunctionDefinition(Definition):
 
 
 class _FullCotangent(Leading):
-    """`expand_dims` for a reverse rule, whose results then have the full batch shape by themselves."""
+    """`expand_dims` for a reverse rule. Products with its cotangent have the full batch shape."""
 
     def serve(self, task: Task) -> list[jax.Array]:
         start = len(task.form.fixed)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -128,7 +129,7 @@ def _loop(function: Function, rows: Sequence[Arrays], pattern: Pattern) -> Array
         run(
             function, [a if axis is not None else b for a, b, axis in zip(row, rows[0], pattern[0])]
         )
-        for row in rows[: np.prod(sizes)]
+        for row in rows[: math.prod(sizes)]
     ]
     return [np.stack(each).reshape(*sizes, *each[0].shape) for each in zip(*results)]
 
@@ -158,7 +159,7 @@ def is_elementwise(subject: Subject, call: Call) -> bool:
     rng, worst = subject.sampler.rng, 0.0
     x = [np.concatenate(pair, axis=None) for pair in zip(subject.point, subject.neighbour())]
     together, size = run(flat, x), subject.point[0].size
-    singles = [[i] for i in rng.permutation(2 * size)[:8]]
+    singles = rng.permutation(2 * size)[:8, None]
     pieces = [(i, run(flat, [a[i] for a in x])) for i in (rng.permutation(2 * size), *singles)]
     for indices, results in [(np.arange(size), subject.results), *pieces]:
         patched = [array.copy() for array in together]

@@ -210,7 +210,7 @@ class _Group:
 
         outcome = Slopes(self.subject, observe, size).compare(self.group, claim)
         if not isinstance(outcome, Refutation):
-            is_resolved = outcome.is_resolved.any(keepdims=True)
+            is_resolved = np.array([outcome.is_resolved.any()])
             return self._conclude(f"reverse mode {self.by}", is_resolved, outcome.error)
         direction, claims, (estimate, is_wrong, known, _) = outcome
         scale = np.fmax(np.fmax(scales(direction), np.abs(estimate)), np.finfo(float).tiny)

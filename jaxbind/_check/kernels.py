@@ -1,17 +1,18 @@
 """Runs an op's kernels one at a time, outside XLA, where their outputs can be filled first."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
+from .. import _extension
 from .._core.array_types import ArrayType, is_inexact
 from .._core.call import Call, make_call
-from .._core.code import NativeCode
+from .._core.code import ForeignCode, NativeCode
 from .._core.form import Form
-from .._core.sites import invoke
+from .._core.layout import encode_layout
+from .._core.sites import Request, invoke
 from .numerics import Arrays, distance, element, finite, wide
 from .subject import Subject, attempt, run
 
@@ -26,8 +27,21 @@ def slot_call(form: Form, slot: int) -> Call:
     )
 
 
-def _is_on_gpu() -> bool:
-    return jax.default_backend() == "gpu"
+def _soil_free_memory(like: np.ndarray) -> None:
+    """A function that returns an array from `np.empty` is likely to get one of these blocks."""
+    if like.nbytes <= 1 << 20:
+        blocks = [like.copy() for _ in range(8)]
+        blocks.clear()
+
+
+class _Unmarked(NativeCode):
+    unwritten_remedy = ""
+
+    def __init__(self, code: NativeCode) -> None:
+        self.code, self.name, self.lock = code, code.name, code.lock
+
+    def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
+        return self.code.build(traits, request)
 
 
 class Runner:
@@ -40,22 +54,19 @@ class Runner:
         self.types = [ArrayType(a.shape, dtype) for a, dtype in zip(call.result_types, dtypes)]
         self.needed = [i for i in range(len(dtypes)) if not call.needed or call.needed[i]]
         self.overwritten: int | None = None
-        self.kernel, self.fills_outputs = None, False
-        code = definition.platforms[self.role].get("cpu")
-        if call.sizes or ("cuda" in definition.platforms[self.role] and _is_on_gpu()):
+        self.kernel = None
+        codes = definition.platforms[self.role]
+        code = None if "cuda" in codes and jax.default_backend() == "gpu" else codes.get("cpu")
+        if isinstance(code, ForeignCode) or (isinstance(code, np.ufunc) and call.sizes):
             return
         # Without the markers, which would stop a kernel that accumulates before we could see it.
         if isinstance(code, NativeCode):
-            unmarked = copy.copy(code)
-            unmarked.unwritten_remedy = ""
-            self.kernel = attempt(definition.build_native, unmarked, request)
-            self.fills_outputs = True
+            self.kernel = attempt(definition.build_native, _Unmarked(code), request)
         elif callable(code):
             python = definition.python_call(request)
             self.kernel = definition.build_python(
                 python._replace(unwritten_remedy=""), self.role, request.needed
             )
-            self.fills_outputs = bool(python.unwritten_remedy)
 
     def __call__(self, fills: Sequence[complex] | None = None) -> list[np.ndarray]:
         if self.kernel is None:
@@ -66,7 +77,11 @@ class Runner:
         out = [np.zeros(*array) for array in self.types]
         for i, fill in zip(self.needed, fills or ()):
             out[i][...] = fill
-        attempt(invoke, self.kernel, args, out)
+        n_loops = len(self.call.sizes) if self.call.kernel.batching.loops else 0
+        layout = encode_layout(n_loops, [(a.dtype, range(a.ndim)) for a in (*args, *out)])
+        for array in out:
+            _soil_free_memory(array)
+        attempt(invoke, self.kernel, args, out, layout)
         for i, arg in zip(order, args):
             if arg.tobytes() != self.operands[i].tobytes():
                 self.overwritten = i
@@ -80,6 +95,7 @@ class KernelTests:
 
     def of_forward(self) -> bool:
         f = Runner(self.forward, self.subject.point)
+        f()  # a first call gets copies, which use up the soiled memory
         first = f()
         if not self._writes_all(f, first, lambda: None):
             return False
@@ -89,8 +105,9 @@ class KernelTests:
     def of_rule(self, call: Call, operands: Arrays) -> bool:
         """Each run of the rule follows one of `f` at the same point, as in a plain `grad`."""
         rule, f = Runner(call, operands), Runner(self.forward, self.subject.point)
-        f()
-        first = rule()
+        for _ in range(2):
+            f()
+            first = rule()
         if not self._writes_all(rule, first, f):
             return False
         f()
@@ -120,8 +137,7 @@ class KernelTests:
                 error,
                 f"Two calls of {kernel.role} on the same values differ by {error:.1e} of the "
                 "result's size. JAX may merge, repeat and reorder calls.",
-                "Pass seeds and state as arguments, reset scratch space in each call, and fill all "
-                "of an array from np.empty.",
+                "Pass seeds and state as arguments, and reset scratch space in each call.",
             )
             return False
         return True
@@ -143,7 +159,7 @@ class KernelTests:
             return False
         if not self._repeats(kernel, first, again()):
             return False
-        if kernel.fills_outputs:
+        if kernel.kernel is not None:
             # Each as large as its output, so that neither hides the other in a sum.
             sizes = [float(np.max(np.abs(finite(array)), initial=0)) or 1.0 for array in first]
             floats = [is_inexact(array.dtype) for array in first]
@@ -155,7 +171,6 @@ class KernelTests:
                     if distance([clean], [dirty]) > min(self.subject.tolerance.exact, 0.1):
                         self._accuse(kernel, kernel.needed[k], wide(clean), wide(dirty), fill)
                         return False
-            log.passed(f"{kernel.role} writes all of its outputs", 0)
         return True
 
     def _accuse(
@@ -169,7 +184,7 @@ class KernelTests:
         )
         if not clean[changed].any() and (dirty[changed] == fill).all():
             name, verb = "partly written", "does not write"
-            remedy = "Write every element, zeros too: outputs start as arbitrary memory."
+            remedy = "Write every element, zeros too: outputs, like np.empty, start dirty."
         else:
             name, verb = "accumulated output", "adds to, or reads, what was there before in"
             remedy = (

@@ -56,7 +56,8 @@ class Quotients:
         size, shape = self.size[chosen], chosen.shape
         support, refutation = _Best(claims), _Best(claims)
         noise, is_flat, is_faint = np.zeros(shape), np.ones(shape, bool), np.ones(shape, bool)
-        slopes, bends = [], []
+        slopes: Any = []
+        bends: Any = []
         for step in steps:
             high, low = self.change(step)[chosen], self.change(-step)[chosen]
             slopes = [*slopes[-2:], (high - low) / (2 * step)]

@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from .._api.results import leaf_names
 from .._core.array_types import is_inexact
 from .._core.call import Call, call_p
+from .._core.jax_compat import TreeDef
 from .subject import replaced
 
 
@@ -29,6 +30,7 @@ class Program:
     """`op(*args, **kwargs)` as a function of flat arrays."""
 
     def __init__(self, op: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> None:
+        tree: TreeDef
         leaves, tree = jax.tree.flatten(args)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             raise TypeError("jaxbind.check needs values. Call it outside jit, grad and vmap.")

@@ -393,6 +393,16 @@ def transpose_that_skips_the_zeros():
 
 
 @broken("partly written")
+def returns_part_of_np_empty():
+    def f(x):
+        y = np.empty_like(x)
+        y[1:] = x[:-1]
+        return y
+
+    return linear(f), X
+
+
+@broken("partly written")
 def integer_output_partly_written():
     def f(x, out):
         out[x > 0] = 1
@@ -559,5 +569,7 @@ def test_native_kernels():
     assert not jaxbind.check(linear(lib.right, transpose=lib.right), X).skipped
     assert names(linear(lib.skips), X) == {"partly written"}
     assert names(linear(lib.right, transpose=lib.adds), X) == {"accumulated output"}
+    assert names(elementwise(lib.skips), X) == {"partly written"}
+    assert jaxbind.check(elementwise(lib.right, derivatives=[lambda x: 2]), X).passed
     assert names(linear(lib.overwrites), X) == {"overwritten argument"}
     assert names(linear(lib.right, transpose=lib.triples), X) == {"wrong transpose"}

@@ -14,8 +14,8 @@ from jaxbind._api import elementwise
 rng = np.random.default_rng(0)
 NUMPY = """
     add subtract multiply divide floor_divide remainder divmod power float_power maximum fmin
-    arctan2 hypot logaddexp copysign nextafter heaviside ldexp less equal logical_and sin tan arccosh
-    exp expm1 log sqrt cbrt absolute sign rint reciprocal conjugate modf frexp isnan signbit
+    arctan2 hypot logaddexp copysign nextafter heaviside ldexp less equal logical_and sin tan
+    arccosh exp expm1 log sqrt cbrt absolute sign rint reciprocal conjugate modf frexp isnan signbit
 """
 SCIPY = """
     jv yv kv hankel1 j0 erf erfi wofz gamma loggamma psi beta airy fresnel sici ellipj expit
@@ -83,9 +83,10 @@ def test_every_mix_of_shapes_is_bit_for_bit(python_calls):
     pairs = [
         (random_array(rng, a), random_array(rng, b)) for a, b in itertools.product(shapes, shapes)
     ]
-    pairs = [pair for pair in pairs if pair[0].size * pair[1].size <= 10_000]
+    pairs = [(a, b) for a, b in pairs if a.size * b.size <= 10_000]
     op = jaxbind.elementwise(scipy.special.iv)
-    for pair, result in zip(pairs, jax.jit(lambda pairs: [op(*pair) for pair in pairs])(pairs)):
+    results = jax.jit(lambda pairs: [op(*pair) for pair in pairs])(pairs)
+    for pair, result in zip(pairs, results):
         np.testing.assert_array_equal(result, scipy.special.iv(*pair), strict=True)
     assert not python_calls
 
