@@ -41,7 +41,7 @@ def like(value: Any, aval: Aval) -> Any:
 def level_shardings(call: Call | Task, operands: Sequence[Any]) -> list[NamedSharding | None]:
     """For each level that an Explicit mesh splits, the sharding of an array of that axis alone."""
     avals = [jax.typeof(operand) for operand in operands]
-    if (mesh := mesh_of(avals)) is None:
+    if (mesh := mesh_of(avals)) is None or not _can_reshard():
         return []
     return [spec and NamedSharding(mesh, PartitionSpec(spec)) for spec in level_specs(call, avals)]
 
@@ -94,6 +94,11 @@ def mesh_of(avals: Sequence[Aval]) -> Any:
     return None
 
 
+def _can_reshard() -> bool:
+    """Eagerly and outside `jax.set_mesh`, JAX does not know a mesh's devices. XLA then slices."""
+    return not (jax_compat.is_eager() and jax.sharding.get_abstract_mesh().empty)
+
+
 def _varying(avals: Sequence[Aval]) -> frozenset[Any]:
     return frozenset().union(*map(jax_compat.varying_axes, avals))
 
@@ -105,7 +110,7 @@ def _sharding(mesh: Any, specs: Sequence[Any], axes: Axes, ndim: int) -> NamedSh
 
 def _cast(value: Any, sharding: NamedSharding, varying: frozenset[Any]) -> Any:
     aval = jax.typeof(value)
-    if _split_dims(aval.sharding) != _split_dims(sharding):
+    if _split_dims(aval.sharding) != _split_dims(sharding) and _can_reshard():
         value = jax.reshard(value, sharding)
     lacking = varying - jax_compat.varying_axes(aval)
     if lacking:

@@ -75,6 +75,10 @@ class Site:
         # Weak, because Python's collector cannot see a cycle that passes through the extension.
         self._built: _extension.WeakKernel | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        # `serialize_executable` pickles what keeps a site alive. The key is all that can travel.
+        return (str, (self.key,))
+
     def kernel(self) -> _extension.Kernel:
         kernel = self._built.get() if self._built else None
         if kernel is None:

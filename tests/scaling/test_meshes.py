@@ -171,3 +171,11 @@ def test_a_shard_map_over_one_axis_leaves_the_other_to_the_partitioner():
     assert_split(
         transform, "sequential", mesh, (example(16, CORE), [("a", "b")]), (example(CORE), [])
     )
+
+
+@pytest.mark.parametrize("kind", ["sequential", "broadcast_all", "elementwise"])
+def test_an_eager_call_needs_no_mesh_context(kind):
+    x, w = example(8, CORE), example(CORE)
+    y = jax.vmap(scaling.op(kind), (0, None))(put(x, scaling.mesh("Explicit", a=4), "a"), w)
+    assert_trees_close(y, scaling.twin(x, w))
+    assert y.sharding.spec[0] == "a"
