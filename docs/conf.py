@@ -1,0 +1,42 @@
+"""Sphinx configuration. `make docs` builds the site into build/docs."""
+
+from typing import Any
+
+import jax
+
+import jaxbind
+
+# The demos share one process, and the sharding demo needs these before a backend starts.
+jax.config.update("jax_num_cpu_devices", 8)
+
+project = "jaxbind"
+version = release = jaxbind.__version__
+copyright = "2026, the jaxbind developers"
+
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "sphinx_gallery.gen_gallery",
+]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+autodoc_typehints = "none"
+default_role = "code"
+html_theme = "furo"
+html_title = "jaxbind"
+suppress_warnings = ["config.cache"]  # the function below cannot be pickled
+
+
+def reset_jax(*_: Any) -> None:
+    jax.config.update("jax_enable_x64", False)
+
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../demos",
+    "gallery_dirs": "gallery",
+    "ignore_pattern": r"(^|/)(?!plot_)[^/]*\.py$",
+    "within_subsection_order": "FileNameSortKey",
+    "reset_modules": ("matplotlib", reset_jax),
+    "download_all_examples": False,
+}
