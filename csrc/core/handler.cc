@@ -9,6 +9,7 @@
 #include "core/batch_loop.h"
 #include "core/embedder.h"
 #include "core/ffi_frame.h"
+#include "core/huge_pages.h"
 
 namespace jaxbind {
 namespace {
@@ -136,6 +137,8 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, XLA_FFI_TypeId& state_type, Exec
 
 void execute_on_host(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
                      void* const* buffers) {
+  for (size_t i = plan.n_args; i < plan.arrays.size(); ++i)
+    prefer_huge_pages(buffers[i], plan.arrays[i].buffer_bytes);
   XlaThreadPool pool(frame, kernel);
   run_rows(kernel, plan, buffers, &pool);
 }

@@ -122,6 +122,13 @@ class Definition(abc.ABC):
         on_device: bool = False,
     ) -> _extension.KernelTraits:
         label = self.label if role == "f" else f"{self.label} ({role})"
-        locks = [] if self.thread_safe or self.thread_safe is None else [self.lock]
-        locks += [library_lock] if library_lock else []
+        locks = [library_lock] if library_lock else []
+        is_legacy = self.thread_safe is not None and not self.thread_safe
+        if is_legacy and not (library_lock and self._is_all_from(library_lock)):
+            locks.insert(0, self.lock)
         return _extension.KernelTraits(label, locks, spreads, needed, remedy, on_device)
+
+    def _is_all_from(self, library_lock: _extension.Lock) -> bool:
+        """Then that lock keeps the op's kernels apart too, and a second would only cost time."""
+        codes = (code for each in self.platforms.values() for code in each.values())
+        return all(isinstance(code, NativeCode) and code.lock is library_lock for code in codes)
