@@ -78,10 +78,10 @@ def descend(position):
     return jax.lax.scan(step, position, length=400)[1]
 
 
-axis = np.linspace(-4, 4, 160, dtype=np.float32)
+axis = np.linspace(-5.2, 5.2, 161, dtype=np.float32)
 grid = np.stack(np.meshgrid(axis, axis), axis=-1)
 landscape = jax.jit(jax.vmap(jax.vmap(energy)))(grid)
-starts = grid[14::22, 14::22].reshape(-1, 2)
+starts = grid[20:-20:20, 20:-20:20].reshape(-1, 2)
 paths = jax.jit(jax.vmap(descend))(starts)
 
 # %%
@@ -103,7 +103,8 @@ print(f"{len(starts)} descents; the largest gradient left is {residual:.1e}")
 assert residual < 1e-2
 
 figure, panel = plt.subplots(figsize=(6.4, 5.2), layout="constrained")
-figure.colorbar(panel.contourf(axis, axis, landscape, levels=24), label="energy")
+contours = panel.contourf(axis, axis, landscape, np.arange(-2, 6.1, 0.25), extend="both")
+figure.colorbar(contours, label="energy")
 panel.plot(*paths.T, color="white", linewidth=1)
 panel.plot(*starts.T, "w.")
 panel.plot(*paths[:, -1].T, "o", color="C3")

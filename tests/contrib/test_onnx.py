@@ -97,8 +97,8 @@ def test_a_dynamic_axis_that_is_no_batch_is_not_folded(save):
 def test_finite_differences_and_check(save):
     with_vjp = load(save(FORWARD), vjp=save(BACKWARD), finite_differences=True)
     without = load(save(FORWARD), finite_differences=True)
-    assert_trees_close(jax.hessian(loss_of(with_vjp))(X, W), jax.hessian(loss_of(twin))(X, W), 1e-7)
-    gradients = [jax.vmap(jax.grad(loss_of(f)))(X, W) for f in (without, twin)]
+    assert_trees_close(*(jax.jit(jax.hessian(loss_of(f)))(X, W) for f in (with_vjp, twin)), 1e-7)
+    gradients = [jax.jit(jax.vmap(jax.grad(loss_of(f))))(X, W) for f in (without, twin)]
     assert_trees_close(*gradients, 1e-7)
     jaxbind.check(with_vjp, X, W)
 

@@ -60,11 +60,12 @@ def test_matrix_function_edges(f):
     assert np.isnan(jax.jvp(f, (np.full((2, 2), np.nan),), (np.eye(2),))).all()
 
 
-@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning", "ignore:.*singular")
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning", "ignore:.*(singular|inaccurate)")
 @pytest.mark.parametrize("f", [linalg.sqrtm, linalg.logm])
 def test_a_singular_matrix_has_no_derivative(f):
-    with pytest.raises(ERRORS_AFTER_SUCCESS, match="no derivative at this matrix"):
-        run(jax.grad(lambda a: f(a).sum()), np.diag([1.0, 0.0]))
+    for diagonal in ([1e-10, 0], [1, 1e-17]):
+        with pytest.raises(ERRORS_AFTER_SUCCESS, match="no derivative at this matrix"):
+            run(jax.grad(lambda a: f(a).sum()), np.diag(diagonal))
 
 
 def dense_solve(l_and_u, ab, b):

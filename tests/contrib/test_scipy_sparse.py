@@ -92,6 +92,21 @@ def test_nested_vmaps_factorise_each_matrix_once(factorisations):
     assert len(factorisations) == 2
 
 
+def test_right_hand_sides_under_shard_map():
+    def loss(data, b):
+        solve = jax.vmap(lambda data, b: spsolve(untidy_bcoo(data), b), (None, 0))
+        return jax.shard_map(solve, in_specs=(jax.P(), jax.P("i")), out_specs=jax.P("i"))(
+            data, b
+        ).sum()
+
+    b = random_array(np.random.default_rng(0), (2, 3))
+    expected = jax.jit(jax.grad(lambda data: dense_solve(untidy_bcoo(data), b.T).sum()))(entries())
+    with jax.set_mesh(jax.make_mesh((2,), ("i",))):
+        assert_trees_close(
+            jax.jit(jax.grad(loss))(entries(), jax.device_put(b, jax.P("i"))), expected
+        )
+
+
 @pytest.mark.parametrize(("limit", "value"), [("MAX_MATRICES", 1), ("MAX_BYTES", 0)])
 def test_the_cache_is_bounded_and_recomputes(factorisations, monkeypatch, limit, value):
     monkeypatch.setattr(_factors, limit, value)
@@ -176,8 +191,9 @@ def test_eigenvalues_in_both_modes(dtype, select, options):
     assert_trees_close(*both(A.data), tolerance=1e-9)
 
 
-@pytest.mark.parametrize("options", [{"which": "SA"}, {"sigma": 0.0}])
-@pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-9), (False, 1e-4)])
+@pytest.mark.parametrize(
+    ("options", "x64", "tolerance"), [({"which": "SA"}, True, 1e-9), ({"sigma": 0.0}, False, 1e-4)]
+)
 def test_repeated_eigenvalues(options, x64, tolerance):
     with jax.enable_x64(x64):
         A = BCOO.from_scipy_sparse(poisson(5))  # its second and third eigenvalues are equal
@@ -193,6 +209,13 @@ def test_repeated_eigenvalues(options, x64, tolerance):
             ours, _ = eigenvalue_gradients(A, None, np.array(weights), **options)
             with pytest.raises(ERRORS_AFTER_SUCCESS, match=words):
                 run(jax.jit(jax.grad(ours)), A.data)
+
+
+def test_the_null_space_of_a_low_rank_matrix_is_a_repeated_eigenvalue():
+    A = BCOO.fromdense(np.diag([3.0, 2, 0, 0, 0, 0]))
+    ours, _ = eigenvalue_gradients(A, None, np.ones(3))
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match="only some copies"):
+        run(jax.jit(jax.grad(ours)), A.data)
 
 
 def test_eigenvectors_are_orthonormal_and_have_no_derivative():

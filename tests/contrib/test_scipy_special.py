@@ -31,7 +31,7 @@ REGULAR = [*BESSEL, (0, 0.0), (1, 0.0), (-2, 0.0), (3, -2.0)]
 COMPLEX = [(0, 1 + 2j), (1.5, -2 + 0.5j), (2, -1 - 3j)]
 FAR = [(0, 24.0), (1, 26.0), (2.5, 1e4), (12, 37.0), (30, 200.0), (0, 1e7)]
 SPHERICAL = [(0, 0.7), (1, 1e-3), (2, -3.0), (9, 30.0)]
-ELLIPTIC = [(m,) for m in (0.0, 1e-9, 0.3, 0.85, 0.95, 1 - 2**-20, -0.7, -3.0, -50.0, -1e6)]
+ELLIPTIC = [(m,) for m in (0.0, 1e-9, 0.3, 0.85, 0.95, 1 - 2**-20, -0.7, -3.0, -50.0, -1e16)]
 
 # The name, mpmath's function, and points whose last coordinate is differentiated.
 CASES = [

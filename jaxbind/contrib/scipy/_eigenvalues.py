@@ -39,21 +39,25 @@ def _shapes(data: Any, *_: Any, n: int, k: int, **options: Any) -> Any:
 
 
 def _next_values(
-    matrix: Any, vectors: Array, sigma: float | None, which: str, **options: Any
+    matrix: Any, vectors: Array, noise: float, sigma: float | None, which: str, **options: Any
 ) -> Array:
     """The eigenvalues next in line. A larger k would not do: ARPACK can overlook a repeated one."""
     n, basis = len(vectors), np.linalg.qr(double(vectors)).Q
-    apply = matrix.dot
-    if sigma is not None:
-        apply = sparse_linalg.splu((matrix - sigma * scipy_sparse.eye_array(n)).tocsc()).solve
 
     def outside(x: Array) -> Array:
         return x - basis @ (basis.conj().T @ x)
 
-    # The known vectors get an eigenvalue from amidst the others, which `which` does not prefer.
     rng = np.random.default_rng(1)
     probe = outside(rng.normal(size=n))
     probe /= np.linalg.norm(probe)
+    mean = np.vdot(probe, matrix @ probe).real
+    if np.linalg.norm(outside(matrix @ probe) - mean * probe) <= noise:
+        return np.array([mean])  # all the others are equal, which leaves ARPACK nothing to work on
+
+    apply = matrix.dot
+    if sigma is not None:
+        apply = sparse_linalg.splu((matrix - sigma * scipy_sparse.eye_array(n)).tocsc()).solve
+    # The known vectors get an eigenvalue from amidst the others, which `which` does not prefer.
     image = outside(apply(probe))
     middle = np.linalg.norm(image) if which == "SM" else np.vdot(probe, image).real
 
@@ -61,12 +65,9 @@ def _next_values(
         rest = outside(x)
         return outside(apply(rest)) + middle * (x - rest)
 
-    found = probe[:, None]
-    # Otherwise the other eigenvalues are all equal, and ARPACK may find nothing to work on.
-    if np.linalg.norm(image - np.vdot(probe, image) * probe) > 1e-10 * np.linalg.norm(image):
-        operator = sparse_linalg.LinearOperator((n, n), deflated, dtype=matrix.dtype)
-        k = 2 if which == "BE" else 1
-        _, found = sparse_linalg.eigsh(operator, k, which=which, rng=rng, **options)
+    operator = sparse_linalg.LinearOperator((n, n), deflated, dtype=matrix.dtype)
+    k = 2 if which == "BE" else 1
+    _, found = sparse_linalg.eigsh(operator, k, which=which, rng=rng, **options)
     return np.sum(found.conj() * (matrix @ found), axis=0).real
 
 
@@ -76,8 +77,8 @@ def _equal_values(entries: Any, pair: Pair, *, n: int, k: int, v0: Any, **option
     if not np.isfinite(values).all():
         return np.eye(k, dtype=bool)
     matrix = _hermitian_part(entries, n)
-    every = np.concatenate([values, _next_values(matrix, vectors, **options)])
     noise = 256 * np.finfo(np.float64).eps * sparse_linalg.norm(matrix, 1)
+    every = np.concatenate([values, _next_values(matrix, vectors, noise, **options)])
     relative = 4 * float(np.finfo(values.dtype).eps) + options["tol"]
     equal = np.isclose(values[:, None], every, rtol=relative, atol=noise)
     if equal[:, k:].any():

@@ -53,7 +53,8 @@ class _Owner:
 
     def run(self, job: Callable[[], Any]) -> Any:
         result: Future[Any] = Future()
-        self._jobs.put((result, job))
+        jobs = [job]  # to be emptied, since XLA's buffers must not be held once the result is set
+        self._jobs.put((result, jobs))
         return result.result()
 
     def _drop_factors(self) -> None:
@@ -62,12 +63,12 @@ class _Owner:
 
     def _serve(self) -> None:
         while True:
-            result, job = self._jobs.get()
+            result, jobs = self._jobs.get()
             try:
-                result.set_result(job())
+                result.set_result(jobs.pop()())
             except Exception as error:
                 result.set_exception(error.with_traceback(None))  # its frames hold factors
-            del result, job
+            del result
 
 
 _owner = functools.cache(_Owner)

@@ -14,10 +14,11 @@ Solve = Callable[..., jax.Array]
 
 
 def solver(solve_block: Callable[..., np.ndarray], name: str) -> Solve:
-    """Makes `solve(matvec, matrix, b, **options)` for a vector `b`, with any derivative.
+    """Makes `solve(product, matrix, b, **options)` for a vector `b`, with any derivative.
 
-    `matrix` is a sequence of arrays. `solve_block(*matrix, columns, transposed=, **options)` runs
-    once for each matrix of a `vmap`, with all the right-hand sides that share it.
+    `matrix` is a sequence of arrays, and `product(*matrix, x)` multiplies by it in JAX.
+    `solve_block(*matrix, columns, transposed=, **options)` runs once for each matrix of a `vmap`,
+    with all the right-hand sides that share it.
     """
 
     def host(
@@ -36,15 +37,22 @@ def solver(solve_block: Callable[..., np.ndarray], name: str) -> Solve:
     op = jaxbind.bind(host, fixed=0, batching="expand_dims", inplace=True, name=name)
 
     def solve(
-        matvec: Solve, matrix: Sequence[jax.Array], b: jax.Array, **options: Any
+        product: Solve, matrix: Sequence[jax.Array], b: jax.Array, **options: Any
     ) -> jax.Array:
         def on_host(_: Solve, rhs: jax.Array, *, transposed: bool) -> jax.Array:
             return op(matrix, rhs, transposed=transposed, **options)
 
         if b.size == 0:
             return b
-        return lax.custom_linear_solve(
-            matvec, b, partial(on_host, transposed=False), partial(on_host, transposed=True)
-        )
+        *matrix, b = _varying_alike([*matrix, b])
+        forward, backward = partial(on_host, transposed=False), partial(on_host, transposed=True)
+        return lax.custom_linear_solve(partial(product, *matrix), b, forward, backward)
 
     return solve
+
+
+def _varying_alike(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """Under `shard_map`, `custom_linear_solve` fails if only some of its arrays vary."""
+    own = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    lacking = [tuple(frozenset().union(*own) - axes) for axes in own]
+    return [lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(arrays, lacking)]

@@ -108,7 +108,18 @@ def elliptic(a: float, m: Array, order: int) -> Array:
     """Of pi/2 2F1(a, 1/2; 1; m), which is K for a = 1/2 and E for a = -1/2."""
     factor = math.pi / 2 * special.poch(a, order) * special.poch(0.5, order) / math.factorial(order)
     result = factor * special.hyp2f1(a + order, 0.5 + order, 1 + order, m)
-    return np.where(m > 1, np.nan, result)
+    far = m < -2  # hyp2f1 overflows far out, where the differential equation is harmless
+    result[far] = _elliptic_recurrence(a, m[far], order)
+    return np.select([m > 1, m == -np.inf], [np.nan, 0], result)
+
+
+def _elliptic_recurrence(a: float, m: Array, order: int) -> Array:
+    k, e = special.ellipk(m), special.ellipe(m)
+    previous, current = (k, (e / (1 - m) - k) / m / 2) if a > 0 else (e, (e - k) / m / 2)
+    for n in range(order - 1):
+        scaled = (a + n) * (n + 0.5) * previous - (1 + n - (a + 1.5 + 2 * n) * m) * current
+        previous, current = current, scaled / m / (1 - m)
+    return current
 
 
 def gammaincinv(a: Array, y: Array, order: int) -> Array:

@@ -24,6 +24,10 @@ __all__ = ["logm", "solve_banded", "sqrtm"]
 _EPSILON = np.finfo(np.float64).eps
 _SERIES_NORM = 2.0**-6  # below it, the terms of _LOG_SERIES reach double precision
 _LOG_SERIES = (1, -1 / 24, 7 / 5760, -31 / 967680)  # (x/2) / sinh(x/2), in powers of x**2
+_NO_DERIVATIVE = (
+    "sqrtm and logm have no derivative at this matrix: it is singular, or has equal eigenvalues on "
+    "both sides of the branch cut. Add a multiple of the identity."
+)
 
 
 def _evaluate(function: str, a: np.ndarray) -> np.ndarray:
@@ -41,11 +45,16 @@ def _evaluate(function: str, a: np.ndarray) -> np.ndarray:
 
 
 def _in_schur_basis(
-    solve: Callable[[np.ndarray, np.ndarray, float], np.ndarray], x: np.ndarray, e: np.ndarray
+    solve: Callable[[np.ndarray, np.ndarray, float], np.ndarray],
+    a: np.ndarray,
+    x: np.ndarray,
+    e: np.ndarray,
 ) -> np.ndarray:
     """Derivatives come from the result `x`, so that they are on the branch that SciPy chose."""
     if x.size == 0 or not np.isfinite(x).all():
         return np.full_like(e, np.nan)
+    if np.linalg.slogdet(double(a)).sign == 0:  # SciPy's logm then makes up a finite result
+        raise np.linalg.LinAlgError(_NO_DERIVATIVE)
     t, q = scipy_linalg.schur(double(x), "complex")
     # A singular matrix has a root whose least eigenvalue is the root of a rounding error.
     noise = max(2 * math.sqrt(len(x) * _EPSILON), 4 * float(np.finfo(x.dtype).eps))
@@ -57,10 +66,7 @@ def _root_derivative(root: np.ndarray, e: np.ndarray, noise: float) -> np.ndarra
     """Solves root @ d + d @ root = e. Unlike eigenvectors, this bears repeated eigenvalues."""
     eigenvalues = np.diag(root)
     if abs(eigenvalues[:, None] + eigenvalues).min() <= noise * abs(eigenvalues).max():
-        raise np.linalg.LinAlgError(
-            "sqrtm and logm have no derivative at this matrix: it is singular, or has equal "
-            "eigenvalues on both sides of the branch cut. Add a multiple of the identity."
-        )
+        raise np.linalg.LinAlgError(_NO_DERIVATIVE)
     solution, scale, _ = scipy_linalg.lapack.ztrsyl(root, root, e)
     return solution / scale
 
@@ -85,8 +91,8 @@ def _matrix_function(name: str, solve: Callable[..., np.ndarray]) -> Callable[..
     derivative = partial(_in_schur_basis, solve)
     return jaxbind.bind(
         partial(_evaluate, name),
-        jvp=lambda args, x, tangents: derivative(x, tangents[0]),
-        vjp=lambda args, x, cotangent: (derivative(x, cotangent.T).T,),
+        jvp=lambda args, x, tangents: derivative(args[0], x, tangents[0]),
+        vjp=lambda args, x, cotangent: (derivative(args[0], x, cotangent.T).T,),
         name=f"{__name__}.{name}",
     )
 
@@ -155,16 +161,24 @@ def solve_banded(
     n = ab.shape[-1]
     if b.ndim == 0 or b.shape[-min(b.ndim, 2)] != n:
         raise ValueError(f"shapes of ab and b are not compatible: b needs {n} rows, not {b.shape}.")
+    return _solve_stack(ab, b, lower, upper, check_finite)
+
+
+@partial(jax.jit, static_argnames=("lower", "upper", "check_finite"))
+def _solve_stack(
+    ab: jax.Array, b: jax.Array, lower: int, upper: int, check_finite: bool
+) -> jax.Array:
+    n = ab.shape[-1]
+
+    def product(ab: jax.Array, x: jax.Array) -> jax.Array:
+        terms = (
+            jnp.pad(ab[band, columns] * x[columns], (rows.start, n - rows.stop))
+            for band, rows, columns in _diagonals(lower, upper, n)
+        )
+        return sum(terms, jnp.zeros_like(x))
 
     def solve(ab: jax.Array, b: jax.Array) -> jax.Array:
-        def matvec(x: jax.Array) -> jax.Array:
-            products = (
-                jnp.pad(ab[band, columns] * x[columns], (rows.start, n - rows.stop))
-                for band, rows, columns in _diagonals(lower, upper, n)
-            )
-            return sum(products, jnp.zeros_like(x))
-
-        return _solve_banded(matvec, [ab], b, lower=lower, upper=upper, check_finite=check_finite)
+        return _solve_banded(product, [ab], b, lower=lower, upper=upper, check_finite=check_finite)
 
     dtype = working_dtype(ab, b)
     if b.ndim == 1:

@@ -24,8 +24,7 @@ __all__ = ["as_op", "eigsh", "spsolve"]
 _solve = solver(_factors.solve, f"{__name__}.spsolve")
 
 
-def _entries(A: Any, function: str) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The values, rows and columns of a square matrix. Padding becomes zeros at (0, 0)."""
+def _square(A: Any, function: str) -> BCOO | BCSR:
     if scipy_sparse.issparse(A):
         A = BCOO.from_scipy_sparse(A)
     if not isinstance(A, BCOO | BCSR):
@@ -38,6 +37,12 @@ def _entries(A: Any, function: str) -> tuple[jax.Array, jax.Array, jax.Array]:
             f"{function} takes one square matrix with two sparse axes, not {A}. For a batch, use "
             "jax.vmap."
         )
+    return A
+
+
+@jax.jit
+def _entries(A: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The values, rows and columns. Padding becomes zeros at (0, 0)."""
     if isinstance(A, BCSR):
         A = A.to_bcoo()
     n, indices = A.shape[0], jnp.asarray(A.indices).astype(int)
@@ -45,6 +50,10 @@ def _entries(A: Any, function: str) -> tuple[jax.Array, jax.Array, jax.Array]:
     is_real_entry = jnp.all((indices >= 0) & (indices < n), axis=1)
     rows, columns = (jnp.where(is_real_entry, each, 0).astype(np.int32) for each in indices.T)
     return jnp.where(is_real_entry, A.data, 0).astype(working_dtype(A.data)), rows, columns
+
+
+def _product(data: jax.Array, rows: jax.Array, columns: jax.Array, x: jax.Array) -> jax.Array:
+    return jnp.zeros_like(x).at[rows].add(data * x[columns])
 
 
 def _on_columns(function: str, f: Callable[..., Any], x: jax.Array, n: int) -> jax.Array:
@@ -66,16 +75,16 @@ def spsolve(
         permc_spec: SuperLU's ordering of the columns.
         use_umfpack: As in SciPy without scikit-umfpack, it has no effect.
     """
-    data, rows, columns = _entries(A, "spsolve")
     if isinstance(b, BCOO | BCSR) or scipy_sparse.issparse(b):
         raise TypeError("spsolve takes a dense b. Pass b.todense().")
-    b = jnp.asarray(b)
+    return _spsolve(_square(A, "spsolve"), jnp.asarray(b), permc_spec)
+
+
+@partial(jax.jit, static_argnames="permc_spec")
+def _spsolve(A: BCOO | BCSR, b: jax.Array, permc_spec: str | None) -> jax.Array:
+    data, rows, columns = _entries(A)
     b = b.astype(working_dtype(data, b))
-
-    def matvec(x: jax.Array) -> jax.Array:
-        return jnp.zeros_like(x).at[rows].add(data * x[columns])
-
-    solve = partial(_solve, matvec, [data, rows, columns], permc_spec=permc_spec)
+    solve = partial(_solve, _product, [data, rows, columns], permc_spec=permc_spec)
     return _on_columns("spsolve", solve, b[:, 0] if b.shape[1:] == (1,) else b, A.shape[0])
 
 
@@ -103,7 +112,7 @@ def eigsh(
     unsupported = {"M": M, "Minv": Minv, "OPinv": OPinv, "rng": rng}
     given = {option: value is not None for option, value in unsupported.items()}
     refuse("eigsh", mode=mode != "normal", **given)
-    data, rows, columns = _entries(A, "eigsh")
+    data, rows, columns = _entries(_square(A, "eigsh"))
     n, k = A.shape[0], operator.index(k)
     if not 0 < k < (limit := n - jnp.iscomplexobj(data)):
         raise ValueError(f"eigsh needs 0 < k < {limit}, not {k}. For more, use jnp.linalg.eigh.")
