@@ -252,7 +252,7 @@ class _BufferOp(Op):
                 f"{definition.label}: first_n_args_fixed must be a count of arguments, not "
                 f"{first_n_args_fixed!r}."
             )
-        self._n_fixed = int(first_n_args_fixed)
+        self._n_fixed: int = int(first_n_args_fixed)
         super().__init__(definition, recipe)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[jax.Array]:
