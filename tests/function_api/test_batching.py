@@ -1,5 +1,7 @@
 """Each kind of `batching=`, under nested `vmap`s and with unbatched operands."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -14,6 +16,10 @@ KINDS = ["sequential", "expand_dims", "broadcast_all"]
 
 def nested(f):
     return jax.vmap(jax.vmap(f, (None, 1), -1), (0, None))
+
+
+def sine_of_product(a, x):
+    return jax.numpy.sin(a * x)
 
 
 def scaled_flip(a, x):
@@ -37,6 +43,7 @@ def test_f_sees_what_pure_callback_would(kind):
     assert seen == expected_shapes
 
 
+@functools.cache
 def compositions(f, argnums):
     def loss(a, x):
         return (f(a, x) ** 2).sum()
@@ -92,4 +99,4 @@ def test_residuals_have_the_batch_axes(kind):
         return out[1] * c * args[1], out[1] * c * args[0]
 
     op = jaxbind.bind(f, residuals=lambda a, x: x, jvp=jvp, vjp=vjp, batching=kind)
-    assert_trees_close(compositions(op, 0), compositions(lambda a, x: jax.numpy.sin(a * x), 0))
+    assert_trees_close(compositions(op, 0), compositions(sine_of_product, 0))

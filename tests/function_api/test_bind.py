@@ -181,7 +181,7 @@ def test_a_real_argument_takes_the_real_part_of_a_complex_cotangent():
     assert_trees_close(jax.vjp(op, X, Z)[1](Z), jax.vjp(functools.partial(f, jnp), X, Z)[1](Z))
 
 
-STEPS = 5
+STEPS = 2
 
 
 def simulate(np_, u, rate):

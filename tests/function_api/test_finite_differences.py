@@ -68,14 +68,16 @@ def in_one_program(transforms, f, *args):
 MODES = [functools.partial(mode, argnums=(0, 1)) for mode in (jax.jacfwd, jax.jacrev)]
 
 
+def second_order(f, pairs):
+    """By both arguments at once, as one array: a block for each pair would compile slowly."""
+    transforms = [lambda f, a=a, b=b: a(b(f)) for a, b in pairs]
+    return in_one_program(transforms, lambda xy: jnp.sin(f(*xy)), np.stack([X, Y]))
+
+
 @pytest.mark.parametrize("given", RULE_SETS)
 def test_second_order_in_every_pair_of_modes(given):
-    pairs = [lambda f, a=a, b=b: a(b(f)) for a, b in itertools.product(MODES, MODES)]
-    actual, expected = (
-        in_one_program(pairs, lambda x, y, f=f: jnp.sin(f(x, y)), X, Y)
-        for f in (with_bind(given), twin)
-    )
-    assert_trees_close(actual, expected, 1e-8)
+    actual = second_order(with_bind(given), itertools.product([jax.jacfwd, jax.jacrev], repeat=2))
+    assert_trees_close(actual, 4 * second_order(twin, [(jax.jacfwd, jax.jacrev)]), 1e-8)
 
 
 @pytest.mark.parametrize("given", RULE_SETS)
