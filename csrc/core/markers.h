@@ -34,7 +34,7 @@ inline bool stand(const char* data, size_t bytes, uint64_t marker) {
 template <typename Visit>
 void for_each_checked(const Kernel& kernel, Rows& rows, Visit visit) {
   const Plan& plan = rows.plan;
-  for (size_t i = plan.n_args; i < plan.arrays.size(); ++i)
+  for (size_t i = plan.n_args; i < rows.n_arrays; ++i)
     if (plan.arrays[i].row_bytes > 0 && kernel.needs(i - plan.n_args))
       visit(i - plan.n_args, static_cast<char*>(rows.arrays()[i].data), rows.bytes(i));
 }
@@ -48,8 +48,8 @@ void for_each_checked(const Kernel& kernel, Rows& rows, Visit visit) {
 
 // What looks unwritten may be the true result: only a second run, on other markers, can tell.
 template <typename Compute>
-void retry(const Kernel& kernel, Rows& rows, Compute& compute) {
-  std::vector<bool> suspect(rows.plan.arrays.size());
+[[gnu::cold, gnu::noinline]] void retry(const Kernel& kernel, Rows& rows, Compute& compute) {
+  std::vector<bool> suspect(rows.n_arrays);
   for_each_checked(kernel, rows, [&](size_t output, char* data, size_t bytes) {
     suspect[output] = stand(data, bytes, kFirst);
     set(data, bytes, kSecond);

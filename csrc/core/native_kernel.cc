@@ -47,8 +47,13 @@ int record_failure(jaxbind_call* call, const char* message) {
   return 1;
 }
 
+[[noreturn, gnu::cold]] void report(const CallWithError& call, int status) {
+  throw std::runtime_error(call.error.empty() ? "failed with status " + std::to_string(status)
+                                              : call.error);
+}
+
 template <typename Enter>
-void invoke(Enter enter, CallWithError& call) {
+[[gnu::always_inline]] inline void invoke(Enter enter, CallWithError& call) {
   int status;
   try {
     status = enter();
@@ -57,8 +62,7 @@ void invoke(Enter enter, CallWithError& call) {
   } catch (...) {
     throw std::runtime_error("threw a C++ exception that is not a std::exception");
   }
-  if (!call.error.empty()) throw std::runtime_error(call.error);
-  if (status != 0) throw std::runtime_error("failed with status " + std::to_string(status));
+  if (status != 0 || !call.error.empty()) report(call, status);
 }
 
 }  // namespace
@@ -78,13 +82,14 @@ CallKernel::CallKernel(KernelTraits kernel_traits, NativeSignature signature)
 }
 
 void CallKernel::run(Rows& rows) {
-  const size_t n_args = rows.plan.n_args, n_out = rows.plan.arrays.size() - n_args;
+  const size_t n_args = rows.plan.n_args, n_out = rows.n_arrays - n_args;
   jaxbind_array* arrays = rows.arrays();
   for (size_t i = 0; i < n_args && i < signature_.batch_axes.size(); ++i) {
     arrays[i].batch_axes = signature_.batch_axes[i].data();
     arrays[i].n_batch_axes = static_cast<int32_t>(signature_.batch_axes[i].size());
   }
-  for (size_t i = 0; i < n_out; ++i) arrays[n_args + i].needed = needs(i);
+  if (!traits.needed.empty())
+    for (size_t i = 0; i < n_out; ++i) arrays[n_args + i].needed = needs(i);
 
   CallWithError call;
   call.abi_version = JAXBIND_ABI_VERSION;

@@ -19,10 +19,23 @@ struct Placement {
 class Rows {
  public:
   // Rows [begin, end). `sums` has plan.sum_size doubles, which the rows are added to.
-  Rows(const Plan& plan, void* const* buffers, int64_t begin, int64_t end, double* sums,
-       Placement placement);
+  Rows(const Plan& call_plan, void* const* buffers, int64_t begin, int64_t end, double* sums,
+       Placement where)
+      : plan(call_plan), n_arrays(plan.arrays.size()), placement(where), buffers_(buffers),
+        sums_(plan.sum_size ? sums : nullptr), row_(begin), left_(end - begin), arrays_(n_arrays),
+        offsets_(n_arrays) {
+    size_t i = 0;
+    for (const ArrayPlan& array : plan.arrays) {
+      const auto ndim = static_cast<int32_t>(array.row_shape.size());
+      arrays_[i] = {buffers[i], array.row_shape.data(), nullptr, array.dtype, ndim, 0, 1};
+      offsets_[i++] = 0;
+    }
+    if (!plan.plain_outputs) make_scratch();
+    if (begin > 0 && left_ > 0) seek();
+  }
 
   const Plan& plan;
+  const size_t n_arrays;
   const Placement placement;
 
   // The current row of each array, arguments first.
@@ -42,6 +55,7 @@ class Rows {
   }
 
  private:
+  void make_scratch();
   void add_to_sums();
   void move(int64_t count);
   void seek();
