@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.harness.work import Sampler, Unavailable, Work
+from benchmarks.harness.work import PEER, Sampler, Unavailable, Work
 
 # The checkout comes last on the path, so that the environment's own jaxbind wins.
 _START = f"""
@@ -54,6 +54,8 @@ class Worker:
 
 @functools.cache
 def _warm_sampler(topic: str, work: int, contender: str) -> Sampler:
+    if contender == PEER and (found := importlib.import_module("jaxbind").__version__) != "1.3.1":
+        raise RuntimeError(f"The peer's Python imports jaxbind {found}. Is PYTHONPATH set?")
     sampler = works_of(topic)[work].contenders[contender].prepare()
     sampler()  # compiles, and gets past whatever a first call does differently
     return sampler

@@ -62,3 +62,10 @@ def test_a_device_kernel_needs_a_twin_elsewhere(make, platform):
 def test_a_malformed_platform_is_refused(options):
     with pytest.raises((TypeError, ValueError), match="jaxbind op"):
         jaxbind.bind(**options)
+
+
+def test_a_ufunc_with_a_device_twin_does_not_use_its_loop_on_the_gpu():
+    op = jaxbind.elementwise({"cpu": np.negative, "cuda": negate}, name="gpu.ufunc")
+    text = exported(op, "cuda").mlir_module()
+    assert "on_device\\22: true" in text
+    assert "layout = array<i64: 1, 0," in text  # one call on whole arrays, with no loop
