@@ -45,7 +45,8 @@ class Call:
             operands = sharding.align(self, operands, avals)
         elif is_eager():  # spares a third of a small call's time
             return self.evaluate(operands)
-        return call_p.bind(*operands, call=self)
+        with jax.named_scope(self.form.definition.scope):
+            return call_p.bind(*operands, call=self)
 
     def evaluate(self, operands: Sequence[Any]) -> list[jax.Array]:
         try:
@@ -102,7 +103,7 @@ class Call:
         def run(*operands: jax.Array) -> list[jax.Array]:
             return call_p.bind(*operands, call=twin)
 
-        run.__name__ = run.__qualname__ = "jaxbind"
+        run.__name__ = run.__qualname__ = self.form.definition.scope
         return jax.jit(run)
 
 

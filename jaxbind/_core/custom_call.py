@@ -71,11 +71,7 @@ def _custom_call(
         **options,
     )
     layout = ir.DenseI64ArrayAttr.get(layout_of(call, inputs, outputs))
-    # The location's name puts the op into profiles.
-    with ir.Location.name(ascii(call), childLoc=ir.Location.current):
-        results: Any = rule(
-            with_buffer_types(ctx, inputs, outputs), *values, kernel=key, layout=layout
-        )
+    results: Any = rule(with_buffer_types(ctx, inputs, outputs), *values, kernel=key, layout=layout)
     return list(results)
 
 

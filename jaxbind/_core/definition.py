@@ -6,6 +6,7 @@ import abc
 import collections
 import copy
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ class Definition(abc.ABC):
         self.name = name or name_of(codes["f"])
         self.is_named = name is not None
         self.label = f"jaxbind op {self.name!r}"
+        self.scope = re.sub(r"[^\w.<>-]", "_", self.name, flags=re.ASCII)  # its name in profiles
         if thread_safe not in (None, True, False):
             raise TypeError(
                 f"{self.label}: thread_safe must be True or False, not {thread_safe!r}."

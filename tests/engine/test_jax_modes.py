@@ -1,5 +1,7 @@
 """JAX's debugging modes and tools see a bound op as they see any other."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,3 +56,10 @@ def test_a_serialized_executable_loads_in_its_own_process():
 
 def test_a_name_stays_text():
     assert_trees_close(jaxbind.bind(np.negative, name='{"é\0\ud800\n')(W), -W)
+    assert_trees_close(jax.jit(jax.vmap(jaxbind.bind(np.negative, name="a/\0")))(W), -W)
+
+
+def test_the_name_is_in_the_metadata_that_profiles_show():
+    op = jaxbind.linear(np.negative, transpose=np.negative, name="my.solver")
+    text = jax.jit(jax.value_and_grad(lambda x: op(x).sum())).lower(W).compile().as_text()
+    assert len(re.findall(r'custom-call\(.*op_name="[^"]*my\.solver', text)) == 2

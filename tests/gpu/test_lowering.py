@@ -66,6 +66,5 @@ def test_a_malformed_platform_is_refused(options):
 
 def test_a_ufunc_with_a_device_twin_does_not_use_its_loop_on_the_gpu():
     op = jaxbind.elementwise({"cpu": np.negative, "cuda": negate}, name="gpu.ufunc")
-    text = exported(op, "cuda").mlir_module()
-    assert "on_device\\22: true" in text
-    assert "layout = array<i64: 1, 0," in text  # one call on whole arrays, with no loop
+    assert "on_device\\22: true" in exported(op, "cuda").mlir_module()
+    assert "layout = array<i64: 1, 0," in lowered(op, "cuda", X)  # whole arrays, and no loop
