@@ -2,7 +2,7 @@
 A nonlinear function with fixed arguments
 =========================================
 
-Kepler's equation, :math:`E - e \\sin E = M`, gives a planet's place at a given time. SciPy's root
+Kepler's equation, ``E - e sin(E) = M``, gives a planet's place at a given time. SciPy's root
 finder solves it, and the implicit function theorem gives its derivative without differentiating the
 iterations. The times are data, so they are fixed; the eccentricity is fitted to noisy positions.
 """
@@ -74,5 +74,5 @@ for e, style, label in [(guesses[0], "--", "first guess"), (guesses[-1], "-", "f
 axes.plot(*observed, "k.", label="observed")
 axes.plot(0, 0, "*", color="orange", markersize=14)
 axes.set_aspect("equal")
-axes.legend(loc="center left", bbox_to_anchor=(0.12, 0.5))
+figure.legend(loc="outside upper center", ncols=3)
 plt.show()

@@ -1,6 +1,5 @@
 """What needs CUDA's tools or a real GPU. There, all other tests run on the GPU as well."""
 
-import shutil
 from pathlib import Path
 
 import jax
@@ -9,11 +8,12 @@ import numpy as np
 import pytest
 from support.ops import assert_trees_close
 from support.process import run_python
+from support.requirements import needs_nvcc
 
 import jaxbind
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a GPU toolchain: nvcc is not installed")
+@needs_nvcc
 def test_the_cuda_demo_compiles_and_runs():
     done = run_python(Path(__file__).parents[2] / "demos" / "cuda_softplus.py", timeout=300)
     assert f"on {jax.default_backend()}" in done.stdout

@@ -6,6 +6,9 @@ import shutil
 
 import pytest
 
+# It is part of a GPU machine, so CI may lack it.
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+
 
 def require(name):
     """Skip unless `name` is a module or a program. In CI, fail: a skip there hides a hole."""
