@@ -148,3 +148,19 @@ def test_signature_is_scipys(name):
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
+@pytest.mark.parametrize(("norm", "orthogonalize"), [("ortho", False), (None, True)])
+def test_complex_input_with_orthogonalize_follows_scipy_in_both_modes(name, norm, orthogonalize):
+    options = {"norm": norm, "orthogonalize": orthogonalize}
+    z = np.array([1 + 1j, 2 - 1j, 3 + 0.5j, -1j])
+
+    @jax.jit
+    def jacobians(z):
+        ours = [lambda z, kind=kind: getattr(fft, name)(z, kind, **options) for kind in (1, 2, 3)]
+        return [[mode(f, holomorphic=True)(z) for mode in (jax.jacfwd, jax.jacrev)] for f in ours]
+
+    for kind, both in zip((1, 2, 3), jacobians(z)):
+        matrix = getattr(scipy.fft, name)(np.eye(4, dtype=complex), kind, axis=0, **options)
+        np.testing.assert_allclose(both, [matrix, matrix], atol=1e-13)

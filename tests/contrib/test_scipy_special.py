@@ -6,6 +6,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
+from support import scaling
 
 import jaxbind
 from jaxbind.contrib.scipy import special
@@ -258,3 +259,12 @@ def test_check(name):
     n_parameters = {"betaincinv": 2, "airy": 0, "wofz": 0, "ellipk": 0, "ellipe": 0, "lambertw": 0}
     parameters = [2] * n_parameters.get(name, 1)
     jaxbind.check(lambda z: getattr(special, name)(*parameters, z), np.array([0.3, 0.6]))
+
+
+def test_ive_on_an_explicit_mesh():
+    mesh, x = scaling.mesh("Explicit", a=4), np.linspace(0.5, 3, 16).reshape(8, 2)
+    with jax.set_mesh(mesh):
+        slopes = jax.jit(jax.grad(lambda x: special.ive(1, x).sum()))(scaling.put(x, mesh, "a"))
+    np.testing.assert_allclose(
+        slopes, np.exp(-x) * scipy.special.ivp(1, x) - scipy.special.ive(1, x)
+    )

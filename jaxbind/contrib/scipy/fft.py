@@ -121,8 +121,10 @@ def _trigonometric(
         raise ValueError("A DCT of type 1 needs at least 2 points along each axis.")
     if not axes:
         return array
-    orthogonalize = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
-    options = {"axes": axes, "norm": norm, "workers": workers, "orthogonalize": orthogonalize}
+    # SciPy ignores the option for complex input, and the transpose must know what was computed.
+    if orthogonalize is None or array.dtype.kind == "c":
+        orthogonalize = norm == "ortho"
+    options = {"axes": axes, "norm": norm, "workers": workers, "orthogonalize": bool(orthogonalize)}
     return ops.trigonometric(
         _resized(array, lengths, axes), function=function, type=type, **options
     )

@@ -140,7 +140,9 @@ def ive(v: ArrayLike, z: ArrayLike, /) -> jax.Array:
 
     At `z.real == 0` the derivatives are those from the right, as for `jnp.abs`.
     """
-    return _ive(*jnp.broadcast_arrays(*_with_parameter("ive", v, z)), order=0)
+    # As batch axes, all of them may be sharded.
+    each = jnp.vectorize(partial(_ive, order=0))
+    return each(*jnp.broadcast_arrays(*_with_parameter("ive", v, z)))
 
 
 _spherical_jn = _derivatives("spherical_jn", 1, partial(nth.spherical_bessel, special.spherical_jn))
