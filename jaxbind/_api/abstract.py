@@ -1,7 +1,7 @@
 """Calls the buffer API's abstract functions, and checks what they answer."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ class Abstract:
         kwargs = Kwargs(self._kwargs, **extra).fresh()
         try:
             answer = self._function(*(array.struct() for array in operands), **kwargs)
+            answer = tuple(answer) if isinstance(answer, Iterator) else answer
         except Exception as error:
             error.add_note(f"{self.subject} raised this for {list(map(str, operands))}.")
             raise

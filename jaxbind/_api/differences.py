@@ -14,6 +14,7 @@ from .._core.sites import Request, invoke
 from .._core.static import Refusal, freeze, thaw
 from .._extension import Convention
 
+_LEAST_ROUNDINGS = 100  # a shorter step, in units of epsilon, is wrong by a percent or more
 _PREFIX = "differences for "
 # The second derivative is linear in a direction, the tangents and the cotangents.
 SECOND_BY_DIRECTION, SECOND_VJP, SECOND_JVP = "direction", "second vjp", "second jvp"
@@ -139,6 +140,11 @@ class _Differences:
         arrays = [*(x[i] for i in moving), *like]
         epsilon = max(float(jnp.finfo(a.dtype).eps) for a in arrays if is_inexact(a.dtype))
         step = self.step or epsilon ** (1 / 3)
+        if self.step and step < _LEAST_ROUNDINGS * epsilon:
+            raise ValueError(
+                f"finite_differences={step:g} is lost in rounding at a precision of {epsilon:.1e}. "
+                "Pass True or a larger step, or compute in float64."
+            )
 
         def at(distance: float) -> Arrays:
             moved = list(x)

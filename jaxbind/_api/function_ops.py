@@ -22,6 +22,7 @@ from .._core.static import freeze
 from . import conventions, differences, outputs
 from .conventions import Structure, has_parameter
 from .nonlinear import Nonlinear
+from .offsets import guard_for
 from .op import Op, Recipe, fixed_barrier
 from .results import leaf_names
 from .traced_rule import TracedRule
@@ -81,6 +82,7 @@ class _Signature:
     kwargs: FrozenKwargs
     arguments: Types
     results: Types
+    is_doubtful: bool  # the result was guessed to have no floats, though the arguments have some
 
     def request(self, role: str, n_primals: int) -> Request:
         return Request(role, self.kwargs, n_primals, structure=freeze(tuple(self.structure)))
@@ -94,13 +96,19 @@ class _Signature:
         return Kernel(request, batching, missing, **details)
 
     def barriers(self, leaves: Sequence[int]) -> dict[int, str]:
-        """For a form whose fixed operands are these leaves."""
+        """For a call whose operands are these leaves."""
         names, label = leaf_names(self.structure.arguments, "args"), self.definition.label
-        return {
-            i: fixed_barrier(label, names[leaf], "take its position out of fixed=")
-            for i, leaf in enumerate(leaves)
-            if leaf not in self.structure.wrt
-        }
+        barriers = {}
+        for i, leaf in enumerate(leaves):
+            if leaf not in self.structure.wrt:
+                barriers[i] = fixed_barrier(label, names[leaf], "take its position out of fixed=")
+            elif self.is_doubtful:
+                # Under jit, XLA may drop f, and with it the error that a float result would get.
+                barriers[i] = (
+                    f"{label}: its result is taken to be {', '.join(map(str, self.results))}, so "
+                    f"its derivative by {names[leaf]} would be zero. Describe the result with out=."
+                )
+        return barriers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,7 +199,19 @@ class FunctionOp(Op):
             more, residuals = described.describe("residuals", self._residuals, 1)
             results, output = results + more, jax.tree_util.treedef_tuple((result, residuals))
         structure = Structure(tree, free, wrt, output, result, gives)
-        return _Signature(definition, self._batching, structure, kwargs, arguments, results)
+        is_guessed = self._out is None or (outputs.is_infer(self._out) and self._has_rule())
+        return _Signature(
+            definition,
+            self._batching,
+            structure,
+            kwargs,
+            arguments,
+            results,
+            is_guessed and not gives,
+        )
+
+    def _has_rule(self) -> bool:
+        return len(self._definition.codes) > 1 or bool(self._definition.finite_differences)
 
     def _free_positions(self, count: int) -> tuple[int, ...]:
         if outside := [position for position in self._fixed if not -count <= position < count]:
@@ -220,6 +240,9 @@ class BoundOp(FunctionOp):
     ) -> None:
         self._jax_jvp = jax_jvp
         super().__init__(definition, recipe, out, residuals, fixed, batching)
+
+    def _has_rule(self) -> bool:
+        return self._jax_jvp is not None or super()._has_rule()
 
     def _trace(self, signature: _Signature) -> Traced:
         definition, structure = self._definition, signature.structure
@@ -283,7 +306,9 @@ class LinearOp(FunctionOp):
             self._definition,
             tuple(arguments[i] for i in known),
             slots,
-            signature.barriers(known),
-            may_be_affine=n_free_leaves > len(structure.wrt),
+            signature.barriers(leaves),
+            offset_guard=guard_for(self._definition)
+            if n_free_leaves > len(structure.wrt)
+            else None,
         )
         return Traced(unbatched_call(form), leaves if known else None, structure.result)

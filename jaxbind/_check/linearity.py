@@ -50,7 +50,7 @@ class LinearSlot:
             return False
         image = self._f([subject.sampler.like(x) for x in self.example])
         sizes = [ratio(norm(self._offset[k]), norm(image[k])) for k in subject.gives]
-        offset = 0 if self.form.may_be_affine else max(sizes, default=0)
+        offset = max(sizes, default=0)
         if offset > subject.tolerance.epsilon:
             subject.log.failed(
                 "affine",

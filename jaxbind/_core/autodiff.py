@@ -24,14 +24,13 @@ def _jvp(
 ) -> tuple[list[jax.Array], list[Any]]:
     form = call.form
     tangents = _nonzero(raw_tangents, call.operand_types)
-    varied = [i for i in range(len(form.fixed)) if tangents[i] is not None]
-    for i in varied:
-        if i in form.barriers:
-            raise NotImplementedError(form.barriers[i])
+    for i, barrier in form.barriers.items():
+        if tangents[i] is not None:
+            raise NotImplementedError(barrier)
 
     results = call(*primals)
     terms: list[Tangents] = []
-    if varied and form.rule is not None:
+    if form.rule is not None and any(t is not None for t in tangents[: len(form.fixed)]):
         terms.append(form.rule(call, primals, results, tangents))
     for members in form.operand_ranges(call.open_slot).values():
         if any(tangents[i] is not None for i in members):
@@ -59,13 +58,13 @@ def _linear_part(
     compute: Callable[..., list[jax.Array]],
     operands: Sequence[jax.Array],
 ) -> list[jax.Array]:
-    """`compute(*operands)`, less what it gives for slots of zeros if that may not be zero."""
+    """`compute(*operands)`, made to depend on the form's check that it is linear."""
     results = compute(*operands)
-    if not (form.may_be_affine and open_slot == len(form.slots) - 1):
+    if (guard := form.offset_guard) is None or open_slot != len(form.slots) - 1:
         return results
     n_fixed = len(form.fixed)
     offsets = compute(*operands[:n_fixed], *map(jnp.zeros_like, operands[n_fixed:]))
-    return [x - offset if is_inexact(x.dtype) else x for x, offset in zip(results, offsets)]
+    return [x - guard(offset) if is_inexact(x.dtype) else x for x, offset in zip(results, offsets)]
 
 
 def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:

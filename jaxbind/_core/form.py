@@ -74,11 +74,11 @@ class Form:
     definition: Definition
     fixed: Types
     slots: tuple[Slot, ...]
-    # Why a fixed operand cannot be differentiated. The rule serves the others.
+    # Why an operand cannot be differentiated. The rule serves the other fixed ones.
     barriers: Mapping[int, str] = dataclasses.field(default_factory=dict)
     rule: Rule | None = None
-    # Integer operands that the user did not call fixed may be added in, as in x + n.
-    may_be_affine: bool = False
+    # If the op may be affine: gets what a tangent of zeros gives, and returns zeros or fails.
+    offset_guard: Callable[[jax.Array], jax.Array] | None = None
     calls: Recent[Call] = dataclasses.field(default_factory=Recent, init=False)
 
     def operand_types(self, open_slot: int) -> Types:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .static import Frozen, Refusal, Traced, freeze, thaw
+from .static import Frozen, Refusal, Traced, freeze, holds_object, thaw
 
 FrozenKwargs = tuple[tuple[str, Frozen], ...]
 
@@ -29,26 +29,48 @@ def capture(kwargs: Mapping[str, Any], label: str) -> FrozenKwargs:
 
 
 class Kwargs:
-    """Decoded kwargs. What one call does to its dict, or to the lists in it, no other sees."""
+    """Decoded kwargs. What one call does to its dict, or to the values in it, no other sees."""
 
     def __init__(self, frozen: FrozenKwargs, **extra: Any) -> None:
         self._values = {name: thaw(value) for name, value in frozen} | extra
-        self._mutable = [name for name, value in self._values.items() if _is_mutable(value)]
+        self._makers: dict[str, Callable[[], Any]] = {}
+        for name, value in frozen:
+            if holds_object(value):
+                self._makers[name] = _Watched(value, self._values[name]).get
+            elif _is_mutable(self._values[name]):
+                self._makers[name] = functools.partial(_copy, self._values[name])
         self.fresh: Callable[[], dict[str, Any]] = (
-            functools.partial(_copy_some, self._values, self._mutable)
-            if self._mutable
+            functools.partial(_remade, self._values, self._makers)
+            if self._makers
             else self._values.copy
         )
 
     def applied_to(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self._mutable:
+        if self._makers:
             fresh = self.fresh
             return lambda *args, **more: function(*args, **fresh(), **more)
         return functools.partial(function, **self._values) if self._values else function
 
 
-def _copy_some(values: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    return values | {name: _copy(values[name]) for name in names}
+class _Watched:
+    """An object is decoded once, unless calls turn out to change it, as they do a random generator.
+
+    Looking costs as much as decoding, so it happens after 1, 2, 4, 8, ... calls.
+    """
+
+    def __init__(self, frozen: Frozen, value: Any) -> None:
+        self._frozen, self._value, self._unchanged = frozen, value, freeze(value)
+        self._calls, self._is_changed = 0, False
+
+    def get(self) -> Any:
+        calls, self._calls = self._calls, self._calls + 1
+        if calls.bit_count() == 1 and not self._is_changed:
+            self._is_changed = freeze(self._value) != self._unchanged
+        return _copy(thaw(self._frozen) if self._is_changed else self._value)
+
+
+def _remade(values: dict[str, Any], makers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+    return values | {name: make() for name, make in makers.items()}
 
 
 def _is_mutable(value: Any) -> bool:

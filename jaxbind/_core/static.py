@@ -139,6 +139,18 @@ class _Unpickler(pickle.Unpickler):
         return self.shared[index].value
 
 
+def holds_object(frozen: Frozen) -> bool:
+    """Whether anything in it was copied by pickling."""
+    match frozen:
+        case ("pickle", *_):
+            return True
+        case (tag, items) if tag in COLLECTIONS:
+            return any(map(holds_object, items))
+        case ("dict" | "namedtuple", _, items):
+            return any(map(holds_object, items))
+    return False
+
+
 def thaw(frozen: Frozen) -> Any:
     """A value equal to the one that was frozen. Its arrays are read-only."""
     match frozen:

@@ -138,6 +138,11 @@ def fixed_argument_added():
     return linear(np.add, transpose=lambda b, c: c, fixed=0), X, Y
 
 
+@broken("affine")
+def integer_argument_added():
+    return linear(np.add, transpose=lambda c: (c, None)), X, np.arange(8)
+
+
 @broken("not linear")
 def absolute_value_of_positive_example():
     return linear(np.abs, transpose=np.copy), np.abs(X)

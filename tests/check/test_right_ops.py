@@ -146,11 +146,11 @@ def zero_map():
 @right
 def gather_with_integer_leaves():
     def transpose(c, like):
-        return {"x": np.bincount(INDICES, c, like["x"].size), "shift": None}
+        return {"x": np.bincount(INDICES, c, like["x"].size), "count": None}
 
     INDICES = np.array([1, 4, 4])
-    op = linear(lambda p: p["x"][INDICES] + p["shift"], transpose=transpose, out="infer")
-    return op, {"x": X, "shift": np.array([1, 2, 3])}
+    op = linear(lambda p: p["x"][INDICES[: p["count"]]], transpose=transpose, out=X[:3])
+    return op, {"x": X, "count": np.array(3)}
 
 
 @right

@@ -192,3 +192,8 @@ def test_any_callable_is_a_host_function(host):
 
 def test_the_name_shows_in_the_jaxpr():
     assert "my_solver" in str(jax.make_jaxpr(self_transposed(name="my_solver"))(1.0))
+
+
+def test_an_abstract_function_may_return_a_generator():
+    op = self_transposed(abstract=lambda *args: ((a.shape, a.dtype) for a in args))
+    assert jax.grad(lambda x: op(x)[0])(1.0) == 2

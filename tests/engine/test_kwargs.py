@@ -222,3 +222,27 @@ def test_an_equal_value_compiles_nothing_new(echo, caplog):
         caplog.clear()
         echo(value())
     assert "Compiling" not in caplog.text
+
+
+def test_an_object_that_the_function_changes_is_the_same_in_every_call():
+    def noisy(out, args, kwargs_dump):
+        out[0][...] = args[0] * jaxbind.load_kwargs(kwargs_dump)["tools"][0].normal()
+
+    op = self_transposed(noisy)
+    (rows,) = jax.vmap(lambda x: op(x, tools=[np.random.default_rng(0)]))(np.ones(9))
+    np.testing.assert_array_equal(rows, np.full(9, np.random.default_rng(0).normal()))
+
+
+def test_an_object_that_stays_as_it_is_is_decoded_once():
+    class Table:
+        def __init__(self):
+            self.entries = np.arange(3.0)
+
+    seen = []
+
+    def host(out, args, kwargs_dump):
+        seen.append(jaxbind.load_kwargs(kwargs_dump)["table"])
+        out[0][...] = args[0]
+
+    run(jax.vmap(lambda x: self_transposed(host)(x, table=Table())), np.ones(9))
+    assert len(seen) == 9 and all(table is seen[0] for table in seen)

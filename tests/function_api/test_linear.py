@@ -84,10 +84,20 @@ def test_several_linear_arguments_around_a_fixed_one():
     assert_trees_close(*(derivatives(each, y) for each in only_y))
 
 
-def test_an_integer_argument_that_is_added_in_has_no_tangent():
+@pytest.mark.parametrize(
+    "derivative", [jax.jacfwd, lambda f: jax.jacrev(jax.grad(lambda x: (f(x) ** 2).sum()))]
+)
+def test_an_integer_argument_that_is_added_in_never_reaches_a_tangent(derivative):
     op = jaxbind.linear(np.add, transpose=lambda c: (c, None))
-    x, n = random_array(rng, (3,)), np.arange(3)
-    assert_trees_close(derivatives(lambda x: op(x, n), x), derivatives(lambda x: x + n, x))
+    x, n = np.ones(3, np.float32), np.full(3, 100_000)
+    assert_trees_close(jax.jit(jax.jacrev(lambda x: op(x, n)))(x), np.eye(3, dtype=np.float32))
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"'add' is not zero where.*to a float"):
+        jax.block_until_ready(jax.jit(derivative(lambda x: op(x, n)))(x))
+
+
+def test_an_integer_argument_that_is_a_factor_needs_no_fixed_in_forward_mode():
+    op = jaxbind.linear(np.multiply)
+    assert_trees_close(jax.jacfwd(op)(np.ones(3), np.arange(3)), np.diag(np.arange(3.0)))
 
 
 def test_forward_mode_needs_no_transpose():
