@@ -20,12 +20,12 @@ HANDLER = "FFI handler"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _kernels() -> Any:
+def kernels() -> Any:
     return jaxbind.native.compile(Path(__file__).with_name("native_kernels.c"))
 
 
 def _with_kernel() -> Op:
-    negate = _kernels().negate
+    negate = kernels().negate
     return jaxbind.linear(negate, transpose=negate)
 
 
@@ -43,7 +43,7 @@ def _contenders(workload: Workload, ops: dict[str, Callable[[], Op]]) -> dict[st
 
 
 def _heavy_rows(thread_safe: bool) -> Sampler:
-    op = jaxbind.bind(_kernels().heavy, thread_safe=thread_safe)
+    op = jaxbind.bind(kernels().heavy, thread_safe=thread_safe)
     return timed(jax.jit(jax.vmap(op)), jnp.ones(256 * CORES))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import jaxbind
 from benchmarks import workloads
 from benchmarks.harness import OURS, PEER, Contender, Sampler, Target, Work, timed
-from benchmarks.native import CORES, _kernels
+from benchmarks.native import CORES, kernels
 
 DEVICES, ROWS = 4, 64
 
@@ -23,7 +23,7 @@ def _sharded(x: jax.Array) -> jax.Array:
 
 def _heavy_rows() -> Sampler:
     # On one device, a thread-safe kernel would spread over the cores by itself.
-    op = jaxbind.bind(_kernels().heavy, thread_safe=jax.device_count() > 1)
+    op = jaxbind.bind(kernels().heavy, thread_safe=jax.device_count() > 1)
     return timed(jax.jit(jax.vmap(op)), _sharded(jnp.ones(256 * CORES)))
 
 

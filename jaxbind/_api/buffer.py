@@ -12,7 +12,8 @@ import jax
 from .._core.array_types import Types
 from .._core.batching import SEQUENTIAL, Strategy
 from .._core.call import Call, unbatched_call
-from .._core.definition import Code, Definition, PythonCall
+from .._core.code import Code, PythonCall
+from .._core.definition import Definition
 from .._core.form import Form, Kernel, Slot
 from .._core.jax_compat import x64_enabled
 from .._core.kwargs import FrozenKwargs, Kwargs, capture

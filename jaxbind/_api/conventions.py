@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._core.definition import PythonCall
+from .._core.code import PythonCall
 from .._core.jax_compat import TreeDef
 from .._core.kwargs import Kwargs
 from .._core.sites import Request

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.array_types import is_complex, is_inexact
-from .._core.definition import Definition, PythonCall
+from .._core.code import PythonCall
+from .._core.definition import Definition
 from .._core.sites import Request, invoke
 from .._core.static import Refusal, freeze, thaw
 from .._extension import Convention

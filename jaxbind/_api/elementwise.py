@@ -14,7 +14,8 @@ from .. import _extension
 from .._core.array_types import ArrayType, declared_type, is_complex
 from .._core.batching import BROADCAST_ALL, DENSE_RUNS, SEQUENTIAL, Task
 from .._core.call import Call
-from .._core.definition import Code, Definition, NativeCode, PythonCall
+from .._core.code import Code, NativeCode, PythonCall
+from .._core.definition import Definition
 from .._core.form import Form, Kernel, Slot, Tangents
 from .._core.jax_compat import x64_enabled
 from .._core.kwargs import FrozenKwargs, Kwargs, capture

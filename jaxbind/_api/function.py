@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from .._core.definition import Code
+from .._core.code import Code
 from .function_ops import BoundOp, FunctionDefinition, LinearOp
 
 Batching = Literal["sequential", "expand_dims", "broadcast_all"]

@@ -13,7 +13,8 @@ from .._core.array_types import Types
 from .._core.axes import filled
 from .._core.batching import STRATEGIES, Leading, Strategy, Task
 from .._core.call import Call, unbatched_call
-from .._core.definition import Definition, NativeCode, PythonCall
+from .._core.code import NativeCode, PythonCall
+from .._core.definition import Definition
 from .._core.form import Form, Kernel, Rule, Slot
 from .._core.jax_compat import TreeDef, x64_enabled
 from .._core.kwargs import FrozenKwargs, Kwargs, capture

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from .._core.array_types import ArrayType, Types, declared_type
-from .._core.definition import Definition, NativeCode, PythonCall
+from .._core.code import NativeCode, PythonCall
+from .._core.definition import Definition
 from .._core.jax_compat import TreeDef
 from .._core.kwargs import FrozenKwargs, Kwargs
 from .._core.sites import invoke

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _extension
 from .._core.array_types import DTYPE_CODES, is_complex, is_inexact
-from .._core.definition import NativeCode
+from .._core.code import NativeCode
 from .._core.sites import Request
 
 Dtypes = tuple[np.dtype, ...]

@@ -10,6 +10,7 @@ from .._core.array_types import DTYPE_CODES, STRING_CODE
 from .._core.definition import Definition
 from .._core.sites import Request
 from ..native._kwargs import native_kwargs
+from ..native._pointer import Kernel
 from .archive import Archive
 
 _DTYPE_NAMES = {code: dtype.name for dtype, code in DTYPE_CODES.items()} | {STRING_CODE: "string"}
@@ -71,18 +72,18 @@ def _refusal(definition: Definition, reason: str, remedy: str = _REMEDY) -> Valu
     return ValueError(f"{definition.label} cannot go into a bundle: {reason}. {remedy}")
 
 
-def _kernel_of(definition: Definition, request: Request) -> native.Kernel:
+def _kernel_of(definition: Definition, request: Request) -> Kernel:
     role, code = request.role, definition.codes.get(request.role)
     if code is None:
         raise _refusal(definition, "its derivative takes finite differences, which Python computes")
     if callable(code):
         raise _refusal(definition, f"its {role} is a Python function")
-    if not isinstance(code, native.Kernel) or not (code._origin.path and code._origin.symbol):
+    if not isinstance(code, Kernel) or not (code._origin.path and code._origin.symbol):
         raise _refusal(definition, f"its {role}, {code.name}, is no kernel that a library exports")
     return code
 
 
-def _read_library(definition: Definition, request: Request, kernel: native.Kernel) -> bytes:
+def _read_library(definition: Definition, request: Request, kernel: Kernel) -> bytes:
     path = Path(kernel._origin.path or "")
     subject = f"its {request.role} comes from {str(path)!r}"
     try:

@@ -2,19 +2,9 @@
 
 from ._compile import compile, include_dir
 from ._ffi_target import ffi_target
-from ._library import Library, load
+from ._library import load
 from ._numba import numba
-from ._pointer import Kernel, kernel
+from ._pointer import kernel
 from ._tvm import tvm
 
-__all__ = [
-    "Kernel",
-    "Library",
-    "compile",
-    "ffi_target",
-    "include_dir",
-    "kernel",
-    "load",
-    "numba",
-    "tvm",
-]
+__all__ = ["compile", "ffi_target", "include_dir", "kernel", "load", "numba", "tvm"]

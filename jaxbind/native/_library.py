@@ -25,7 +25,7 @@ class Library:
             raise OSError(f"jaxbind could not load the library {path!r}: {error}") from None
 
     def __repr__(self) -> str:
-        return f"<jaxbind.native.Library {self._path!r}>"
+        return f"<jaxbind library {self._path!r}>"
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
         return (self._remake, ())

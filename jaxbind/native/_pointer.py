@@ -29,7 +29,7 @@ class Kernel(NativeCode):
         self.lock = _locks.setdefault(self._origin.base, _extension.Lock())
 
     def __repr__(self) -> str:
-        return f"<jaxbind.native.Kernel {self.name}>"
+        return f"<jaxbind kernel {self.name}>"
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
         if self._remake is None:

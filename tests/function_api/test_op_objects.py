@@ -64,6 +64,7 @@ def test_a_decorated_function_pickles_by_name_and_a_copy_is_the_op():
     assert copy.deepcopy({"op": dct})["op"] is copy.copy(dct) is dct
 
 
+@pytest.mark.cpu_only
 def test_inplace_functions_write_straight_into_the_result():
     addresses = []
 
