@@ -2,6 +2,7 @@
 
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -118,3 +119,26 @@ def test_a_locked_op_that_calls_itself_works_or_raises():
     except ERRORS_AFTER_SUCCESS as error:
         assert "countdown" in str(error)
     assert op(0.0) == [0.0]
+
+
+@isolated
+def test_a_long_wait_for_the_lock_warns_and_then_goes_on():
+    warned, inside, messages = threading.Event(), threading.Event(), []
+
+    def hold(out, args, kwargs_dump):
+        if args[0] == 1:
+            inside.set()
+            assert warned.wait(60)
+        out[0][...] = args[0]
+
+    def work(i):
+        if i == 1:
+            inside.wait()
+        return float(op(i + 1.0)[0])
+
+    warnings.showwarning = lambda message, *_: (messages.append(str(message)), warned.set())
+    op = forward_only(hold, thread_safe=False, name="slow_solver")
+    run(op, 0.0)
+    assert in_threads(2, work) == [1, 2]
+    (message,) = messages
+    assert "'slow_solver' has waited" in message and "thread_safe=True" in message
