@@ -10,6 +10,7 @@ namespace jaxbind {
 namespace {
 
 std::atomic<bool> exiting{false};
+std::atomic<bool> met_a_call{false};
 std::atomic<int> entered{0};
 
 struct Pending {
@@ -38,6 +39,7 @@ std::string text_of(PyObject* object) {
 InPython::InPython() {
   ++entered;
   if (exiting) {
+    met_a_call = true;
     --entered;
     throw_if_exiting();
   }
@@ -66,6 +68,7 @@ bool close_interpreter() {
     exiting = true;
   }
   while (entered > 0) {
+    met_a_call = true;
     Py_BEGIN_ALLOW_THREADS
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
     Py_END_ALLOW_THREADS
@@ -73,6 +76,8 @@ bool close_interpreter() {
   }
   return true;
 }
+
+bool exit_met_a_call() { return met_a_call; }
 
 void release_later(PyObject* object) {
   const std::lock_guard<std::mutex> guard(pending.mutex);

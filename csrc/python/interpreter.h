@@ -28,6 +28,9 @@ void throw_if_exiting();
 // False if a signal handler raised meanwhile.
 bool close_interpreter();
 
+// Whether the exit has waited for an entry, or refused one.
+bool exit_met_a_call();
+
 struct Decref {
   void operator()(PyObject* object) const { Py_DECREF(object); }
 };

@@ -132,6 +132,7 @@ PYBIND11_MODULE(_extension, module) {
   module.def("host_handler", [] { return py::capsule(reinterpret_cast<void*>(host_handler)); });
   module.def("define_dtype", [](int32_t code, py::handle dtype) { define_dtype(code, dtype.ptr()); });
   module.def("set_kernel_finder", [](py::handle find) { set_kernel_finder(find.ptr()); });
+  module.def("exit_met_a_call", exit_met_a_call);
   module.def("close", [] {
     if (!close_interpreter()) throw py::error_already_set();
   });

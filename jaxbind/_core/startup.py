@@ -2,6 +2,8 @@
 
 import atexit
 import contextlib
+import threading
+import time
 
 import jax
 
@@ -9,6 +11,10 @@ from .. import _extension
 from .array_types import DTYPE_CODES
 from .custom_call import PARTITIONED_TARGET, TARGET
 from .sites import find_kernel
+
+# How long the exit leaves daemon threads to show that they call ops, and then to get out of JAX.
+_SECONDS_TO_CALL = 0.05
+_SECONDS_TO_LEAVE = 2.0
 
 
 def connect_extension() -> None:
@@ -31,3 +37,15 @@ def _finish_calls() -> None:
     with contextlib.suppress(jax.errors.JaxRuntimeError):
         jax.effects_barrier()
     _extension.close()
+    _let_daemon_threads_leave_jax()
+
+
+def _let_daemon_threads_leave_jax() -> None:
+    # A thread whose call has just ended, or been refused, is on its way back through jaxlib, where
+    # being killed crashes the process. The refusal's error ends a thread that keeps calling.
+    start = time.monotonic()
+    while threading.active_count() > 1:
+        patience = _SECONDS_TO_LEAVE if _extension.exit_met_a_call() else _SECONDS_TO_CALL
+        if time.monotonic() - start > patience:
+            return
+        time.sleep(0.005)

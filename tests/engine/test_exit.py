@@ -36,12 +36,48 @@ def forever(op=make(0.05)):
         op(1.0)
 threading.Thread(target=forever, daemon=True).start()
 """,
+    "a daemon thread that keeps waiting for XLA's thread": """
+def forever(op=make(0.05)):
+    while True:
+        loop(op, 1000).block_until_ready()
+threading.Thread(target=forever, daemon=True).start()
+""",
+    "a daemon thread that has JAX work left after its call": """
+def work(op=make(1)):
+    op(1.0)
+    end = time.monotonic() + 0.3
+    while time.monotonic() < end:
+        add(1.0, 2.0)
+add = jax.jit(lambda x, y: x + y)
+add(1.0, 2.0)
+threading.Thread(target=work, daemon=True).start()
+""",
+    "one slow call beside a daemon thread that never ends": """
+threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
+y = loop(make(0.5), 1)
+""",
 }
 
 
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_exit_during_a_call(ending):
     run_python("-c", f"{PRELUDE}{ending}\nassert started.wait(30)")
+
+
+def test_the_exit_waits_for_a_daemon_thread_only_if_it_met_a_call():
+    ending = """
+def linger():
+    exiting.wait()
+    time.sleep(1.5)
+    print("lingered", flush=True)
+exiting = threading.Event()
+atexit.register(exiting.set)
+threading.Thread(target=linger, daemon=True).start()
+"""
+    # Without Python's finalization, whose length would decide the race.
+    program = "import atexit, os; atexit.register(os._exit, 0)" + PRELUDE + ending
+    assert run_python("-c", program + "make(0)(1.0)").stdout == ""
+    assert run_python("-c", program + "y = loop(make(1), 1); started.wait()").stdout == "lingered\n"
 
 
 def test_an_op_works_in_an_exit_handler_and_the_exit_status_is_the_programs():
