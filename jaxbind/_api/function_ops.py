@@ -10,8 +10,7 @@ from typing import Any
 import jax
 
 from .._core.array_types import Types
-from .._core.axes import filled
-from .._core.batching import STRATEGIES, Leading, Strategy, Task
+from .._core.batching import STRATEGIES, FullCotangent, Strategy
 from .._core.call import Call, unbatched_call
 from .._core.code import NativeCode, PythonCall
 from .._core.definition import Definition
@@ -63,16 +62,6 @@ class FunctionDefinition(Definition):
         return reserved
 
 
-class _FullCotangent(Leading):
-    """`expand_dims` for a reverse rule. Products with its cotangent have the full batch shape."""
-
-    def serve(self, task: Task) -> list[jax.Array]:
-        start = len(task.form.fixed)
-        axes = [*task.operand_axes[:start], *map(filled, task.operand_axes[start:])]
-        operands = task.rearranged(task.operands, task.operand_axes, axes)
-        return super().serve(dataclasses.replace(task, operands=operands, operand_axes=axes))
-
-
 @dataclasses.dataclass(frozen=True)
 class _Signature:
     """One op with one set of argument types and kwargs. Forms hold this, and never the op."""
@@ -93,7 +82,7 @@ class _Signature:
         missing = None if is_given else f"{self.definition.label} {_MISSING[request.role]}"
         batching = self.batching
         if batching is STRATEGIES["expand_dims"] and request.role in ("vjp", "transpose"):
-            batching = _FullCotangent()
+            batching = FullCotangent()
         return Kernel(request, batching, missing, **details)
 
     def barriers(self, leaves: Sequence[int]) -> dict[int, str]:

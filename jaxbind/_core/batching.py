@@ -105,6 +105,16 @@ class Leading(Strategy):
         return [*(LACKING if axis is None else next(dims) for axis in reversed(axes)), *dims]
 
 
+class FullCotangent(Leading):
+    """`expand_dims` for a reverse rule. Products with its cotangent have the full batch shape."""
+
+    def serve(self, task: Task) -> list[jax.Array]:
+        start = len(task.form.fixed)
+        axes = [*task.operand_axes[:start], *map(filled, task.operand_axes[start:])]
+        operands = task.rearranged(task.operands, task.operand_axes, axes)
+        return super().serve(dataclasses.replace(task, operands=operands, operand_axes=axes))
+
+
 SEQUENTIAL = Leading(loops=True)
 BROADCAST_ALL = Leading(broadcasts=True)
 DENSE_RUNS = Leading(loops=True, broadcasts=True)  # for a native kernel of an elementwise op
