@@ -1,6 +1,7 @@
 """Derivatives by central differences: kernels that call an op's other kernels, row by row."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,13 +15,17 @@ from .._core.definition import Definition
 from .._core.sites import Request, invoke
 from .._core.static import Refusal, freeze, thaw
 from .._extension import Convention
+from .central_slope import Chord, chord, refined_slope
 
 _LEAST_ROUNDINGS = 100  # a shorter step, in units of epsilon, is wrong by a percent or more
+_LEAST_CHECKED_ROUNDINGS = 32  # for a step that need only confirm a longer one
+_SCALE_OF_ZERO = 1e-9  # bounds the search for a step where an argument shows no scale
 _PREFIX = "differences for "
 # The second derivative is linear in a direction, the tangents and the cotangents.
 SECOND_BY_DIRECTION, SECOND_VJP, SECOND_JVP = "direction", "second vjp", "second jvp"
 
 Arrays = Sequence[np.ndarray]
+Map = Callable[[Arrays], Arrays]
 
 
 class Roles(NamedTuple):
@@ -80,7 +85,7 @@ class _Differences:
         first = args[self.n_fixed : self.n_fixed + len(self.roles.wrt)]
         second = args[self.n_fixed + len(self.roles.wrt) :]
         if self.role == "jvp":
-            values = self._jvp(x, results, first, out)
+            values = self._jvp(x, results, out)(first)
         elif self.role == "vjp":
             values = self._vjp(x, results, args[self.n_fixed :], out)
         else:
@@ -88,6 +93,7 @@ class _Differences:
             rule = self._exact_jvp if self.role == SECOND_JVP else self._vjp
             values = self._along(
                 lambda y: rule(y, results and self._call("f", y, results), second, out),
+                lambda: rule(x, results, second, out),
                 x,
                 first,
                 out,
@@ -100,15 +106,16 @@ class _Differences:
         invoke(self.kernels[role], args, out)
         return out
 
-    def _jvp(self, x: Arrays, results: Arrays, tangents: Arrays, like: Arrays) -> Arrays:
+    def _jvp(self, x: Arrays, results: Arrays, like: Arrays) -> Map:
         if "jvp" in self.kernels:
-            return self._call("jvp", [*x, *results, *tangents], like)
+            return lambda tangents: self._call("jvp", [*x, *results, *tangents], like)
 
         def f(y: Arrays) -> Arrays:
             values = self._call("f", y, results or like)
             return [values[i] for i in self.roles.gives]
 
-        return self._along(f, x, tangents, like)
+        at_x = functools.cache(lambda: [results[i] for i in self.roles.gives] if results else f(x))
+        return lambda tangents: self._along(f, at_x, x, tangents, like)
 
     def _vjp(self, x: Arrays, results: Arrays, cotangents: Arrays, like: Arrays) -> Arrays:
         if "vjp" in self.kernels:
@@ -118,15 +125,15 @@ class _Differences:
             ]
             invoke(self.kernels["vjp"], [*x, *results, *cotangents], written)
             return [w if is_complex(a.dtype) else w.real for w, a in zip(written, like)]
-        return _transposed(lambda t: self._jvp(x, results, t, cotangents), cotangents, like)
+        return _transposed(self._jvp(x, results, cotangents), cotangents, like)
 
     def _exact_jvp(self, x: Arrays, results: Arrays, tangents: Arrays, like: Arrays) -> Arrays:
         if "jvp" in self.kernels:
-            return self._jvp(x, results, tangents, like)
+            return self._jvp(x, results, like)(tangents)
         return _transposed(lambda c: self._vjp(x, results, c, tangents), tangents, like)
 
     def _along(
-        self, f: Callable[[Arrays], Arrays], x: Arrays, direction: Arrays, like: Arrays
+        self, f: Map, at_x: Callable[[], Arrays], x: Arrays, direction: Arrays, like: Arrays
     ) -> Arrays:
         """The derivative of `f` at `x`. No element moves further than step * max(1, |x|)."""
         moving = {i: wide(d) for i, d in zip(self.roles.wrt, direction) if is_inexact(d.dtype)}
@@ -147,26 +154,51 @@ class _Differences:
                 "Pass True or a larger step, or compute in float64."
             )
 
+        units = {i: d / speed for i, d in moving.items()}
+
+        @functools.cache
         def at(distance: float) -> Arrays:
             moved = list(x)
-            for i, d in moving.items():
-                shifted = np.where(d != 0, wide(x[i]) + distance * (d / speed), x[i])
-                moved[i] = np.asarray(shifted, x[i].dtype)
+            for i, d in units.items():
+                moved[i] = np.asarray(np.where(d != 0, wide(x[i]) + distance * d, x[i]), x[i].dtype)
             return f(moved)
 
+        def slope(i: int) -> np.ndarray:
+            if self.step:
+                return (wide(at(step)[i]) - wide(at(-step)[i])) / (2 * step)
+
+            def chord_of(h: float) -> Chord:
+                high, low = wide(at(h)[i]), wide(at(-h)[i])
+                return chord(low, wide(centre[i]), high, h, epsilon, offset)
+
+            return refined_slope(
+                chord_of, step, _LEAST_CHECKED_ROUNDINGS * epsilon * offset, crosses_zero
+            )
+
+        centre = () if self.step else at_x()
+        to_zero, moves_a_zero = _distance_to_zero([(x[i], d) for i, d in units.items()])
+        offset = min(to_zero, _SCALE_OF_ZERO) if moves_a_zero else to_zero
+        crosses_zero = to_zero < step
         return [
-            (wide(high) - wide(low)) / (2 * step) * speed
-            if is_inexact(a.dtype)
-            else np.zeros_like(a)
-            for high, low, a in zip(at(step), at(-step), like)
+            slope(i) * speed if is_inexact(a.dtype) else np.zeros_like(a)
+            for i, a in enumerate(like)
         ]
+
+
+def _distance_to_zero(motions: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, bool]:
+    """How far until a nonzero element has moved by its own size, and whether a zero moves."""
+    with np.errstate(over="ignore"):
+        distances = np.concatenate(
+            [np.abs(wide(x[d != 0])) / np.abs(d[d != 0]) for x, d in motions]
+        )
+    return float(distances.min(where=distances > 0, initial=math.inf)), not distances.all()
 
 
 def wide(array: np.ndarray) -> np.ndarray:
     return np.asarray(array, np.complex128 if is_complex(array.dtype) else np.float64)
 
 
-def _transposed(linear: Callable[[Arrays], Arrays], seeds: Arrays, like: Arrays) -> Arrays:
+def _transposed(linear: Map, seeds: Arrays, like: Arrays) -> Arrays:
     """The transpose of a real-linear map, applied to `seeds`, one basis vector at a time."""
     basis = [np.zeros(array.shape, array.dtype) for array in like]
     answer = [np.zeros(array.shape, wide(array).dtype) for array in basis]

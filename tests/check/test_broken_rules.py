@@ -313,7 +313,7 @@ def custom_rule_around_a_right_op():
 
 @broken("wrong finite differences")
 def step_far_too_large_for_the_argument():
-    return bind(lambda x: np.sin(1e6 * x), finite_differences=True), 1e-6 * X
+    return bind(lambda x: np.sin(1e6 * x), finite_differences=6e-6), 1e-6 * X
 
 
 @pytest.mark.parametrize(("name", "make"), ZOO)

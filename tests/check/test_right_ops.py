@@ -243,6 +243,11 @@ def finite_differences():
 
 
 @right
+def finite_differences_at_a_small_scale():
+    return bind(lambda x: np.sin(1e6 * x), finite_differences=True), 1e-6 * X
+
+
+@right
 def traced_rule():
     def rule(args, out, tangents):
         return -out @ tangents[0] @ out

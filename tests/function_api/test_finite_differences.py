@@ -152,7 +152,7 @@ def test_the_step_rule_and_the_cost(option, step):
     op = jaxbind.get_nonlinear_call(record, None, like_first, None, finite_differences=option)
     x = np.array([1e-3, 100.0])
     run(jax.jit(jax.grad(lambda x: op(x)[0].sum())), x)
-    moves = [[step, 0], [-step, 0], [0, 100 * step], [0, -100 * step]]
+    moves = [[0, 0]] * (option is True) + [[step, 0], [-step, 0], [0, 100 * step], [0, -100 * step]]
     np.testing.assert_allclose(np.array(seen) - x, moves, rtol=1e-6)
 
 
