@@ -3,62 +3,67 @@
 import math
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 _SHRINK = 8
 
 
-class Chord(NamedTuple):
-    """What the values at -step, 0 and step show. Sizes are those of the largest element."""
+class Chord:
+    """What the values at -step, 0 and step show. Sizes are those of the largest element.
 
-    step: float
-    slope: np.ndarray
-    height: float  # the value at 0
-    rise: float  # the first difference
-    bend: float  # the second difference, which is infinite if a side has left the domain
-    rounding: float  # how much of either may be rounding error
+    `offset` is the size of the argument, whose rounding moves the ends of the chord.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self,
+        low: np.ndarray,
+        centre: np.ndarray,
+        high: np.ndarray,
+        step: float,
+        epsilon: float,
+        offset: float,
+    ) -> None:
+        self.step, self.slope = step, (high - low) / (2 * step)
+        self.heights, self.rises = np.abs(centre), np.abs(high - low)
+        self.bends = np.abs(high - 2 * centre + low)
+        defined = np.isfinite(centre)
+        self.height, self.rise = _size(self.heights, defined), _size(self.rises, defined)
+        self.bend = _size(self.bends, defined)  # infinite if an end has left the domain
+        rounding = 4 * epsilon * (self.height + self.rise * (1 + offset / step))
+        self.rounding = rounding if self.rise < math.inf else 0.0
 
     def is_straight(self, tolerance: float) -> bool:
         return self.bend < math.inf and self.bend <= tolerance * self.rise + self.rounding
 
 
-def chord(
-    low: np.ndarray,
-    centre: np.ndarray,
-    high: np.ndarray,
-    step: float,
-    epsilon: float,
-    offset: float,
-) -> Chord:
-    """`offset` is the size of the argument, whose rounding moves the ends of the chord."""
-    with np.errstate(all="ignore"):
-        defined = np.isfinite(centre)
-        rise, bend = _size(high - low, defined), _size(high - 2 * centre + low, defined)
-        height = _size(centre, defined)
-        rounding = 4 * epsilon * (height + rise * (1 + offset / step))
-        return Chord(
-            step, (high - low) / (2 * step), height, rise, bend, rounding if rise < math.inf else 0
-        )
-
-
 def refined_slope(
     chord_of: Callable[[float], Chord], step: float, shortest: float, crosses_zero: bool
 ) -> np.ndarray:
-    """The slope for `step`, unless the curve bends there and shorter steps agree on another one.
-
-    Noise looks like a bend too, but grows as the step shrinks, so shorter steps never agree on it.
-    """
-    first = coarse = chord_of(step)
+    """The slope for `step`, unless the curve bends there and shorter steps agree on another one."""
+    first = chord_of(step)
     # The slope's relative error is about the square of bend / rise.
     tolerance = math.sqrt(step) / 2
     # An odd function, such as the volume of a tiny radius, shows no bend across zero.
-    may_be_odd = crosses_zero and first.rise > first.height
-    if first.is_straight(tolerance) and not may_be_odd:
+    if first.is_straight(tolerance) and not (crosses_zero and first.rise > first.height):
         return first.slope
+    better = _better_chord(first, chord_of, max(shortest, sys.float_info.min), tolerance)
+    if better is None:
+        return first.slope
+    # An element that did not need the shorter step would lose digits to it.
+    with np.errstate(all="ignore"):
+        was_straight = first.bends / first.rises <= tolerance
+    may_be_odd = crosses_zero & (first.rises > first.heights) & (better.rises > 0)
+    return np.where(was_straight & ~may_be_odd, first.slope, better.slope)
 
-    while coarse.step / _SHRINK >= max(shortest, sys.float_info.min):
+
+def _better_chord(
+    first: Chord, chord_of: Callable[[float], Chord], shortest: float, tolerance: float
+) -> Chord | None:
+    """Noise looks like a bend too, but grows as the step shrinks, so no two steps agree on it."""
+    coarse = first
+    while coarse.step / _SHRINK >= shortest:
         fine = chord_of(coarse.step / _SHRINK)
         if fine.rise + fine.bend <= fine.rounding:
             break
@@ -71,13 +76,13 @@ def refined_slope(
         ):
             best = fine if gap > rounding else coarse
             if _gap(first, best) > _SHRINK * max(gap, rounding):
-                return best.slope
+                return best
             if gap <= rounding:
                 break
         if coarse is first and _bends_harmlessly(first, fine, rise_gap, tolerance):
             break
         coarse = fine
-    return first.slope
+    return None
 
 
 def _bends_harmlessly(coarse: Chord, fine: Chord, rise_gap: float, tolerance: float) -> bool:
@@ -88,11 +93,11 @@ def _bends_harmlessly(coarse: Chord, fine: Chord, rise_gap: float, tolerance: fl
     return rise_gap <= tolerance * max(tolerance * coarse.rise, coarse.bend / 2 if is_smooth else 0)
 
 
+@np.errstate(all="ignore")
 def _gap(one: Chord, shorter: Chord) -> float:
-    with np.errstate(all="ignore"):
-        return _size(one.slope - shorter.slope, np.isfinite(shorter.slope))
+    return _size(np.abs(one.slope - shorter.slope), np.isfinite(shorter.slope))
 
 
-def _size(array: np.ndarray, where: np.ndarray) -> float:
-    size = float(np.abs(array).max(where=where, initial=0))
+def _size(sizes: np.ndarray, where: np.ndarray) -> float:
+    size = float(sizes.max(where=where, initial=0))
     return math.inf if math.isnan(size) else size

@@ -15,7 +15,7 @@ from .._core.definition import Definition
 from .._core.sites import Request, invoke
 from .._core.static import Refusal, freeze, thaw
 from .._extension import Convention
-from .central_slope import Chord, chord, refined_slope
+from .central_slope import Chord, refined_slope
 
 _LEAST_ROUNDINGS = 100  # a shorter step, in units of epsilon, is wrong by a percent or more
 _LEAST_CHECKED_ROUNDINGS = 32  # for a step that need only confirm a longer one
@@ -169,7 +169,7 @@ class _Differences:
 
             def chord_of(h: float) -> Chord:
                 high, low = wide(at(h)[i]), wide(at(-h)[i])
-                return chord(low, wide(centre[i]), high, h, epsilon, offset)
+                return Chord(low, wide(centre[i]), high, h, epsilon, offset)
 
             return refined_slope(
                 chord_of, step, _LEAST_CHECKED_ROUNDINGS * epsilon * offset, crosses_zero

@@ -103,3 +103,11 @@ def test_noise_is_not_taken_for_a_small_scale(dtype, noise):
         for option in (True, step)
     )
     np.testing.assert_array_equal(searched, fixed)
+
+
+def test_a_short_step_for_one_element_does_not_spoil_the_others():
+    op = through_bind(lambda x: np.array([np.log(x[0]), np.sin(x[1]), x[2] - 1]))
+    for tiny in (1e-8, 1e-20):
+        _, tangent = jax.jvp(op, (np.array([tiny, 1.0, 1.0]),), (np.ones(3),))
+        np.testing.assert_allclose(tangent[0], 1 / tiny, rtol=6e-6)
+        np.testing.assert_allclose(tangent[1:], [np.cos(1), 1], rtol=1e-9)
