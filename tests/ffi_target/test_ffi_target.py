@@ -1,9 +1,6 @@
 """An existing XLA FFI handler gets derivatives and batching."""
 
 import ctypes
-import os
-import shlex
-import subprocess
 from pathlib import Path
 
 import jax
@@ -13,6 +10,7 @@ import pytest
 from support import scaling
 from support.ops import assert_trees_close, like_first, run
 from support.scaling import example, value_and_derivatives
+from support.xla_library import build_library
 
 import jaxbind
 
@@ -20,18 +18,7 @@ import jaxbind
 @pytest.fixture(scope="module")
 def target(tmp_path_factory):
     library = tmp_path_factory.mktemp("ffi") / "handlers.so"
-    compiler = shlex.split(os.environ.get("CXX", "c++"))
-    flags = [
-        "-std=c++17",
-        "-shared",
-        "-fPIC",
-        "-Wall",
-        "-Werror",
-        "-isystem",
-        jax.ffi.include_dir(),
-    ]
-    source = Path(__file__).with_name("handlers.cc")
-    subprocess.run([*compiler, *flags, source, "-o", library], check=True)
+    build_library(library, Path(__file__).with_name("handlers.cc"))
     jax.ffi.register_ffi_target("their_multiply", jax.ffi.pycapsule(ctypes.CDLL(library).Multiply))
     with jax.default_device(jax.devices("cpu")[0]):
         yield jaxbind.native.ffi_target("their_multiply")

@@ -18,6 +18,7 @@ from jax.interpreters import mlir
 from jaxbind import _extension
 from jaxbind._core import custom_call, lowering
 from jaxbind._core.call import call_p
+from support.xla_library import build_library
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.cc"))
 
@@ -33,18 +34,8 @@ def library_path():
     target = folder / f"stand-in-{hashlib.sha256(content).hexdigest()[:16]}.so"
     if not target.exists():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++17", "-shared", "-fPIC"]
-            command += [
-                "-Wall",
-                "-Wextra",
-                "-Werror",
-                "-isystem",
-                jax.ffi.include_dir(),
-                "-pthread",
-            ]
             # The extension's dlopen finds a library of this name that is loaded already.
-            command += ["-Wl,-soname,libcuda.so.1", *_SOURCES, "-o", Path(scratch, "built")]
-            subprocess.run(command, check=True)
+            build_library(Path(scratch, "built"), "-Wl,-soname,libcuda.so.1", *_SOURCES)
             Path(scratch, "built").replace(target)
     return target
 
