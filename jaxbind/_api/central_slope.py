@@ -54,8 +54,9 @@ def refined_slope(
     # An element that did not need the shorter step would lose digits to it.
     with np.errstate(all="ignore"):
         was_straight = first.bends / first.rises <= tolerance
-    may_be_odd = crosses_zero & (first.rises > first.heights) & (better.rises > 0)
-    return np.where(was_straight & ~may_be_odd, first.slope, better.slope)
+        differs = (better.rises > 0) & (np.abs(first.slope / better.slope - 1) > tolerance)
+    was_odd = crosses_zero & (first.rises > first.heights) & differs
+    return np.where(was_straight & ~was_odd, first.slope, better.slope)
 
 
 def _better_chord(

@@ -7,8 +7,6 @@ import ctypes
 import functools
 import hashlib
 import os
-import shlex
-import subprocess
 import tempfile
 from pathlib import Path
 
