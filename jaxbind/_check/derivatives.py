@@ -173,7 +173,8 @@ class _Group:
             f"for {self._element(index)}, not {estimate[index] / unit:.6g}."
         )
         remedy = _REMEDIES[role]
-        if factor := common_factor(claims[is_resolved], estimate[is_resolved], 1e-3):
+        factor = common_factor(claims[is_resolved], estimate[is_resolved], 1e-3)
+        if factor and role != "finite differences":  # they have no formula to lose it from
             remedy = f"It is {factor:.4g} times what it should be: look for a lost factor or sign."
         self.log.failed(f"wrong {role}", error, detail, remedy)
 

@@ -321,5 +321,10 @@ def test_is_caught(name, make):
     assert names(*make()) == {name}
 
 
+def test_differences_that_are_off_by_one_factor_need_another_step():
+    with pytest.raises(jaxbind.CheckError, match="Pass a step that suits f"):
+        jaxbind.check(bind(lambda x: np.tanh(1e7 * x), finite_differences=True), np.zeros(2))
+
+
 def test_both_rules_are_named_if_both_are_wrong():
     assert names(bind(np.cos, jvp=sin_jvp, vjp=sin_vjp), X) == {"wrong jvp", "wrong vjp"}
