@@ -10,6 +10,7 @@
 #include "core/embedder.h"
 #include "core/ffi_frame.h"
 #include "core/huge_pages.h"
+#include "core/small_array.h"
 
 namespace jaxbind {
 namespace {
@@ -113,6 +114,13 @@ const Plan& CallSite::plan(const XLA_FFI_CallFrame& frame) {
   return *plan_;
 }
 
+void CallSite::run(XLA_FFI_CallFrame& frame, Execute execute) {
+  const Plan& call_plan = plan(frame);
+  SmallArray<void*> buffers(call_plan.arrays.size());
+  for (size_t i = 0; i < call_plan.arrays.size(); ++i) buffers[i] = buffer_at(frame, i).data;
+  execute(frame, *kernel, call_plan, buffers.data());
+}
+
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, XLA_FFI_TypeId& state_type, Execute execute) {
   if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
     describe(*frame);
@@ -125,10 +133,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, XLA_FFI_TypeId& state_type, Exec
                                 XLA_FFI_ExecutionStage_INSTANTIATE, &state_type, nullptr};
     if (XLA_FFI_Error* error = frame->api->XLA_FFI_State_Get(&args)) return error;
     site = static_cast<CallSite*>(args.state);
-    const Plan& plan = site->plan(*frame);
-    SmallArray<void*> buffers(plan.arrays.size());
-    for (size_t i = 0; i < plan.arrays.size(); ++i) buffers[i] = buffer_at(*frame, i).data;
-    execute(*frame, *site->kernel, plan, buffers.data());
+    site->run(*frame, execute);
     return nullptr;
   } catch (const std::exception& failure) {
     return make_error(frame->api, (site ? site->kernel->traits.label + " " : "") + failure.what());

@@ -8,10 +8,12 @@
 
 #include "core/kernel.h"
 #include "core/plan.h"
-#include "core/small_array.h"
 #include "xla/ffi/api/c_api.h"
 
 namespace jaxbind {
+
+using Execute = void (*)(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
+                         void* const* buffers);
 
 // One custom call of one executable, which owns it, and through it the kernel.
 class CallSite {
@@ -19,20 +21,20 @@ class CallSite {
   CallSite(std::shared_ptr<Kernel> site_kernel, std::vector<int64_t> layout)
       : kernel(std::move(site_kernel)), layout_(std::move(layout)) {}
 
-  // Sizes come from the buffers, since the partitioner changes them after lowering.
-  const Plan& plan(const XLA_FFI_CallFrame& frame);
+  // Hands the frame's buffers to `execute`. Throws std::exception on failure.
+  void run(XLA_FFI_CallFrame& frame, Execute execute);
 
   const std::shared_ptr<Kernel> kernel;
 
  private:
+  // Sizes come from the buffers, since the partitioner changes them after lowering.
+  const Plan& plan(const XLA_FFI_CallFrame& frame);
+
   const std::vector<int64_t> layout_;
   std::mutex planning_;
   std::atomic<bool> planned_{false};
   std::optional<Plan> plan_;
 };
-
-using Execute = void (*)(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
-                         void* const* buffers);
 
 // Serves both the instantiate and the execute stage. Each XLA binary in the process numbers state
 // types on its own, so each platform has its own `state_type`.

@@ -84,10 +84,7 @@ XLA_FFI_Error* dispatch(XLA_FFI_CallFrame* frame) {
   CallSite* site = nullptr;
   try {
     site = &static_cast<KernelTable*>(table.data)->site(*frame);
-    const Plan& plan = site->plan(*frame);
-    SmallArray<void*> buffers(plan.arrays.size());
-    for (size_t i = 0; i < plan.arrays.size(); ++i) buffers[i] = buffer_at(*frame, i).data;
-    execute_on_host(*frame, *site->kernel, plan, buffers.data());
+    site->run(*frame, execute_on_host);
     return nullptr;
   } catch (const std::exception& failure) {
     return make_error(frame->api, (site ? site->kernel->traits.label + " " : "") + failure.what());
