@@ -163,35 +163,48 @@ class _Differences:
                 moved[i] = np.asarray(np.where(d != 0, wide(x[i]) + distance * d, x[i]), x[i].dtype)
             return f(moved)
 
-        def slope(i: int) -> np.ndarray:
-            if self.step:
-                return (wide(at(step)[i]) - wide(at(-step)[i])) / (2 * step)
-
-            def chord_of(h: float) -> Chord:
-                high, low = wide(at(h)[i]), wide(at(-h)[i])
-                return Chord(low, wide(centre[i]), high, h, epsilon, offset)
-
-            return refined_slope(
-                chord_of, step, _LEAST_CHECKED_ROUNDINGS * epsilon * offset, crosses_zero
-            )
-
-        centre = () if self.step else at_x()
-        to_zero, moves_a_zero = _distance_to_zero([(x[i], d) for i, d in units.items()])
-        offset = min(to_zero, _SCALE_OF_ZERO) if moves_a_zero else to_zero
-        crosses_zero = to_zero < step
+        if self.step:
+            slope = functools.partial(_fixed_step_slope, at, step)
+        else:
+            motions = [(x[i], d) for i, d in units.items()]
+            slope = functools.partial(_StepSearch(at, at_x(), motions, epsilon).slope, step)
         return [
             slope(i) * speed if is_inexact(a.dtype) else np.zeros_like(a)
             for i, a in enumerate(like)
         ]
 
 
-def _distance_to_zero(motions: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, bool]:
-    """How far until a nonzero element has moved by its own size, and whether a zero moves."""
-    with np.errstate(over="ignore"):
-        distances = np.concatenate(
-            [np.abs(wide(x[d != 0])) / np.abs(d[d != 0]) for x, d in motions]
-        )
-    return float(distances.min(where=distances > 0, initial=math.inf)), not distances.all()
+def _fixed_step_slope(at: Callable[[float], Arrays], step: float, result: int) -> np.ndarray:
+    return (wide(at(step)[result]) - wide(at(-step)[result])) / (2 * step)
+
+
+class _StepSearch:
+    """Slopes along one line. `motions` pairs each argument that moves with its direction."""
+
+    def __init__(
+        self,
+        at: Callable[[float], Arrays],
+        centre: Arrays,
+        motions: Sequence[tuple[np.ndarray, np.ndarray]],
+        epsilon: float,
+    ) -> None:
+        self.at, self.centre, self.epsilon = at, centre, epsilon
+        # How far to go until each element has moved by its own size.
+        with np.errstate(over="ignore"):
+            distances = np.concatenate(
+                [np.abs(wide(x[d != 0])) / np.abs(d[d != 0]) for x, d in motions]
+            )
+        self.to_zero = float(distances.min(where=distances > 0, initial=math.inf))
+        self.offset = self.to_zero if distances.all() else min(self.to_zero, _SCALE_OF_ZERO)
+
+    def slope(self, step: float, result: int) -> np.ndarray:
+        shortest = _LEAST_CHECKED_ROUNDINGS * self.epsilon * self.offset
+        chord_of = functools.partial(self._chord, result)
+        return refined_slope(chord_of, step, shortest, crosses_zero=self.to_zero < step)
+
+    def _chord(self, result: int, step: float) -> Chord:
+        high, low = wide(self.at(step)[result]), wide(self.at(-step)[result])
+        return Chord(low, wide(self.centre[result]), high, step, self.epsilon, self.offset)
 
 
 def wide(array: np.ndarray) -> np.ndarray:
