@@ -1,12 +1,14 @@
 """Turn code that JAX cannot see into a JAX operation, with derivatives."""
 
-from . import native
-from ._api.buffer import get_linear_call, get_nonlinear_call, load_kwargs
-from ._api.elementwise import elementwise
-from ._api.function import bind, linear
-from ._bundle import export
+import sys
+
+from . import _lowering, native  # noqa: F401
 from ._check import CheckError, check
-from ._export import export_checks
+from ._export.bundle import export
+from ._export.checks import export_checks
+from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call, load_kwargs
+from ._ops.elementwise import elementwise
+from ._ops.function import bind, linear
 
 __version__ = "2.0.0"
 
@@ -23,3 +25,11 @@ __all__ = [
     "load_kwargs",
     "native",
 ]
+
+# A pickle names the module of the function that made an op. Today's name this one, which stays,
+# and those of version 2.0 name private modules, which now lead here.
+for _name in __all__:
+    if callable(globals()[_name]):
+        globals()[_name].__module__ = __name__
+for _name in ("", ".buffer", ".elementwise", ".function"):
+    sys.modules[f"jaxbind._api{_name}"] = sys.modules[__name__]

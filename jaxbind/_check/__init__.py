@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._api.op import Op
+from .._ops.op import Op
 from .derivatives import DerivativeTests, Modes
 from .numerics import Sampler, Tolerance
 from .ops import example, for_differences, test_op
@@ -94,12 +94,12 @@ class _Checker:
     def test_use(self, use: Use) -> None:
         form = use.call.form
         log = Log(self.report, form.definition.label)
-        if use.call.open_slot != len(form.slots) - 1 or use.call.request.role != "f":
-            return log.skipped(use.call.request.role, "called by JAX; check the op itself")
+        if use.call.open_slot != len(form.slots) - 1 or use.call.spec.role != "f":
+            return log.skipped(use.call.spec.role, "called by JAX; check the op itself")
         if use.operands is None or 0 in use.call.sizes:
             return log.skipped("all tests", "no values reach it that can be seen; check it alone")
         call, point = example(use)
-        wrt = [i for i in inexact(point) if i not in form.barriers]
+        wrt = [i for i in inexact(point) if i not in form.not_differentiable]
         tolerance = self._tolerance([use])
         names = (use.names, use.result_names)
         with _reporting(log):

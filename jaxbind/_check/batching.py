@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from .._core.axes import rearrange
-from .._core.call import Call, unbatched_call
+from .._primitive.axes import rearrange
+from .._primitive.call import Call, unbatched_call
 from .numerics import Arrays, distance, wide
 from .subject import Failure, Function, Subject, attempt, run
 
@@ -37,7 +37,7 @@ class BatchingTests:
     def of_reverse(self, role: str, group: Sequence[int]) -> bool:
         subject = self.subject
         return self._test(
-            role, subject.vjp(group), [subject.results[k] for k in subject.gives], group
+            role, subject.vjp(group), [subject.results[k] for k in subject.diff_results], group
         )
 
     def _patterns(self, arrays: Arrays) -> Iterator[Pattern]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .._core.array_types import is_complex
+from .._base.array_types import is_complex
 from .numerics import Arrays, element, finite, groups, levelling, norm, only, rms, wide
 from .slopes import Refutation, Slopes
 from .subject import Failure, Function, Subject, attempt, run
@@ -87,7 +87,7 @@ class _Group:
         self.tests, self.subject, self.group = tests, tests.subject, group
         self.log = self.subject.log
         self.x = [self.subject.point[i] for i in group]
-        self.y = [self.subject.results[k] for k in self.subject.gives]
+        self.y = [self.subject.results[k] for k in self.subject.diff_results]
         self.names = [self.subject.names[i] for i in group]
         self.by = "by " + ", ".join(self.names)
         self.outputs = [k for k, is_reached in enumerate(tests.reached(group)) if is_reached]
@@ -183,7 +183,9 @@ class _Group:
             if index < self.y[k].size:
                 break
             index -= self.y[k].size
-        return element(self.subject.result_names[self.subject.gives[k]], self.y[k].shape, index)
+        return element(
+            self.subject.result_names[self.subject.diff_results[k]], self.y[k].shape, index
+        )
 
     def _test_vjp(self, vjp: Map, role: str) -> None:
         """Against differences of the results' sums, weighted with random cotangents."""

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from .. import _extension
-from .._core.array_types import ArrayType, is_inexact
-from .._core.call import Call, make_call
-from .._core.code import ForeignCode, NativeCode
-from .._core.form import Form
-from .._core.layout import encode_layout
-from .._core.sites import Request, invoke
+from .._base.array_types import ArrayType, is_inexact
+from .._kernels.code import ForeignCode, NativeCode
+from .._kernels.layout import encode_layout
+from .._kernels.registry import KernelSpec, invoke
+from .._primitive.call import Call, make_call
+from .._primitive.form import Form
 from .numerics import Arrays, distance, element, finite, wide
 from .subject import Subject, attempt, run
 
@@ -20,7 +20,7 @@ from .subject import Subject, attempt, run
 def slot_call(form: Form, slot: int) -> Call:
     """The call that computes a slot, without batch axes."""
     types = form.slots[slot].types
-    is_forward = attempt(lambda: form.slots[slot].kernel).request.role == "f"
+    is_forward = attempt(lambda: form.slots[slot].plan).spec.role == "f"
     needed = [is_forward or array.inexact for array in types]
     return make_call(
         form, slot, (), [()] * len(form.operand_types(slot)), [()] * len(types), needed
@@ -40,17 +40,17 @@ class _Unmarked(NativeCode):
     def __init__(self, code: NativeCode) -> None:
         self.code, self.name, self.lock = code, code.name, code.lock
 
-    def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
-        return self.code.build(traits, request)
+    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
+        return self.code.build(traits, spec)
 
 
 class Runner:
     """One kernel on given operands. Those that cannot run outside XLA run inside it."""
 
     def __init__(self, call: Call, operands: Arrays) -> None:
-        self.call, self.operands, self.role = call, operands, call.request.role
-        definition, request = call.form.definition, call.request
-        dtypes = call.kernel.writes or [array.dtype for array in call.result_types]
+        self.call, self.operands, self.role = call, operands, call.spec.role
+        definition, spec = call.form.definition, call.spec
+        dtypes = call.plan.writes or [array.dtype for array in call.result_types]
         self.types = [ArrayType(a.shape, dtype) for a, dtype in zip(call.result_types, dtypes)]
         self.needed = [i for i in range(len(dtypes)) if not call.needed or call.needed[i]]
         self.overwritten: int | None = None
@@ -61,23 +61,23 @@ class Runner:
             return
         # Without the markers, which would stop a kernel that accumulates before we could see it.
         if isinstance(code, NativeCode):
-            self.kernel = attempt(definition.build_native, _Unmarked(code), request)
+            self.kernel = attempt(definition.build_native, _Unmarked(code), spec)
         elif callable(code):
-            python = definition.python_call(request)
+            python = definition.python_call(spec)
             self.kernel = definition.build_python(
-                python._replace(unwritten_remedy=""), self.role, request.needed
+                python._replace(unwritten_remedy=""), self.role, spec.needed
             )
 
     def __call__(self, fills: Sequence[complex] | None = None) -> list[np.ndarray]:
         if self.kernel is None:
             out = run(self.call, self.operands)
             return [out[i] for i in self.needed]
-        order = self.call.kernel.order or range(len(self.operands))
+        order = self.call.plan.order or range(len(self.operands))
         args = [self.operands[i].copy() for i in order]
         out = [np.zeros(*array) for array in self.types]
         for i, fill in zip(self.needed, fills or ()):
             out[i][...] = fill
-        n_loops = len(self.call.sizes) if self.call.kernel.batching.loops else 0
+        n_loops = len(self.call.sizes) if self.call.plan.batching.loops else 0
         layout = encode_layout(n_loops, [(a.dtype, range(a.ndim)) for a in (*args, *out)])
         for array in out:
             _soil_free_memory(array)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from .._core.form import Form
+from .._primitive.form import Form
 from .kernels import slot_call
 from .numerics import Arrays, finite, norm, ratio, rms, wide
 from .subject import Subject, inexact, replaced, run
@@ -31,7 +31,7 @@ class LinearSlot:
 
     def _linear_part(self, values: Arrays) -> Arrays:
         results = self._f(values)
-        for k in self.subject.gives:
+        for k in self.subject.diff_results:
             results = replaced(results, [k], [np.asarray(results[k] - self._offset[k])])
         return results
 
@@ -49,7 +49,7 @@ class LinearSlot:
             )
             return False
         image = self._f([subject.sampler.like(x) for x in self.example])
-        sizes = [ratio(norm(self._offset[k]), norm(image[k])) for k in subject.gives]
+        sizes = [ratio(norm(self._offset[k]), norm(image[k])) for k in subject.diff_results]
         offset = max(sizes, default=0)
         if offset > subject.tolerance.epsilon:
             subject.log.failed(
@@ -79,7 +79,7 @@ class LinearSlot:
             mixed = [np.asarray(wide(u[i]) + b * wide(v[i]), u[i].dtype) for i in floats]
             w = replaced(u, floats, mixed)
             f_u, f_v, f_w = map(self._linear_part, (u, v, w))
-            for k in subject.gives:
+            for k in subject.diff_results:
                 parts = [wide(f_u[k]), b * wide(f_v[k]), -wide(f_w[k])]
                 # NaN where the example gives a number. The large factor may overflow instead.
                 is_lost = np.isnan(parts[1]) & np.isfinite(wide(subject.results[k]))
@@ -105,7 +105,7 @@ class LinearSlot:
             self.example,
             self.names,
         )
-        role = "adjoint" if call.kernel.conjugated else call.request.role
+        role = "adjoint" if call.plan.conjugated else call.spec.role
         if (mismatch := test.mismatch()) is None:
             if np.isnan(test.error):
                 log.skipped(role, "f has no finite values to compare it with")
@@ -117,7 +117,7 @@ class LinearSlot:
             "Compare it with the transpose of f's matrix on a small input. An inverse is no "
             "transpose: irfft and the unnormalised DCT-III weight their first terms differently."
         )
-        if mismatch.is_conjugate and call.kernel.conjugated:
+        if mismatch.is_conjugate and call.plan.conjugated:
             name, remedy = "transpose given as adjoint", "Pass it as transpose=."
         elif mismatch.is_conjugate:
             name = "adjoint given as transpose"

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from .._api.differences import wide
-from .._core.array_types import is_complex, is_inexact
+from .._base.array_types import is_complex, is_inexact
+from .._derivatives.differences import wide
 
 Arrays = Sequence[np.ndarray]
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._api import differences
-from .._api.elementwise import ChainRule
-from .._core.autodiff import KernelRule
-from .._core.call import Call, make_call, unbatched_call
-from .._core.own_batching import OwnBatching
+from .._derivatives import differences
+from .._ops.elementwise import ChainRule
+from .._primitive.autodiff import KernelRule
+from .._primitive.call import Call, make_call, unbatched_call
+from .._primitive.own_batching import OwnBatching
 from .batching import BatchingTests, full_operands, is_elementwise
 from .derivatives import DerivativeTests, Modes
 from .kernels import KernelTests, slot_call
@@ -42,18 +42,18 @@ def test_op(subject: Subject, call: Call) -> None:
         return
     subject.log.passed("f is repeatable", 0)
     for i in inexact(subject.point):
-        if i in form.barriers:
+        if i in form.not_differentiable:
             subject.log.skipped(f"derivative by {subject.names[i]}", "it has none")
     if isinstance(form.rule, ChainRule):
         if is_elementwise(subject, call):
             DerivativeTests(subject, Modes("derivative", None), is_elementwise=True).run()
         return
     batching = None
-    if not call.kernel.batching.loops and subject.point:
-        batching = BatchingTests(subject, isinstance(call.kernel.batching, OwnBatching))
+    if not call.plan.batching.loops and subject.point:
+        batching = BatchingTests(subject, isinstance(call.plan.batching, OwnBatching))
         if not batching.of_forward():
             return
-    if not subject.gives:
+    if not subject.diff_results:
         return
     if isinstance(form.rule, KernelRule):
         _test_kernel_rule(subject, call, form.rule, batching)
@@ -66,7 +66,7 @@ def test_op(subject: Subject, call: Call) -> None:
 def _is_given(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
     """None if the rule is missing or refuses to run, or else whether it passes."""
     try:
-        return None if rule.request.role not in rule.form.definition.codes else test()
+        return None if rule.spec.role not in rule.form.definition.codes else test()
     except Failure as failure:
         if not failure.is_refusal:
             raise
@@ -80,7 +80,7 @@ def _test_linear(linear: LinearSlot, call: Call, batching: BatchingTests | None)
         return
     transpose = slot_call(call.form, linear.slot)
     operands = linear.transpose_operands([subject.sampler.like(y) for y in subject.results])
-    kernels, role = KernelTests(subject, call), transpose.request.role
+    kernels, role = KernelTests(subject, call), transpose.spec.role
     is_sound = _is_given(subject, transpose, lambda: kernels.of_rule(transpose, operands))
     if is_sound is None:
         subject.log.skipped("reverse mode", f"it has no {role}")
@@ -104,8 +104,8 @@ def _test_kernel_rule(
         given.append(bool(is_sound))
 
     n_findings = len(subject.log.report.findings)
-    modes = Modes("jvp", None if differences.serves(vjp.request) else "vjp")
-    if differences.serves(jvp.request):
+    modes = Modes("jvp", None if differences.serves(vjp.spec) else "vjp")
+    if differences.serves(jvp.spec):
         subject = dataclasses.replace(subject, tolerance=for_differences(subject.tolerance))
         modes = modes._replace(forward="finite differences")
     DerivativeTests(subject, modes).run()

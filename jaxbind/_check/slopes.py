@@ -86,14 +86,14 @@ class Slopes:
         is_smooth = self.judge(subject.wrt, direction, unknown, unknown).is_wrong
         if self.is_elementwise:
             return is_smooth
-        is_finite = all(np.isfinite(wide(subject.results[k])).all() for k in subject.gives)
+        is_finite = all(np.isfinite(wide(subject.results[k])).all() for k in subject.diff_results)
         return is_smooth & (is_finite and is_smooth.all())
 
     def judge(
         self, group: Sequence[int], direction: Arrays, claims: np.ndarray, allowed: np.ndarray
     ) -> Verdict:
         subject = self.subject
-        start = [wide(subject.results[k]) for k in subject.gives]
+        start = [wide(subject.results[k]) for k in subject.diff_results]
 
         def change(step: float) -> np.ndarray:
             values = [
@@ -104,7 +104,7 @@ class Slopes:
                 results = run(subject.function, replaced(subject.point, group, values))
             except Failure:  # outside the domain
                 return self.size * np.nan
-            return self.observe([wide(results[k]) - y for k, y in zip(subject.gives, start)])
+            return self.observe([wide(results[k]) - y for k, y in zip(subject.diff_results, start)])
 
         quotients = Quotients(change, self.size, subject.tolerance.epsilon, subject.step)
         return quotients.judge(claims, allowed)

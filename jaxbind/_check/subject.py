@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.array_types import is_inexact
+from .._base.array_types import is_inexact
 from .numerics import Arrays, Sampler, Tolerance, wide
 from .report import Log
 
@@ -57,7 +57,7 @@ class Subject:
         return run(self.function, self.point)
 
     @functools.cached_property
-    def gives(self) -> list[int]:
+    def diff_results(self) -> list[int]:
         """The results that have derivatives."""
         return inexact(self.results)
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 
-from .._api.results import leaf_names
-from .._core.array_types import is_inexact
-from .._core.call import Call, call_p
-from .._core.jax_compat import TreeDef
+from .._base.array_types import is_inexact
+from .._base.jax_compat import TreeDef
+from .._kernels.results import leaf_names
+from .._primitive.call import Call, call_p
 from .subject import replaced
 
 

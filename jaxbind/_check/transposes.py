@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.array_types import is_complex
+from .._base.array_types import is_complex
 from .numerics import Arrays, element, finite, groups, levelling, norm, only, ratio, wide
 from .subject import Subject, inexact
 

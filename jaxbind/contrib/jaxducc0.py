@@ -13,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 import jaxbind
-from jaxbind._extras import require
+from jaxbind._base.extras import require
 
 from ._arrays import axes_from_end, complex_dtype, floating, real_floating, refuse
 

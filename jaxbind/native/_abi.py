@@ -4,7 +4,7 @@ from ctypes import CFUNCTYPE, Structure, c_char_p, c_int, c_int32, c_size_t
 
 import numpy as np
 
-from .._core.array_types import DTYPE_CODES
+from .._base.array_types import DTYPE_CODES
 
 Kind = tuple[np.dtype, int]  # an array's dtype and rank
 

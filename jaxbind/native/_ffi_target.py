@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
-from .._core.array_types import Types
-from .._core.code import ForeignCode
-from .._core.kwargs import Kwargs
-from .._core.sites import Request
+from .._base.array_types import Types
+from .._base.kwargs import Kwargs
+from .._kernels.code import ForeignCode
+from .._kernels.registry import KernelSpec
 
 
 class FfiTarget(ForeignCode):
@@ -18,9 +18,9 @@ class FfiTarget(ForeignCode):
     def __repr__(self) -> str:
         return f"jaxbind.native.ffi_target({self.name!r})"
 
-    def trace(self, operands: Sequence[jax.Array], results: Types, request: Request) -> list[Any]:
+    def trace(self, operands: Sequence[jax.Array], results: Types, spec: KernelSpec) -> list[Any]:
         call = jax.ffi.ffi_call(self.name, [array.struct() for array in results])
-        return list(call(*operands, **Kwargs(request.kwargs).fresh()))
+        return list(call(*operands, **Kwargs(spec.kwargs).fresh()))
 
 
 def ffi_target(name: str, /) -> FfiTarget:

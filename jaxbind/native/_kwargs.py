@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _extension
-from .._core.array_types import DTYPE_CODES, STRING_CODE
-from .._core.kwargs import FrozenKwargs
-from .._core.sites import Request
-from .._core.static import thaw
+from .._base.array_types import DTYPE_CODES, STRING_CODE
+from .._base.kwargs import FrozenKwargs
+from .._base.static import thaw
+from .._kernels.registry import KernelSpec
 
 MAX_KWARG_BYTES = 1 << 20
 
@@ -22,10 +22,10 @@ class NativeKwarg(NamedTuple):
     data: bytes
 
 
-def native_signature(request: Request, label: str) -> _extension.NativeSignature:
-    kwargs, batch_axes = native_kwargs(request.kwargs, label), request.batch_axes or ()
+def native_signature(spec: KernelSpec, label: str) -> _extension.NativeSignature:
+    kwargs, batch_axes = native_kwargs(spec.kwargs, label), spec.batch_axes or ()
     return _extension.NativeSignature(
-        request.n_primals, request.n_results, kwargs, batch_axes, request.elementwise
+        spec.n_primals, spec.n_results, kwargs, batch_axes, spec.elementwise
     )
 
 

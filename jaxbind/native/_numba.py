@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _extension
-from .._core.code import NativeCode
-from .._core.sites import Request
-from .._extras import require
+from .._base.extras import require
+from .._kernels.code import NativeCode
+from .._kernels.registry import KernelSpec
 from . import _abi
 from ._abi import Kind
 from ._kwargs import native_kwargs, native_signature
@@ -36,36 +36,36 @@ class NumbaKernel(NativeCode):
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any]]:
         return (numba, (self._dispatcher,))
 
-    def validate(self, request: Request, label: str) -> None:
-        native_kwargs(request.kwargs, label)
+    def validate(self, spec: KernelSpec, label: str) -> None:
+        native_kwargs(spec.kwargs, label)
 
     def specialise(
-        self, request: Request, args: Sequence[Kind], out: Sequence[Kind], label: str
+        self, spec: KernelSpec, args: Sequence[Kind], out: Sequence[Kind], label: str
     ) -> None:
         try:
-            self.entry(request, args, out)
+            self.entry(spec, args, out)
         except TypeError as error:
             raise TypeError(f"{label}: {error}") from None
 
-    def entry(self, request: Request, args: Sequence[Kind], out: Sequence[Kind]) -> "Entry":
+    def entry(self, spec: KernelSpec, args: Sequence[Kind], out: Sequence[Kind]) -> "Entry":
         from ._numba_entry import Entry
 
-        signature = signature_of(self._dispatcher.py_func, request, args, out)
+        signature = signature_of(self._dispatcher.py_func, spec, args, out)
         with self._compiling:
             if signature not in self._entries:
                 self._entries[signature] = Entry(self._dispatcher, signature)
             return self._entries[signature]
 
-    def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
-        signature = native_signature(request, self.name)
-        return _extension.specialised_kernel(traits, signature, _Specialiser(self, request))
+    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
+        signature = native_signature(spec, self.name)
+        return _extension.specialised_kernel(traits, signature, _Specialiser(self, spec))
 
 
 class _Specialiser:
     """What csrc/python/specialised_kernel.h calls, with the address of a jaxbind_call."""
 
-    def __init__(self, kernel: NumbaKernel, request: Request) -> None:
-        self._kernel, self._request = kernel, request
+    def __init__(self, kernel: NumbaKernel, spec: KernelSpec) -> None:
+        self._kernel, self._request = kernel, spec
 
     def __call__(self, call: int) -> int:
         try:

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._core.array_types import STRING_CODE
-from .._core.sites import Request
-from .._core.static import thaw
+from .._base.array_types import STRING_CODE
+from .._base.static import thaw
+from .._kernels.registry import KernelSpec
 from ._abi import DTYPES, Kind
 from ._kwargs import native_kwargs
 
@@ -25,20 +25,20 @@ class Signature(NamedTuple):
 
 
 def signature_of(
-    function: Callable[..., Any], request: Request, args: Sequence[Kind], out: Sequence[Kind]
+    function: Callable[..., Any], spec: KernelSpec, args: Sequence[Kind], out: Sequence[Kind]
 ) -> Signature:
     name, parameters = function.__name__, inspect.signature(function).parameters
-    if request.elementwise:
+    if spec.elementwise:
         args, out = ([(dtype, 1) for dtype, _ in kinds] for kinds in (args, out))
-    needed = request.needed or (True,) * len(out)
+    needed = spec.needed or (True,) * len(out)
     kwargs = tuple(
         (kwarg.name, index, (DTYPES[kwarg.dtype], len(kwarg.shape)))
-        for index, kwarg in enumerate(native_kwargs(request.kwargs, name))
+        for index, kwarg in enumerate(native_kwargs(spec.kwargs, name))
         if kwarg.dtype != STRING_CODE
     )
     read = {kwarg for kwarg, _, _ in kwargs}
-    constants = {kwarg: thaw(value) for kwarg, value in request.kwargs if kwarg not in read}
-    for kwarg, value in (("needed", needed), ("batch_axes", request.batch_axes)):
+    constants = {kwarg: thaw(value) for kwarg, value in spec.kwargs if kwarg not in read}
+    for kwarg, value in (("needed", needed), ("batch_axes", spec.batch_axes)):
         if kwarg in parameters and kwarg not in read:
             constants[kwarg] = constants.get(kwarg) or value
 
@@ -58,8 +58,8 @@ def signature_of(
         tuple(constants.items()),
         fills_outputs,
         needed,
-        request.role not in ("f", "jvp"),
-        request.elementwise,
+        spec.role not in ("f", "jvp"),
+        spec.elementwise,
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _extension
-from .._core.code import NativeCode
-from .._core.sites import Request
+from .._kernels.code import NativeCode
+from .._kernels.registry import KernelSpec
 from ._kwargs import native_kwargs, native_signature
 from ._linker import origin_of
 
@@ -39,11 +39,11 @@ class Kernel(NativeCode):
             )
         return (self._remake, ())
 
-    def validate(self, request: Request, label: str) -> None:
-        native_kwargs(request.kwargs, label)
+    def validate(self, spec: KernelSpec, label: str) -> None:
+        native_kwargs(spec.kwargs, label)
 
-    def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
-        signature = native_signature(request, self.name)
+    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
+        signature = native_signature(spec, self.name)
         return _extension.native_kernel(traits, signature, self._address, self._owner)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _extension
-from .._core.code import NativeCode
-from .._core.sites import Request
-from .._extras import require
+from .._base.extras import require
+from .._kernels.code import NativeCode
+from .._kernels.registry import KernelSpec
 from ._kwargs import native_kwargs, native_signature
 
 
@@ -27,8 +27,8 @@ class TvmKernel(NativeCode):
     def __reduce__(self) -> Any:
         raise TypeError(f"{self!r} is an address in this process, and cannot be pickled.")
 
-    def validate(self, request: Request, label: str) -> None:
-        given = [kwarg.name for kwarg in native_kwargs(request.kwargs, label)]
+    def validate(self, spec: KernelSpec, label: str) -> None:
+        given = [kwarg.name for kwarg in native_kwargs(spec.kwargs, label)]
         if unlisted := [name for name in given if name not in self._kwargs]:
             raise TypeError(
                 f"{label}: a TVM-FFI function takes values by position, and the kwarg "
@@ -36,9 +36,9 @@ class TvmKernel(NativeCode):
                 f"jaxbind.native.tvm(function, kwargs={[*self._kwargs, *unlisted]})."
             )
 
-    def build(self, traits: _extension.KernelTraits, request: Request) -> _extension.Kernel:
-        self.validate(request, self.name)
-        signature, function = native_signature(request, self.name), self._function
+    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
+        self.validate(spec, self.name)
+        signature, function = native_signature(spec, self.name), self._function
         return _extension.tvm_kernel(
             traits, signature, self._runtime, function.__chandle__(), function, self._kwargs
         )

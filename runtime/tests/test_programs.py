@@ -11,7 +11,7 @@ from c_api import Program
 from jax import lax
 
 import jaxbind
-from jaxbind._core.array_types import DTYPE_CODES
+from jaxbind._base.array_types import DTYPE_CODES
 
 rng = np.random.default_rng(0)
 A, X, XS = rng.normal(size=5), rng.normal(size=5), rng.normal(size=(3, 5))

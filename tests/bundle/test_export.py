@@ -209,6 +209,6 @@ def test_a_failed_write_leaves_the_old_bundle_alone(path, monkeypatch):
 
 
 def test_an_operation_newer_than_the_format_is_refused(path, monkeypatch):
-    monkeypatch.setattr(jaxbind._bundle.program, "STABLEHLO_VERSION", "1.0.0")  # it has no tan
+    monkeypatch.setattr(jaxbind._export.program, "STABLEHLO_VERSION", "1.0.0")  # it has no tan
     with pytest.raises(ValueError, match=r"StableHLO 1\.0\.0.* cannot express"):
         jaxbind.export(jnp.tan, X, path=path)

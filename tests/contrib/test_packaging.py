@@ -4,8 +4,12 @@ from support.process import run_python
 
 _IMPORT_ALL = """
 import jax
-from jaxbind.contrib import jaxducc0, onnx
-from jaxbind.contrib.scipy import fft, linalg, sparse, special
+from jaxbind.contrib import jaxducc0
+from jaxbind.contrib import onnx
+from jaxbind.contrib.scipy import fft
+from jaxbind.contrib.scipy import linalg
+from jaxbind.contrib.scipy import sparse
+from jaxbind.contrib.scipy import special
 
 jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
 """

@@ -9,7 +9,7 @@ import scipy.special
 from support.ops import random_array, run
 
 import jaxbind
-from jaxbind._api import elementwise
+from jaxbind._ops import elementwise
 
 rng = np.random.default_rng(0)
 NUMPY = """

@@ -104,7 +104,7 @@ def test_a_program_that_version_2_0_0_exported():
 
 
 def test_a_missing_name_and_a_missing_rule(monkeypatch):
-    from jaxbind._core.definition import latest_named
+    from jaxbind._kernels.definition import latest_named
 
     op = jaxbind.linear(np.negative, transpose=np.negative, name="export.gone")
     data = export(op, ROW).serialize(vjp_order=1)

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbind._extras import require
+from jaxbind._base.extras import require
 
 onnx = require("onnx", "onnx")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbind._extras import require
+from jaxbind._base.extras import require
 
 from ._graph import Graph, Tensor
 

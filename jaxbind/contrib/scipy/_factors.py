@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbind._extras import require
+from jaxbind._base.extras import require
 
 from .._arrays import double
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jaxbind
-from jaxbind._extras import require
+from jaxbind._base.extras import require
 
 from .._arrays import complex_dtype
 

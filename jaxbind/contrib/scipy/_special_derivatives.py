@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxbind._extras import require
+from jaxbind._base.extras import require
 
 special = require("scipy.special", "scipy")
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jaxbind
-from jaxbind._extras import require
+from jaxbind._base.extras import require
 
 from .._arrays import double, floating, working_dtype
 from ._solves import solver

@@ -14,8 +14,8 @@ import jax
 from jax.interpreters import mlir
 
 from jaxbind import _extension
-from jaxbind._core import custom_call, lowering
-from jaxbind._core.call import call_p
+from jaxbind._lowering import custom_call, lowering
+from jaxbind._primitive.call import call_p
 from support.xla_library import build_library
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.cc"))

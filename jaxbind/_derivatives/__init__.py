@@ -1,0 +1,1 @@
+"""The derivatives of a nonlinear op: their forms, and one file for each source."""

@@ -1,0 +1,1 @@
+"""Programs that leave the process: through `jax.export`, or as bundles."""

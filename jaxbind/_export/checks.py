@@ -1,0 +1,13 @@
+"""Bound ops in `jax.export`."""
+
+import jax
+
+from .._lowering.custom_call import PARTITIONED_TARGET, TARGET
+
+
+def export_checks() -> list[jax.export.DisabledSafetyCheck]:
+    """What `jax.export.export(..., disabled_checks=...)` needs for a program with bound ops.
+
+    The ops need a `name=`, and the process that calls the program must define the same names.
+    """
+    return [jax.export.DisabledSafetyCheck.custom_call(t) for t in (TARGET, PARTITIONED_TARGET)]

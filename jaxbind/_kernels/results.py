@@ -1,0 +1,87 @@
+"""Stores what a host function returned, and never broadcasts or truncates it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._base.array_types import ArrayType
+from .._base.jax_compat import TreeDef
+from .device_arrays import ForeignArray
+
+
+def leaf_names(tree: TreeDef, root: str) -> list[str]:
+    numbered = tree.unflatten(range(tree.num_leaves))
+    return [root + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(numbered)]
+
+
+class Store:
+    """Copies the leaves `kept` of a returned pytree into arrays."""
+
+    def __init__(
+        self,
+        tree: TreeDef,
+        root: str,
+        kept: Sequence[int] | None = None,
+        *,
+        take_real: bool = False,
+    ) -> None:
+        self.tree, self.root, self.take_real = tree, root, take_real
+        self.kept = range(tree.num_leaves) if kept is None else kept
+
+    def __call__(self, returned: Any, out: Sequence[np.ndarray]) -> None:
+        try:
+            leaves = self.tree.flatten_up_to(returned)
+        except ValueError:
+            raise TypeError(
+                f"{self.root} has the wrong structure: expected {_outline(self.tree)}, got "
+                f"{_outline(jax.tree.structure(returned))}."
+            ) from None
+        for i, target in zip(self.kept, out):
+            value = leaves[i]
+            is_ready = type(value) is np.ndarray and value.dtype == target.dtype
+            if not is_ready or value.shape != target.shape:
+                value = self._converted(value, target, i)
+            target[...] = value
+
+    def _converted(self, value: Any, target: np.ndarray, leaf: int) -> np.ndarray:
+        def mismatch(came: str, remedy: str) -> str:
+            name = leaf_names(self.tree, self.root)[leaf]
+            return f"{name}: expected {ArrayType.of(target)}, got {came}. {remedy}"
+
+        if value is None:
+            raise TypeError(mismatch("None", "Return an array; for no contribution, zeros."))
+        if isinstance(value, tuple | list | dict):
+            raise TypeError(mismatch(f"a {type(value).__name__}", "Return an array there."))
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise ValueError(mismatch("masked elements", "Give them values: result.filled(...)."))
+        on_host = type(target) is np.ndarray
+        array: Any = np.asarray(value) if on_host else ForeignArray(value)
+        came = str(ArrayType.of(array))
+        if array.shape != target.shape:
+            raise ValueError(mismatch(came, "Results are never broadcast: return that shape."))
+        given, wanted = _kind(array.dtype), _kind(target.dtype)
+        if self.take_real and (given, wanted) == (_COMPLEX, _FLOAT):
+            return array.real
+        if given > wanted:
+            raise TypeError(mismatch(came, "Converting would lose part of it: fix the dtype."))
+        may_overflow = wanted == _INTEGER and not np.can_cast(array.dtype, target.dtype)
+        if may_overflow and not (on_host and np.array_equal(array.astype(target.dtype), array)):
+            raise OverflowError(mismatch(came, "Its values do not fit: declare a wider dtype."))
+        return array
+
+
+_BOOL, _INTEGER, _FLOAT, _COMPLEX, _OTHER = range(5)
+_KINDS = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT, "c": _COMPLEX}
+
+
+def _kind(dtype: np.dtype) -> int:
+    if dtype.kind in _KINDS:
+        return _KINDS[dtype.kind]
+    return _FLOAT if jnp.issubdtype(dtype, jnp.floating) else _OTHER
+
+
+def _outline(tree: TreeDef) -> str:
+    return str(tree).removeprefix("PyTreeDef(").removesuffix(")").replace("*", "array")

@@ -1,0 +1,93 @@
+"""Emits the one XLA custom call that runs a kernel through the extension."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+
+from .._base import jax_compat
+from .._kernels.definition import Definition
+from .._kernels.registry import KernelSpec, exported_key, register
+from .._primitive.call import Call
+from .buffers import Buffer, layout_of, with_buffer_types
+from .partitioning import Partitioning
+
+TARGET = "jaxbind"
+PARTITIONED_TARGET = "jaxbind_partitioned"  # XLA may split its leading dimensions over devices
+
+# Set while a bundle is lowered: its manifest, not a Python process, resolves the keys.
+key_maker: ContextVar[Callable[[Definition, KernelSpec], str] | None] = ContextVar(
+    "key_maker", default=None
+)
+
+_exported: weakref.WeakKeyDictionary[Any, dict[str, Definition]] = weakref.WeakKeyDictionary()
+
+
+def emit(
+    ctx: mlir.LoweringRuleContext,
+    call: Call,
+    spec: KernelSpec,
+    values: Sequence[ir.Value],
+    inputs: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+) -> Sequence[ir.Value]:
+    key = _key(ctx, call, spec)
+    partitioning = Partitioning.plan(ctx, call, spec.on_device)
+    if partitioning is None:
+        return _custom_call(ctx, call, key, TARGET, values, inputs, outputs)
+    ins = [partitioning.operand(buffer) for buffer in inputs]
+    outs = [partitioning.result(buffer) for buffer in outputs]
+    results = _custom_call(
+        ctx,
+        call,
+        key,
+        PARTITIONED_TARGET,
+        [each.expand(value) for each, value in zip(ins, values)],
+        [each.buffer for each in ins],
+        [each.buffer for each in outs],
+        extra_attributes=partitioning.attributes(ins, outs),
+    )
+    return [each.collapse(result) for each, result in zip(outs, results)]
+
+
+def _custom_call(
+    ctx: mlir.LoweringRuleContext,
+    call: Call,
+    key: str,
+    target: str,
+    values: Sequence[ir.Value],
+    inputs: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+    **options: Any,
+) -> Sequence[ir.Value]:
+    rule = jax.ffi.ffi_lowering(
+        target,
+        operand_layouts=[buffer.memory_order[::-1] for buffer in inputs],
+        result_layouts=[buffer.memory_order[::-1] for buffer in outputs],
+        **options,
+    )
+    layout = ir.DenseI64ArrayAttr.get(layout_of(call, inputs, outputs))
+    results: Any = rule(with_buffer_types(ctx, inputs, outputs), *values, kernel=key, layout=layout)
+    return list(results)
+
+
+def _key(ctx: mlir.LoweringRuleContext, call: Call, spec: KernelSpec) -> str:
+    definition = call.form.definition
+    if (make_key := key_maker.get()) is not None:
+        return make_key(definition, spec)
+    if not jax_compat.is_exporting(ctx):
+        site = register(definition, spec)
+        jax_compat.keep_until_compiled(ctx, site)
+        return site.key
+    key = exported_key(definition, spec)
+    seen = _exported.setdefault(jax_compat.module_token(ctx), {})
+    if seen.setdefault(definition.name, definition) is not definition:
+        raise ValueError(
+            f"This program uses two different ops named {definition.name!r}, and an exported "
+            "program finds its ops by name alone. Give each its own name=."
+        )
+    return key

@@ -1,0 +1,114 @@
+"""Lowers a call for a platform: picks the kernel and the way to run it, and adapts its arrays."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.mlir import ir, lower_with_sharding_in_types
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from .._base.array_types import ArrayType, is_complex
+from .._base.static import Refusal
+from .._kernels.code import ForeignCode, NativeCode
+from .._kernels.registry import KernelSpec
+from .._primitive.axes import filled, rearrange
+from .._primitive.call import Call, call_p, make_call
+from . import custom_call, fallbacks
+from .buffers import Buffer, plain_buffer, ranks, with_buffer_types
+
+CALLBACK_PLATFORMS = ("tpu", "rocm")
+
+
+def lower(
+    ctx: mlir.LoweringRuleContext, *operands: ir.Value, call: Call, platform: str
+) -> Sequence[Any]:
+    kernel, definition = call.plan, call.form.definition
+    kernel.require()
+    on_device = platform == "cuda" and "cuda" in definition.platforms.get(kernel.spec.role, ())
+    if on_device and kernel.batching.loops and any(None in axes for axes in call.result_axes):
+        return mlir.lower_fun(functools.partial(_sum_in_xla, call))(ctx, *operands)
+
+    values = list(operands)
+    if kernel.conjugated:
+        n_fixed = len(call.form.primals)
+        values[n_fixed:] = map(_conjugate, values[n_fixed:])
+    order = range(len(values)) if kernel.order is None else kernel.order
+    inputs = [plain_buffer(call, call.operand_types[i], call.operand_axes[i]) for i in order]
+    dtypes = kernel.writes or [array.dtype for array in call.result_types]
+    outputs = [
+        plain_buffer(call, ArrayType(array.shape, dtype), axes, is_result=True)
+        for array, dtype, axes in zip(call.result_types, dtypes, call.result_axes)
+    ]
+    spec = dataclasses.replace(call.spec, on_device=on_device)
+    try:
+        results = _run(ctx, call, spec, platform, [values[i] for i in order], inputs, outputs)
+    except Refusal as refusal:
+        raise NotImplementedError(f"{definition.label} {refusal}") from None
+    if kernel.conjugated:
+        results = [_conjugate(result) for result in results]
+    return [
+        lower_with_sharding_in_types(ctx, _convert(result, aval.dtype), aval)
+        for result, aval in zip(results, ctx.avals_out)
+    ]
+
+
+def _run(
+    ctx: mlir.LoweringRuleContext,
+    call: Call,
+    spec: KernelSpec,
+    platform: str,
+    values: Sequence[ir.Value],
+    inputs: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+) -> Sequence[ir.Value]:
+    code = call.form.definition.code_for(spec)
+    label = call.form.definition.label
+    if isinstance(code, NativeCode):
+        code.validate(spec, label)
+        code.specialise(spec, ranks(call, inputs), ranks(call, outputs), label)
+    if isinstance(code, ForeignCode):
+        fallback = fallbacks.through_foreign_code(code, call, spec, inputs, outputs)
+    elif platform in CALLBACK_PLATFORMS:
+        fallback = fallbacks.through_callback(call, spec, inputs, outputs)
+    else:
+        return custom_call.emit(ctx, call, spec, values, inputs, outputs)
+    return mlir.lower_fun(fallback)(with_buffer_types(ctx, inputs, outputs), *values)
+
+
+def _sum_in_xla(call: Call, *operands: jax.Array) -> list[jax.Array]:
+    """The extension cannot add up rows that are on a GPU."""
+    full = [filled(axes) for axes in call.result_axes]
+    rows = make_call(call.form, call.open_slot, call.sizes, call.operand_axes, full, call.needed)
+    return [rearrange(*each, call.sizes) for each in zip(rows(*operands), full, call.result_axes)]
+
+
+def _element_type(value: ir.Value) -> ir.Type:
+    return ir.RankedTensorType(value.type).element_type
+
+
+def _conjugate(value: ir.Value) -> ir.Value:
+    if not isinstance(_element_type(value), ir.ComplexType):
+        return value
+    return stablehlo.complex(stablehlo.real(value), stablehlo.negate(stablehlo.imag(value)))
+
+
+def _convert(value: ir.Value, dtype: np.dtype) -> ir.Value:
+    """A real argument takes the real part of a complex cotangent."""
+    element = mlir.dtype_to_ir_type(dtype)
+    if _element_type(value) == element:
+        return value
+    if isinstance(_element_type(value), ir.ComplexType) and not is_complex(dtype):
+        value = stablehlo.real(value)
+    shape = ir.RankedTensorType(value.type).shape
+    return stablehlo.convert(ir.RankedTensorType.get(shape, element), value)
+
+
+def register() -> None:
+    # The default is the custom call, since `jax.export` for the platform "generic" takes it too.
+    mlir.register_lowering(call_p, functools.partial(lower, platform="cpu"))
+    for platform in ("cuda", *CALLBACK_PLATFORMS):
+        mlir.register_lowering(call_p, functools.partial(lower, platform=platform), platform)

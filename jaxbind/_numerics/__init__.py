@@ -1,0 +1,1 @@
+"""Numerical methods. They know NumPy, and nothing of JAX or of ops."""

@@ -1,0 +1,108 @@
+"""The function API: ordinary functions that take and return pytrees of arrays."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from .._kernels.code import Code
+from .function_ops import BoundOp, FunctionDefinition, LinearOp
+
+Batching = Literal["sequential", "expand_dims", "broadcast_all"]
+
+
+def bind(
+    f: Code,
+    *,
+    out: Any = None,
+    residuals: Any = None,
+    jvp: Code | None = None,
+    vjp: Code | None = None,
+    jax_jvp: Callable[..., Any] | None = None,
+    finite_differences: bool | float = False,
+    fixed: int | Sequence[int] = (),
+    batching: Batching = "sequential",
+    inplace: bool = False,
+    device: str = "host",
+    thread_safe: bool = False,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """Make a JAX operation of a function on NumPy arrays, or of a native kernel.
+
+    Args:
+        f: `f(*args, **kwargs)` takes and returns pytrees of arrays. The kwargs are static.
+        out: The result's shapes and dtypes: a pytree of things that have both; a function
+            `out(*args, **kwargs)` that returns one; or `"infer"`, which calls `f` on zeros. By
+            default the result is like the first argument that is not fixed.
+        residuals: What the rules need from the forward run, described as `out` is. `f` then
+            returns `(result, residuals)`, and the rules get that pair as `out`.
+        jvp: `jvp(args, out, tangents, **kwargs)` returns the result's tangent, for forward mode.
+            `tangents` has one entry for each argument that is not fixed.
+        vjp: `vjp(args, out, cotangent, **kwargs)` returns a tuple with one cotangent for each
+            argument that is not fixed, for reverse mode. If it has a parameter `needed`, it gets a
+            bool for each entry, and may return None for those that are False.
+        jax_jvp: Like `jvp`, but written in JAX. It may call this op, and gives both modes at any
+            order.
+        finite_differences: True, or a relative step: central differences supply a missing rule,
+            and the second derivative.
+        fixed: The positions of the arguments that are not differentiable.
+        batching: How the functions serve `vmap`; the values of JAX's `vmap_method`.
+        inplace: The functions write into arrays that they get as `out=`, or for the rules as
+            `into=`, and nothing is copied.
+        device: Where the arrays that the functions get live.
+        thread_safe: Whether the functions may run on several threads at once.
+        name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
+    """
+    recipe = functools.partial(bind, **locals())
+    definition = FunctionDefinition(
+        {"f": f, "jvp": jvp, "vjp": vjp},
+        inplace,
+        finite_differences,
+        name=name,
+        thread_safe=thread_safe,
+        device=device,
+    )
+    if jax_jvp is not None and not callable(jax_jvp):
+        raise TypeError(f"{definition.label}: jax_jvp must be a JAX function, not {jax_jvp!r}.")
+    if jax_jvp is not None and (jvp is not None or vjp is not None or finite_differences):
+        raise ValueError(
+            f"{definition.label}: jax_jvp gives both modes at any order. Pass either it, or jvp, "
+            "vjp and finite_differences."
+        )
+    return BoundOp(definition, recipe, out, residuals, fixed, batching, jax_jvp)
+
+
+def linear(
+    f: Code,
+    *,
+    transpose: Code | None = None,
+    adjoint: Code | None = None,
+    out: Any = None,
+    fixed: int | Sequence[int] = (),
+    batching: Batching = "sequential",
+    inplace: bool = False,
+    device: str = "host",
+    thread_safe: bool = False,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """Make a JAX operation, with derivatives of any order, of a linear function.
+
+    Args:
+        f: Jointly linear, as `x + y` is, in the arguments that are not fixed.
+        transpose: `transpose(*fixed_args, cotangent, **kwargs)` returns the linear argument's
+            cotangent, or a tuple for several. If it has a parameter `like`, it gets their shapes
+            and dtypes there.
+        adjoint: Instead of `transpose`: the conjugate transpose, with the same signature.
+
+    The other arguments are those of `bind`.
+    """
+    recipe = functools.partial(linear, **locals())
+    definition = FunctionDefinition(
+        {"f": f, "transpose": transpose if adjoint is None else adjoint},
+        inplace,
+        name=name,
+        thread_safe=thread_safe,
+        device=device,
+    )
+    if transpose is not None and adjoint is not None:
+        raise ValueError(f"{definition.label}: pass transpose or adjoint, not both.")
+    return LinearOp(definition, recipe, out, fixed, batching, is_adjoint=adjoint is not None)

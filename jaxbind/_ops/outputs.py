@@ -1,0 +1,101 @@
+"""Works out the types of a function's results, from `out=` and `residuals=`."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.array_types import ArrayType, Types, declared_type
+from .._base.jax_compat import TreeDef
+from .._base.kwargs import FrozenKwargs, Kwargs
+from .._extension import Convention
+from .._kernels.code import NativeCode, PythonCall
+from .._kernels.definition import Definition
+from .._kernels.registry import invoke
+from .._kernels.results import leaf_names
+
+_EXAMPLE = "out=lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)"
+
+
+def is_infer(description: object) -> bool:
+    return isinstance(description, str) and description == "infer"
+
+
+class Outputs:
+    """For one signature. `narrow` says that results are cast, so 64 bits may become 32."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        tree: TreeDef,
+        arguments: Types,
+        kwargs: FrozenKwargs,
+        narrow: bool,
+    ) -> None:
+        self._definition, self._tree, self._arguments = definition, tree, arguments
+        self._kwargs, self._narrow = Kwargs(kwargs), narrow
+
+    def describe(self, keyword: str, description: Any, part: int | None) -> tuple[Types, TreeDef]:
+        """`part` is the place in the pair (result, residuals), if `f` returns one."""
+        subject = f"{self._definition.label}: {keyword}"
+        if is_infer(description):
+            description = self._trial_result if part is None else self._trial_pair[part]
+        elif callable(description):
+            structs = self._tree.unflatten([array.struct() for array in self._arguments])
+            try:
+                description = description(*structs, **self._kwargs.fresh())
+            except Exception as error:
+                error.add_note(f"{subject} raised this. It gets shapes and dtypes, not values.")
+                raise
+        leaves, tree = jax.tree.flatten(description)
+        types = []
+        for leaf, name in zip(leaves, leaf_names(tree, subject)):
+            if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")) or isinstance(leaf, type):
+                raise TypeError(
+                    f"{name} is {leaf!r}, but must have a shape and a dtype, as in {_EXAMPLE}."
+                )
+            types.append(declared_type(leaf.shape, leaf.dtype, name, narrow=self._narrow))
+        return tuple(types), tree
+
+    @property
+    def _trial_pair(self) -> Any:
+        pair = self._trial_result
+        if not (isinstance(pair, tuple) and len(pair) == 2):
+            raise TypeError(
+                f"{self._definition.label} has residuals, so f must return (result, residuals)."
+            )
+        return pair
+
+    @functools.cached_property
+    def _trial_result(self) -> Any:
+        f, found = self._definition.function("f"), []
+
+        def trial(_: object, args: list[np.ndarray], __: None) -> None:
+            with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
+                returned = f(*self._tree.unflatten(args), **self._kwargs.fresh())
+            if returned is None:
+                raise TypeError("f returned None")
+            found.append(jax.tree.map(lambda x: ArrayType.of(np.asarray(x)).struct(), returned))
+
+        # As a kernel, so that it takes the op's lock.
+        kernel = self._definition.build_python(PythonCall(Convention.BUFFERS, trial), "f")
+        try:
+            invoke(kernel, [np.zeros(*array) for array in self._arguments], [])
+        except (RuntimeError, TypeError) as error:  # TypeError: a size is symbolic
+            raise ValueError(
+                f'{self._definition.label}: out="infer" could not run f on zeros. Describe the '
+                f"result instead, as in {_EXAMPLE}. The trial: {error}"
+            ) from None
+        return found[0]
+
+
+def validate(definition: Definition, description: object, keyword: str, inplace: bool) -> None:
+    subject = f"{definition.label}: {keyword}"
+    if isinstance(description, str) and not is_infer(description):
+        raise ValueError(f'{subject} must be "infer", a function or a pytree, not {description!r}.')
+    if is_infer(description) and (inplace or isinstance(definition.codes["f"], NativeCode)):
+        raise ValueError(
+            f'{subject}="infer" needs a Python function that returns its result. Describe the '
+            f"result instead, as in {_EXAMPLE}."
+        )

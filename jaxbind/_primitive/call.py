@@ -1,0 +1,128 @@
+"""The primitive, and its one parameter: a form, its open slot, and the batch axes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+
+from .._base.array_types import Types, require_supported
+from .._base.jax_compat import Aval, is_eager
+from .._kernels.registry import KernelSpec
+from . import sharding
+from .axes import Axes, Sizes, batched_type
+from .form import Form, SlotPlan
+
+call_p = Primitive("jaxbind")
+call_p.multiple_results = True
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Call:
+    """Made by `make_call`, which shares equal ones.
+
+    A result that lacks a level is the sum over that level's rows, unless `repeats`.
+    """
+
+    form: Form
+    open_slot: int
+    sizes: Sizes
+    operand_axes: tuple[Axes, ...]
+    result_axes: tuple[Axes, ...]
+    needed: tuple[bool, ...]  # empty if every result is
+    is_detached: bool = False
+
+    # JAX's caches hold a callable parameter weakly, which lets an unused op be freed.
+    def __call__(self, *operands: Any) -> list[jax.Array]:
+        return self.bind(operands, [jax.typeof(operand) for operand in operands])
+
+    def bind(self, operands: Sequence[Any], avals: Sequence[Aval]) -> list[jax.Array]:
+        if sharding.mesh_of(avals) is not None:
+            operands = sharding.align(self, operands, avals)
+        elif is_eager():  # spares a third of a small call's time
+            return self.evaluate(operands)
+        with jax.named_scope(self.form.definition.scope):
+            return call_p.bind(*operands, call=self)
+
+    def evaluate(self, operands: Sequence[Any]) -> list[jax.Array]:
+        try:
+            return self._executable(*operands)
+        except ValueError as error:
+            # From its second call on, a jitted function reports a kernel's failure as a ValueError.
+            if str(error).startswith(f"INTERNAL: {self.form.definition.label}"):
+                raise jax.errors.JaxRuntimeError(str(error)) from None
+            raise
+
+    def __repr__(self) -> str:
+        role = self.plan.spec.role
+        text = self.form.definition.name + ("" if role == "f" else f".{role}")
+        return text + (f" over {self.sizes[::-1]}" if self.sizes else "")
+
+    @property
+    def plan(self) -> SlotPlan:
+        return self.form.slots[self.open_slot].plan
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a result that lacks a level is the same in every row."""
+        return self.plan.batching.repeats_unbatched_results
+
+    @functools.cached_property
+    def operand_types(self) -> Types:
+        return self._batched(self.form.operand_types(self.open_slot), self.operand_axes, "argument")
+
+    @functools.cached_property
+    def result_types(self) -> Types:
+        return self._batched(self.form.slots[self.open_slot].types, self.result_axes, "result")
+
+    def _batched(self, types: Types, axes: Sequence[Axes], noun: str) -> Types:
+        label = self.form.definition.label
+        return tuple(
+            require_supported(batched_type(core, where, self.sizes), f"{label}: {noun} {i}")
+            for i, (core, where) in enumerate(zip(types, axes, strict=True))
+        )
+
+    @functools.cached_property
+    def spec(self) -> KernelSpec:
+        batch_axes = self.plan.batching.batch_axes(self.operand_axes)
+        return dataclasses.replace(self.plan.spec, batch_axes=batch_axes, needed=self.needed)
+
+    @functools.cached_property
+    def _executable(self) -> Callable[..., list[jax.Array]]:
+        """Serves eager calls, and is freed with the op, which `apply_primitive`'s cache is not."""
+        self.plan.require()
+        # JAX keeps a trace until the traced function dies. A trace that led back to this call would
+        # keep the function alive, so it gets a twin that leads nowhere.
+        bare_form = Form(self.form.definition, self.form.primals, self.form.slots)
+        twin = dataclasses.replace(self, form=bare_form, is_detached=True)
+
+        def run(*operands: jax.Array) -> list[jax.Array]:
+            return call_p.bind(*operands, call=twin)
+
+        run.__name__ = run.__qualname__ = self.form.definition.scope
+        return jax.jit(run)
+
+
+def make_call(
+    form: Form,
+    open_slot: int,
+    sizes: Sizes,
+    operand_axes: Sequence[Axes],
+    result_axes: Sequence[Axes],
+    needed: Sequence[bool] = (),
+) -> Call:
+    wanted = () if all(needed) else tuple(needed)
+    key = (open_slot, sizes, tuple(operand_axes), tuple(result_axes), wanted)
+    return form.calls.find(key) or form.calls.add(key, Call(form, *key))
+
+
+def unbatched_call(form: Form) -> Call:
+    """The call that computes the op's results."""
+    last = len(form.slots) - 1
+    return make_call(
+        form, last, (), [()] * len(form.operand_types(last)), [()] * len(form.slots[last].types)
+    )
