@@ -53,6 +53,7 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy jaxbind
+	$(BIN)/lint-imports --no-cache
 
 install: $(VENV)/.extra-test
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .static import Frozen, Refusal, Traced, freeze, holds_object, thaw
+from .errors import Refusal, TracedValueError
+from .static import Frozen, freeze, holds_object, thaw
 
 FrozenKwargs = tuple[tuple[str, Frozen], ...]
 
@@ -18,7 +19,7 @@ def capture(kwargs: Mapping[str, Any], label: str) -> FrozenKwargs:
     for name, value in kwargs.items():
         try:
             captured.append((name, freeze(value)))
-        except Traced:
+        except TracedValueError:
             raise TypeError(
                 f"{label}: the kwarg {name!r} is traced by JAX, but kwargs are static. Pass it as "
                 f"a positional argument, or use jax.jit(..., static_argnames={name!r})."

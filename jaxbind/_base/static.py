@@ -13,6 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from .errors import Refusal, TracedValueError
+
 MAX_DEPTH = 32
 MAX_ITEMS = 1_000_000
 
@@ -20,14 +22,6 @@ Frozen = tuple[Any, ...]
 
 ATOMS: dict[type, str] = {type(None): "none", bool: "bool", int: "int", str: "str", bytes: "bytes"}
 COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
-
-
-class Refusal(Exception):
-    """Why a value cannot be static; the caller adds whose value it is."""
-
-
-class Traced(Refusal):
-    pass
 
 
 class Identity:
@@ -81,7 +75,7 @@ def freeze(value: Any) -> Frozen:
 
 def _freeze_leaf(value: Any) -> Frozen:
     if isinstance(value, jax.core.Tracer):
-        raise Traced
+        raise TracedValueError
     if isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype):
         value = np.asarray(value)  # host functions should not have to call JAX to read it
     if type(value) is np.ndarray or isinstance(value, np.number | np.bool_):
@@ -123,7 +117,7 @@ class _Pickler(pickle.Pickler):
 
     def persistent_id(self, value: object) -> int | None:
         if isinstance(value, jax.core.Tracer):
-            raise Traced
+            raise TracedValueError
         if not _goes_by_identity(value):
             return None
         self.shared.append(Identity(value))

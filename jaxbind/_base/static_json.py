@@ -12,7 +12,8 @@ import numpy as np
 
 from . import jax_compat
 from .array_types import DTYPE_CODES
-from .static import COLLECTIONS, Frozen, Identity, Refusal, freeze, thaw
+from .errors import Refusal
+from .static import COLLECTIONS, Frozen, Identity, freeze, thaw
 
 _SEQUENCES = (*COLLECTIONS, "slice", "range")
 _DTYPES = {dtype.name: dtype for dtype in DTYPE_CODES}

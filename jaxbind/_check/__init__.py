@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._derivatives import differences
+from .._kernels.role import F
 from .._ops.op import Op
 from .derivatives import DerivativeTests, Modes
 from .numerics import Sampler, Tolerance
@@ -94,8 +96,8 @@ class _Checker:
     def test_use(self, use: Use) -> None:
         form = use.call.form
         log = Log(self.report, form.definition.label)
-        if use.call.open_slot != len(form.slots) - 1 or use.call.spec.role != "f":
-            return log.skipped(use.call.spec.role, "called by JAX; check the op itself")
+        if use.call.open_slot != len(form.slots) - 1 or use.call.spec.role != F:
+            return log.skipped(use.call.spec.title, "called by JAX; check the op itself")
         if use.operands is None or 0 in use.call.sizes:
             return log.skipped("all tests", "no values reach it that can be seen; check it alone")
         call, point = example(use)
@@ -112,7 +114,7 @@ class _Checker:
         for static in program.static_names:
             log.skipped(f"derivative by {static}", "it must be static")
         tolerance = self._tolerance(uses, [*program.jaxpr.in_avals, *program.jaxpr.out_avals])
-        if any(getattr(use.call.form.definition, "finite_differences", False) for use in uses):
+        if any(differences.SOURCE in use.call.form.definition.sources for use in uses):
             tolerance = for_differences(tolerance)
         wrt = inexact(program.values)
         point = [np.asarray(x) if i in wrt else x for i, x in enumerate(program.values)]

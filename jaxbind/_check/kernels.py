@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from .. import _extension
 from .._base.array_types import ArrayType, is_inexact
-from .._kernels.code import ForeignCode, NativeCode
-from .._kernels.layout import encode_layout
-from .._kernels.registry import KernelSpec, invoke
+from .._kernels.layout import encode_layout, invoke
+from .._kernels.role import F
 from .._primitive.call import Call, make_call
 from .._primitive.form import Form
 from .numerics import Arrays, distance, element, finite, wide
@@ -20,7 +18,7 @@ from .subject import Subject, attempt, run
 def slot_call(form: Form, slot: int) -> Call:
     """The call that computes a slot, without batch axes."""
     types = form.slots[slot].types
-    is_forward = attempt(lambda: form.slots[slot].plan).spec.role == "f"
+    is_forward = attempt(lambda: form.slots[slot].plan).spec.role == F
     needed = [is_forward or array.inexact for array in types]
     return make_call(
         form, slot, (), [()] * len(form.operand_types(slot)), [()] * len(types), needed
@@ -34,39 +32,22 @@ def _soil_free_memory(like: np.ndarray) -> None:
         blocks.clear()
 
 
-class _Unmarked(NativeCode):
-    unwritten_remedy = ""
-
-    def __init__(self, code: NativeCode) -> None:
-        self.code, self.name, self.lock = code, code.name, code.lock
-
-    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
-        return self.code.build(traits, spec)
-
-
 class Runner:
     """One kernel on given operands. Those that cannot run outside XLA run inside it."""
 
     def __init__(self, call: Call, operands: Arrays) -> None:
-        self.call, self.operands, self.role = call, operands, call.spec.role
+        self.call, self.operands, self.role = call, operands, call.spec.title
         definition, spec = call.form.definition, call.spec
         dtypes = call.plan.writes or [array.dtype for array in call.result_types]
         self.types = [ArrayType(a.shape, dtype) for a, dtype in zip(call.result_types, dtypes)]
         self.needed = [i for i in range(len(dtypes)) if not call.needed or call.needed[i]]
         self.overwritten: int | None = None
         self.kernel = None
-        codes = definition.platforms[self.role]
+        codes = definition.codes(spec.role, spec.source)
         code = None if "cuda" in codes and jax.default_backend() == "gpu" else codes.get("cpu")
-        if isinstance(code, ForeignCode) or (isinstance(code, np.ufunc) and call.sizes):
-            return
-        # Without the markers, which would stop a kernel that accumulates before we could see it.
-        if isinstance(code, NativeCode):
-            self.kernel = attempt(definition.build_native, _Unmarked(code), spec)
-        elif callable(code):
-            python = definition.python_call(spec)
-            self.kernel = definition.build_python(
-                python._replace(unwritten_remedy=""), self.role, spec.needed
-            )
+        if code and not code.inline(spec):
+            # Markers would stop a kernel that accumulates before we could see it.
+            self.kernel = attempt(lambda: definition.build(spec, with_markers=False))
 
     def __call__(self, fills: Sequence[complex] | None = None) -> list[np.ndarray]:
         if self.kernel is None:

@@ -105,7 +105,7 @@ class LinearSlot:
             self.example,
             self.names,
         )
-        role = "adjoint" if call.plan.conjugated else call.spec.role
+        role = "adjoint" if call.plan.conjugated else call.spec.title
         if (mismatch := test.mismatch()) is None:
             if np.isnan(test.error):
                 log.skipped(role, "f has no finite values to compare it with")

@@ -6,10 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from .._derivatives import differences
-from .._ops.elementwise import ChainRule
-from .._primitive.autodiff import KernelRule
 from .._primitive.call import Call, make_call, unbatched_call
-from .._primitive.own_batching import OwnBatching
+from .._primitive.form import Form
 from .batching import BatchingTests, full_operands, is_elementwise
 from .derivatives import DerivativeTests, Modes
 from .kernels import KernelTests, slot_call
@@ -24,7 +22,7 @@ def example(use: Use) -> tuple[Call, Arrays]:
     call, form = use.call, use.call.form
     assert use.operands is not None
     operands = full_operands(call, use.operands)
-    if not isinstance(form.rule, ChainRule):
+    if not (form.rule and form.rule.is_elementwise):
         return unbatched_call(form), [np.array(x[(0,) * len(call.sizes)]) for x in operands]
     full = (0,) * len(call.sizes)
     return make_call(form, 0, call.sizes, [full] * len(operands), call.result_axes), operands
@@ -44,19 +42,19 @@ def test_op(subject: Subject, call: Call) -> None:
     for i in inexact(subject.point):
         if i in form.not_differentiable:
             subject.log.skipped(f"derivative by {subject.names[i]}", "it has none")
-    if isinstance(form.rule, ChainRule):
+    if form.rule and form.rule.is_elementwise:
         if is_elementwise(subject, call):
             DerivativeTests(subject, Modes("derivative", None), is_elementwise=True).run()
         return
     batching = None
     if not call.plan.batching.loops and subject.point:
-        batching = BatchingTests(subject, isinstance(call.plan.batching, OwnBatching))
+        batching = BatchingTests(subject, call.plan.batching.tells_axes)
         if not batching.of_forward():
             return
     if not subject.diff_results:
         return
-    if isinstance(form.rule, KernelRule):
-        _test_kernel_rule(subject, call, form.rule, batching)
+    if form.rule and form.rule.form:
+        _test_kernel_rule(subject, call, form.rule.form, batching)
     elif form.rule is not None:
         DerivativeTests(subject, Modes("derivative", "derivative")).run()
     for slot in range(len(form.slots) - 1):
@@ -66,7 +64,7 @@ def test_op(subject: Subject, call: Call) -> None:
 def _is_given(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
     """None if the rule is missing or refuses to run, or else whether it passes."""
     try:
-        return None if rule.spec.role not in rule.form.definition.codes else test()
+        return None if rule.plan.missing or rule.spec.source == differences.SOURCE else test()
     except Failure as failure:
         if not failure.is_refusal:
             raise
@@ -80,7 +78,7 @@ def _test_linear(linear: LinearSlot, call: Call, batching: BatchingTests | None)
         return
     transpose = slot_call(call.form, linear.slot)
     operands = linear.transpose_operands([subject.sampler.like(y) for y in subject.results])
-    kernels, role = KernelTests(subject, call), transpose.spec.role
+    kernels, role = KernelTests(subject, call), transpose.spec.title
     is_sound = _is_given(subject, transpose, lambda: kernels.of_rule(transpose, operands))
     if is_sound is None:
         subject.log.skipped("reverse mode", f"it has no {role}")
@@ -89,12 +87,12 @@ def _test_linear(linear: LinearSlot, call: Call, batching: BatchingTests | None)
 
 
 def _test_kernel_rule(
-    subject: Subject, call: Call, rule: KernelRule, batching: BatchingTests | None
+    subject: Subject, call: Call, derivative: Form, batching: BatchingTests | None
 ) -> None:
     if not subject.wrt:
         return
-    vjp, jvp = (slot_call(rule.form, slot) for slot in (0, 1))
-    primals = [*subject.point, *(subject.results if rule.takes_results else ())]
+    vjp, jvp = (slot_call(derivative, slot) for slot in (0, 1))
+    primals = [*subject.point, *subject.results][: len(derivative.primals)]
     kernels, given = KernelTests(subject, call), []
     for each in (jvp, vjp):
         operands = [*primals, *map(subject.sampler.like, each.operand_types[len(primals) :])]
@@ -104,8 +102,8 @@ def _test_kernel_rule(
         given.append(bool(is_sound))
 
     n_findings = len(subject.log.report.findings)
-    modes = Modes("jvp", None if differences.serves(vjp.spec) else "vjp")
-    if differences.serves(jvp.spec):
+    modes = Modes("jvp", None if vjp.spec.source == differences.SOURCE else "vjp")
+    if jvp.spec.source == differences.SOURCE:
         subject = dataclasses.replace(subject, tolerance=for_differences(subject.tolerance))
         modes = modes._replace(forward="finite differences")
     DerivativeTests(subject, modes).run()

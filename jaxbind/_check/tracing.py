@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 
 from .._base.array_types import is_inexact
 from .._base.jax_compat import TreeDef
-from .._kernels.results import leaf_names
+from .._base.trees import leaf_names
 from .._primitive.call import Call, call_p
 from .subject import replaced
 

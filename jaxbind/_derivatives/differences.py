@@ -1,98 +1,98 @@
 """Derivatives by central differences: kernels that call an op's other kernels, row by row."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from .._base.array_types import is_complex, is_inexact
-from .._base.static import Refusal, freeze, thaw
-from .._extension import Convention
-from .._kernels.code import PythonCall
+from .._base.errors import Refusal
+from .._kernels.code import Code, Origin
 from .._kernels.definition import Definition
-from .._kernels.registry import KernelSpec, invoke
+from .._kernels.layout import invoke
+from .._kernels.python_code import PythonCall, PythonCode
+from .._kernels.role import JVP, VJP, F, Role
+from .._kernels.spec import GIVEN, KernelSpec
 from .._numerics.central_slope import Chord, refined_slope
+
+SOURCE = "finite_differences"
 
 _LEAST_ROUNDINGS = 100  # a shorter step, in units of epsilon, is wrong by a percent or more
 _LEAST_CHECKED_ROUNDINGS = 32  # for a step that need only confirm a longer one
 _SCALE_OF_ZERO = 1e-9  # bounds the search for a step where an argument shows no scale
-_PREFIX = "differences for "
-# The second derivative is linear in a direction, the tangents and the cotangents.
-SECOND_BY_DIRECTION, SECOND_VJP, SECOND_JVP = "direction", "second vjp", "second jvp"
 
 Arrays = Sequence[np.ndarray]
 Map = Callable[[Arrays], Arrays]
 
 
-class TangentIndices(NamedTuple):
-    """Which arrays of an op its derivative kernels deal with."""
+def add_source(definition: Definition, option: bool | float) -> None:
+    if not isinstance(option, bool | float | np.floating) or not (
+        isinstance(option, bool) or 0 < option < 1
+    ):
+        raise ValueError(
+            f"{definition.label}: finite_differences must be True, False or a relative step "
+            f"between 0 and 1, not {option!r}."
+        )
 
-    wrt: tuple[int, ...]  # the arguments that have tangents
-    gives: tuple[int, ...]  # the results that have tangents
-    takes_results: bool  # the kernels get the op's results after its arguments
-    vjp_dtypes: tuple[str, ...] = ()  # what the vjp writes, where that may not be the arguments'
+    def source(definition: Definition, role: Role, platform: str) -> Code | None:
+        highest = 2 if JVP in definition.given or VJP in definition.given else 1
+        if platform != "cpu" or not 0 < role.order <= highest:
+            return None
+        return _DifferencesCode(definition, None if option is True else option)
+
+    if option:
+        definition.sources[SOURCE] = source
 
 
-def validate(option: bool | float, label: str) -> bool | float:
-    if isinstance(option, bool) or (isinstance(option, float | np.floating) and 0 < option < 1):
-        return option
-    raise ValueError(
-        f"{label}: finite_differences must be True, False or a relative step between 0 and 1, "
-        f"not {option!r}."
+def remedy(definition: Definition, order: int, otherwise: str) -> str:
+    """Ends the sentence that the op has no derivative of this order."""
+    if SOURCE not in definition.sources:
+        return f". {otherwise}"
+    if order == 2:
+        return ". Differences of differences are too inexact: give it a jvp or a vjp as well."
+    return (
+        ": finite_differences stops at the second. For any order, use jaxbind.bind with jax_jvp=."
     )
 
 
-def request_for(spec: KernelSpec, roles: TangentIndices) -> KernelSpec:
-    structure = ("tuple", (spec.structure, freeze(tuple(roles))))
-    return dataclasses.replace(spec, role=_PREFIX + spec.role, structure=structure)
+class _DifferencesCode(PythonCode):
+    name, takes_one_row = SOURCE, True
 
+    def __init__(self, definition: Definition, step: float | None) -> None:
+        self._definition, self._step = definition, step
 
-def serves(spec: KernelSpec) -> bool:
-    return spec.role.startswith(_PREFIX)
+    def python_call(self, spec: KernelSpec) -> PythonCall:
+        return PythonCall(_Differences(self._definition, spec, self._step).run)
 
-
-def python_call(definition: Definition, spec: KernelSpec, option: bool | float) -> PythonCall:
-    if not option:
-        raise Refusal("needs finite_differences=True, as it had when it was exported.")
-    differences = _Differences(definition, spec, None if option is True else option)
-    return PythonCall(Convention.BUFFERS, differences.run)
+    def origin(self, spec: KernelSpec) -> Origin:
+        raise Refusal("its derivative takes finite differences, which Python computes")
 
 
 class _Differences:
     def __init__(self, definition: Definition, spec: KernelSpec, step: float | None) -> None:
-        structure, roles = spec.structure[1]
-        self.roles, self.step = TangentIndices(*thaw(roles)), step
-        self.role = spec.role.removeprefix(_PREFIX)
+        self.spec, self.step = spec, step
         self.n_primals, self.n_fixed = spec.n_primals, spec.n_primals + spec.n_results
+        given = spec.replace(source=GIVEN, needed=())
         self.kernels = {
-            role: definition.build(
-                KernelSpec(role, spec.kwargs, self.n_primals, n_results, structure)
-            )
-            for role, n_results in [
-                ("f", 0),
-                ("jvp", spec.n_results),
-                ("vjp", spec.n_results),
-            ]
-            if role in definition.codes
+            role: definition.build(given.replace(role=role, n_results=role.order * spec.n_results))
+            for role in (F, JVP, VJP)
+            if role in definition.given
         }
 
     def run(self, out: Arrays, args: Arrays, _: None) -> None:
         x, results = args[: self.n_primals], args[self.n_primals : self.n_fixed]
-        first = args[self.n_fixed : self.n_fixed + len(self.roles.wrt)]
-        second = args[self.n_fixed + len(self.roles.wrt) :]
-        if self.role == "jvp":
+        first = args[self.n_fixed : self.n_fixed + len(self.spec.diff_arguments)]
+        second = args[self.n_fixed + len(self.spec.diff_arguments) :]
+        if self.spec.role == JVP:
             values = self._jvp(x, results, out)(first)
-        elif self.role == "vjp":
+        elif self.spec.role == VJP:
             values = self._vjp(x, results, args[self.n_fixed :], out)
         else:
-            # By the symmetry of second derivatives, the direction's cotangent is a second vjp too.
-            rule = self._exact_jvp if self.role == SECOND_JVP else self._vjp
+            rule = self._vjp if self.spec.role.is_reverse else self._exact_jvp
             values = self._along(
-                lambda y: rule(y, results and self._call("f", y, results), second, out),
+                lambda y: rule(y, results and self._call(F, y, results), second, out),
                 lambda: rule(x, results, second, out),
                 x,
                 first,
@@ -101,34 +101,36 @@ class _Differences:
         for array, value in zip(out, values):
             array[...] = value
 
-    def _call(self, role: str, args: Arrays, like: Arrays) -> Arrays:
+    def _call(self, role: Role, args: Arrays, like: Arrays) -> Arrays:
         out = [np.empty(array.shape, array.dtype) for array in like]
         invoke(self.kernels[role], args, out)
         return out
 
     def _jvp(self, x: Arrays, results: Arrays, like: Arrays) -> Map:
-        if "jvp" in self.kernels:
-            return lambda tangents: self._call("jvp", [*x, *results, *tangents], like)
+        if JVP in self.kernels:
+            return lambda tangents: self._call(JVP, [*x, *results, *tangents], like)
 
         def f(y: Arrays) -> Arrays:
-            values = self._call("f", y, results or like)
-            return [values[i] for i in self.roles.gives]
+            values = self._call(F, y, results or like)
+            return [values[i] for i in self.spec.diff_results]
 
-        at_x = functools.cache(lambda: [results[i] for i in self.roles.gives] if results else f(x))
+        at_x = functools.cache(
+            lambda: [results[i] for i in self.spec.diff_results] if results else f(x)
+        )
         return lambda tangents: self._along(f, at_x, x, tangents, like)
 
     def _vjp(self, x: Arrays, results: Arrays, cotangents: Arrays, like: Arrays) -> Arrays:
-        if "vjp" in self.kernels:
-            dtypes = self.roles.vjp_dtypes or [array.dtype.name for array in like]
+        if VJP in self.kernels:
+            dtypes = self.spec.vjp_dtypes or [array.dtype.name for array in like]
             written = [
                 np.empty(array.shape, jnp.dtype(dtype)) for array, dtype in zip(like, dtypes)
             ]
-            invoke(self.kernels["vjp"], [*x, *results, *cotangents], written)
+            invoke(self.kernels[VJP], [*x, *results, *cotangents], written)
             return [w if is_complex(a.dtype) else w.real for w, a in zip(written, like)]
         return _transposed(self._jvp(x, results, cotangents), cotangents, like)
 
     def _exact_jvp(self, x: Arrays, results: Arrays, tangents: Arrays, like: Arrays) -> Arrays:
-        if "jvp" in self.kernels:
+        if JVP in self.kernels:
             return self._jvp(x, results, like)(tangents)
         return _transposed(lambda c: self._vjp(x, results, c, tangents), tangents, like)
 
@@ -136,7 +138,9 @@ class _Differences:
         self, f: Map, at_x: Callable[[], Arrays], x: Arrays, direction: Arrays, like: Arrays
     ) -> Arrays:
         """The derivative of `f` at `x`. No element moves further than step * max(1, |x|)."""
-        moving = {i: wide(d) for i, d in zip(self.roles.wrt, direction) if is_inexact(d.dtype)}
+        moving = {
+            i: wide(d) for i, d in zip(self.spec.diff_arguments, direction) if is_inexact(d.dtype)
+        }
         speeds = [
             np.max(np.abs(d) / np.fmax(1, np.abs(wide(x[i]))), where=d != 0, initial=0)
             for i, d in moving.items()

@@ -1,77 +1,74 @@
-"""The forms of a nonlinear op whose derivatives are kernels. Both APIs share them."""
+"""The form of a nonlinear op, and those of its derivatives of every order. Both APIs use them."""
 
+import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Mapping
 
 from .._base.array_types import Types
 from .._kernels.definition import Definition
-from .._kernels.registry import KernelSpec
-from .._primitive.autodiff import KernelRule
+from .._kernels.role import ARGUMENTS, RESULTS, F, Role, ordinal
+from .._kernels.spec import GIVEN, KernelSpec
 from .._primitive.batching import SEQUENTIAL
 from .._primitive.form import Form, Slot, SlotPlan
-from . import differences
-from .differences import TangentIndices
+from .kernel_rule import KernelRule
 
 
 @dataclasses.dataclass(frozen=True)
-class Nonlinear:
-    """One signature of a nonlinear op."""
+class Signature(abc.ABC):
+    """One op with one combination of argument types and kwargs. Forms hold this, never the op.
+
+    Attributes:
+        definition: The op's code.
+        spec: That of `f`. The other roles' specs differ from it in a few fields.
+        arguments: The types of the arguments' leaves.
+        results: Those of the result's leaves, then of the residuals'.
+        not_differentiable: For each argument that has no derivative, the error that says why.
+        rules_get_results: The derivatives' kernels get the results after the arguments.
+    """
 
     definition: Definition
+    spec: KernelSpec
     arguments: Types
     results: Types
-    spec: KernelSpec  # of f
-    roles: TangentIndices
-    make_kernel: Callable[[KernelSpec], SlotPlan]  # for "jvp" and "vjp", given or not
-    uses_differences: bool
-    second_order_remedy: str
+    not_differentiable: Mapping[int, str]
+    rules_get_results: bool
 
-    def rule(self) -> KernelRule:
-        roles = self.roles
-        return KernelRule(self._first_order, roles.wrt, roles.gives, roles.takes_results)
+    @abc.abstractmethod
+    def plan(self, spec: KernelSpec) -> SlotPlan:
+        """As the op's API has it, also for a role that is missing."""
 
-    def _first_order(self) -> Form:
-        label, codes = self.definition.label, self.definition.codes
-        slots = (self._tangents("vjp"), self._result_tangents("jvp"))
-        if self.uses_differences and ("jvp" in codes or "vjp" in codes):
-            rule = KernelRule(self._second_order, self.roles.wrt)
-            return Form(self.definition, self._fixed, slots, rule=rule)
-        remedy = self.second_order_remedy
-        if self.uses_differences:
-            remedy = "Differences of differences are too inexact: give it a jvp or a vjp as well."
-        return self._final_form(slots, f"{label} has no second derivative. {remedy}")
+    @abc.abstractmethod
+    def remedy(self, order: int) -> str:
+        """How to get derivatives of this order, which is 2 or more."""
 
-    def _second_order(self) -> Form:
-        slots = (
-            self._tangents(differences.SECOND_BY_DIRECTION),
-            self._tangents(differences.SECOND_VJP),
-            self._result_tangents(differences.SECOND_JVP),
-        )
-        return self._final_form(
-            slots,
-            f"{self.definition.label} has no third derivative: finite_differences stops at the "
-            "second. For any order, use jaxbind.bind with jax_jvp=.",
-        )
+    def plan_for(self, role: Role) -> SlotPlan:
+        source = self.definition.source_of(role) or GIVEN
+        n_results = len(self.results) if self.rules_get_results and role != F else 0
+        plan = self.plan(self.spec.replace(role=role, source=source, n_results=n_results))
+        if any(code.takes_one_row for code in self.definition.codes(role, source).values()):
+            return dataclasses.replace(plan, batching=SEQUENTIAL)
+        return plan
 
-    def _final_form(self, slots: tuple[Slot, ...], barrier: str) -> Form:
-        not_differentiable = dict.fromkeys(range(len(self._fixed)), barrier)
-        return Form(self.definition, self._fixed, slots, not_differentiable)
 
-    @property
-    def _fixed(self) -> Types:
-        return self.arguments + (self.results if self.roles.takes_results else ())
-
-    def _tangents(self, role: str) -> Slot:
-        return Slot(tuple(self.arguments[i] for i in self.roles.wrt), lambda: self._kernel(role))
-
-    def _result_tangents(self, role: str) -> Slot:
-        return Slot(tuple(self.results[i] for i in self.roles.gives), lambda: self._kernel(role))
-
-    def _kernel(self, role: str) -> SlotPlan:
-        n_results = len(self._fixed) - len(self.arguments)
-        spec = dataclasses.replace(self.spec, role=role, n_results=n_results)
-        if role in self.definition.codes or not self.uses_differences:
-            return self.make_kernel(spec)
-        writes = self.make_kernel(dataclasses.replace(spec, role="vjp")).writes or ()
-        roles = self.roles._replace(vjp_dtypes=tuple(dtype.name for dtype in writes))
-        return SlotPlan(differences.request_for(spec, roles), SEQUENTIAL)
+def derivative_form(op: Signature, order: int = 0) -> Form:
+    # <w, D^k f(x)[v_1, ..., v_k]> is linear in each v_i and in w, so each is a slot. With w open
+    # it is a jvp, and with a v_i open a vjp. D^k f is symmetric, so one kernel serves every v_i.
+    # Its derivative with respect to x is the same form with one more v. At order 0 it is f itself.
+    definition, spec = op.definition, op.spec
+    primals = op.arguments + (op.results if order and op.rules_get_results else ())
+    v = Slot(
+        tuple(op.arguments[i] for i in spec.diff_arguments),
+        lambda: op.plan_for(Role(order, ARGUMENTS)),
+    )
+    w = Slot(
+        tuple(op.results[i] for i in spec.diff_results) if order else op.results,
+        lambda: op.plan_for(Role(order, RESULTS)),
+    )
+    slots = (*[v] * order, w)
+    if order and not any(definition.source_of(Role(order + 1, s)) for s in (RESULTS, ARGUMENTS)):
+        reason = f"{definition.label} has no {ordinal(order + 1)} derivative{op.remedy(order + 1)}"
+        return Form(definition, primals, slots, dict.fromkeys(range(len(primals)), reason))
+    # The results among the primals depend on x, and the next kernel accounts for that itself.
+    outputs = None if order else spec.diff_results
+    rule = KernelRule(lambda: derivative_form(op, order + 1), spec.diff_arguments, outputs)
+    return Form(definition, primals, slots, {} if order else op.not_differentiable, rule)

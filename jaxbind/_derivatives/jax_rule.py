@@ -2,36 +2,29 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from .._base.array_types import ArrayType, Types, is_complex
+from .._base.array_types import ArrayType, is_complex
 from .._base.kwargs import Kwargs
-from .._kernels.results import leaf_names
-from .._kernels.tree_function import Structure
+from .._base.trees import leaf_names
 from .._primitive.autodiff import dense
 from .._primitive.call import Call
-from .._primitive.form import Tangents
+from .._primitive.form import Arrays, Rule, Tangents
+from .forms import Signature
 
 
 @dataclasses.dataclass(frozen=True)
-class JaxRule:
+class JaxRule(Rule):
     jax_jvp: Callable[..., Any]
-    label: str
-    structure: Structure
+    op: Signature
     kwargs: Kwargs
-    arguments: Types
-    results: Types
 
     def __call__(
-        self,
-        call: Call,
-        operands: Sequence[jax.Array],
-        results: Sequence[jax.Array],
-        tangents: Tangents,
+        self, call: Call, operands: Arrays, results: Arrays, tangents: Tangents
     ) -> Tangents:
         rule: Callable[..., Tangents] = self._one_row
         for level in range(len(call.sizes)):
@@ -43,32 +36,33 @@ class JaxRule:
     def _one_row(
         self, operands: list[jax.Array], results: list[jax.Array], tangents: Tangents
     ) -> Tangents:
-        structure, n_result = self.structure, self.structure.result.num_leaves
+        spec, label = self.op.spec, self.op.definition.label
+        n_result = spec.result_tree.num_leaves
         guarded = [
-            _without_derivative(self.label, result, operands)
-            if i >= n_result and self.results[i].inexact
+            _without_derivative(label, result, operands)
+            if i >= n_result and self.op.results[i].inexact
             else result
             for i, result in enumerate(results)
         ]
         returned = self.jax_jvp(
-            structure.arguments.unflatten(operands),
-            structure.output.unflatten(guarded),
-            structure.free_arguments(
-                [dense(tangents[i], self.arguments[i]) for i in structure.wrt]
+            spec.argument_tree.unflatten(operands),
+            spec.output_tree.unflatten(guarded),
+            spec.free_arguments(
+                [dense(tangents[i], self.op.arguments[i]) for i in spec.diff_arguments]
             ),
             **self.kwargs.fresh(),
         )
         try:
-            leaves = structure.result.flatten_up_to(returned)
+            leaves = spec.result_tree.flatten_up_to(returned)
         except ValueError as error:
             raise TypeError(
-                f"{self.label}: jax_jvp must return a tangent with the result's structure, "
-                f"{structure.result}. {error}"
+                f"{label}: jax_jvp must return a tangent with the result's structure, "
+                f"{spec.result_tree}. {error}"
             ) from None
-        names = leaf_names(structure.result, f"{self.label}: jax_jvp's tangent")
+        names = leaf_names(spec.result_tree, f"{label}: jax_jvp's tangent")
         return [
-            conforming(leaves[i], array, names[i]) if i in structure.gives else None
-            for i, array in enumerate(self.results)
+            conforming(leaves[i], array, names[i]) if i in spec.diff_results else None
+            for i, array in enumerate(self.op.results)
         ]
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from .. import native
 from .._base.array_types import DTYPE_CODES, STRING_CODE
+from .._base.errors import Refusal
+from .._kernels.code import Origin
 from .._kernels.definition import Definition
-from .._kernels.registry import KernelSpec
+from .._kernels.spec import KernelSpec
 from ..native._kwargs import native_kwargs
-from ..native._pointer import Kernel
 from .archive import Archive
 
 _DTYPE_NAMES = {code: dtype.name for dtype, code in DTYPE_CODES.items()} | {STRING_CODE: "string"}
@@ -28,9 +29,9 @@ class Kernels:
         self._libraries: dict[str | None, bytes] = {}
 
     def key(self, definition: Definition, spec: KernelSpec) -> str:
-        kernel = _kernel_of(definition, spec)
-        if kernel._origin.path not in self._libraries:
-            self._libraries[kernel._origin.path] = _read_library(definition, spec, kernel)
+        origin = _origin_of(definition, spec)
+        if origin.path not in self._libraries:
+            self._libraries[origin.path] = _read_library(definition, spec, origin)
         return str(self._indices.setdefault((definition, spec), len(self._indices)))
 
     def store(self, archive: Archive) -> dict[str, Any]:
@@ -38,7 +39,7 @@ class Kernels:
         entries = {path: archive.add("lib", code, ".so") for path, code in self._libraries.items()}
         kernels = []
         for definition, spec in self._indices:
-            origin = _kernel_of(definition, spec)._origin
+            origin = _origin_of(definition, spec)
             place = {"library": entries[origin.path], "symbol": origin.symbol}
             kernels.append(place | _describe(definition, spec, archive))
         target = f"{sys.platform}-{platform.machine()}" if kernels else None
@@ -57,8 +58,8 @@ def _describe(definition: Definition, spec: KernelSpec, archive: Archive) -> dic
     ]
     return {
         "op": definition.name,
-        "role": spec.role,
-        "thread_safe": None if definition.thread_safe is None else bool(definition.thread_safe),
+        "role": str(spec.role),
+        "thread_safe": definition.locking.value,
         "n_primals": spec.n_primals,
         "n_results": spec.n_results,
         "needed": spec.needed,
@@ -72,19 +73,15 @@ def _refusal(definition: Definition, reason: str, remedy: str = _REMEDY) -> Valu
     return ValueError(f"{definition.label} cannot go into a bundle: {reason}. {remedy}")
 
 
-def _kernel_of(definition: Definition, spec: KernelSpec) -> Kernel:
-    role, code = spec.role, definition.codes.get(spec.role)
-    if code is None:
-        raise _refusal(definition, "its derivative takes finite differences, which Python computes")
-    if callable(code):
-        raise _refusal(definition, f"its {role} is a Python function")
-    if not isinstance(code, Kernel) or not (code._origin.path and code._origin.symbol):
-        raise _refusal(definition, f"its {role}, {code.name}, is no kernel that a library exports")
-    return code
+def _origin_of(definition: Definition, spec: KernelSpec) -> Origin:
+    try:
+        return definition.code_for(spec).origin(spec)
+    except Refusal as refusal:
+        raise _refusal(definition, str(refusal)) from None
 
 
-def _read_library(definition: Definition, spec: KernelSpec, kernel: Kernel) -> bytes:
-    path = Path(kernel._origin.path or "")
+def _read_library(definition: Definition, spec: KernelSpec, origin: Origin) -> bytes:
+    path = Path(origin.path or "")
     subject = f"its {spec.role} comes from {str(path)!r}"
     try:
         content = path.read_bytes()
@@ -92,10 +89,10 @@ def _read_library(definition: Definition, spec: KernelSpec, kernel: Kernel) -> b
             remedy = "Build the kernel into a library of its own, and use jaxbind.native.load."
             raise _refusal(definition, f"{subject}, which needs Python", remedy)
         # Refuses a file that is no longer the one that this process runs.
-        current = getattr(native.load(path), kernel._origin.symbol or "")._origin
+        current = getattr(native.load(path), origin.symbol or "")._origin
     except (OSError, AttributeError):
         current = None
-    if current != kernel._origin:
+    if current != origin:
         remedy = "Restart Python, and load the library again."
         raise _refusal(definition, f"{subject}, which has changed since it was loaded", remedy)
     return content

@@ -1,95 +1,82 @@
-"""The kinds of code that a user can give for a role."""
+"""The one interface to whatever can run in a call: a Python function, a C pointer, a method.
 
-from __future__ import annotations
+While JAX traces, an op asks its code for result types and derivatives. While XLA compiles, the
+code builds a kernel: the extension's object that runs the rows of a call.
+"""
 
 import abc
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from .. import _extension
-from .._base.array_types import Types
-from .._base.static import Refusal
-
-if TYPE_CHECKING:
-    from .registry import KernelSpec
+from .._base.errors import Refusal
+from .role import Role
+from .spec import KernelSpec
 
 Ranked = Sequence[tuple[np.dtype, int]]  # each array's dtype and rank, as the kernel sees it
 
 
-class NativeCode(abc.ABC):
-    """Compiled code, which goes wherever a host function goes."""
+class Origin(NamedTuple):
+    """Where the dynamic linker has a function from. Code made at run time has no path."""
+
+    base: int
+    path: str | None
+    symbol: str | None
+
+
+class Code(abc.ABC):
+    """Goes wherever a host function goes. Only `build` has no default.
+
+    Attributes:
+        name: The op's name, unless it is given one.
+        function: The user's Python function, if that is what runs.
+        lock: Shared by all the code of one library. Python needs none.
+        returns_results: It returns arrays, which may be cast, and does not write into XLA's.
+        reserved_kwargs: The keywords that jaxbind passes to it, and so no kwarg may have.
+        takes_one_row: It gets the rows of a `vmap` one by one, whatever the op's batching is.
+        unwritten_remedy: What to do about an output that it left unwritten, with `{}` for the
+            index. Empty if that cannot happen.
+    """
 
     name: str
-    lock: _extension.Lock  # shared by all the kernels of one library
-    unwritten_remedy = "A kernel must fill every element of call->out[{}].data."
-
-    def validate(self, spec: KernelSpec, label: str) -> None:  # noqa: B027
-        """Raises, while JAX lowers the call, if `build` would."""
-
-    def specialise(  # noqa: B027
-        self, spec: KernelSpec, args: Ranked, out: Ranked, label: str
-    ) -> None:
-        """Lets code that is compiled for its arrays' types report its errors while JAX lowers."""
+    function: Callable[..., Any] | None = None
+    lock: _extension.Lock | None = None
+    returns_results = False
+    reserved_kwargs: frozenset[str] = frozenset()
+    takes_one_row = False
+    unwritten_remedy = ""
 
     @abc.abstractmethod
-    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel: ...
-
-
-class ForeignCode(NativeCode):
-    """Code that XLA calls by itself, without the extension."""
-
-    lock = _extension.Lock()  # never taken, since `build` refuses
-
-    @abc.abstractmethod
-    def trace(self, operands: Sequence[jax.Array], results: Types, spec: KernelSpec) -> list[Any]:
-        """One call of it, in JAX."""
-
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
-        raise Refusal(
-            f"would have to call the FFI target {self.name!r} from outside a JAX program. Give the "
-            "op its derivatives as kernels, without finite_differences."
-        )
+        """`traits` holds the label and the locks, and goes to the extension as it is."""
+
+    def result_types(self, arguments: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A default for `out=`, or None. The arguments' leaves are `jax.ShapeDtypeStruct`s."""
+        return None
+
+    def derivative(self, role: Role) -> "Code | None":
+        """The code for a derivative of this one, if it knows any."""
+        return None
+
+    def variant(self, spec: KernelSpec) -> "Code":
+        """The code that runs for this spec, if there is a choice."""
+        return self
+
+    def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:  # noqa: B027
+        """Raises, while JAX lowers the call, what would otherwise fail inside XLA."""
+
+    def inline(self, spec: KernelSpec) -> Callable[..., Sequence[Any]] | None:
+        """A JAX function `(operands, result_types)` of one row, if XLA is to call it by itself."""
+        return None
+
+    def origin(self, spec: KernelSpec) -> Origin:
+        """The exported C function that a bundle can call in its place."""
+        raise Refusal(f"its {spec.role}, {self.name}, is no kernel that a library exports")
 
 
-SingleCode = Callable[..., Any] | NativeCode
-Code = SingleCode | Mapping[str, SingleCode]  # a mapping has one for each platform
+class NativeCode(Code):
+    """Compiled code, with the C interface of jaxbind/kernel.h."""
 
-
-class PythonCall(NamedTuple):
-    """How the extension calls a Python function: see csrc/python/python_kernel.h."""
-
-    convention: _extension.Convention
-    function: Callable[..., Any]
-    extra: Any = None
-    unwritten_remedy: str = ""  # empty if the outputs are always written
-
-
-def by_platform(code: Any, device: str, subject: str) -> dict[str, SingleCode]:
-    """The host kernel under "cpu" and the device kernel under "cuda", as far as they are given."""
-    if device not in ("host", "cuda"):
-        raise ValueError(f'{subject}: device must be "host" or "cuda", not {device!r}.')
-    platform = "cpu" if device == "host" else "cuda"
-    codes = dict(code) if isinstance(code, Mapping) else {platform: code}
-    if not codes or not codes.keys() <= {"cpu", "cuda"}:
-        raise ValueError(f'{subject} may have kernels for "cpu" and "cuda", not for {list(codes)}.')
-    for each in codes.values():
-        if not (callable(each) or isinstance(each, NativeCode)):
-            raise TypeError(
-                f"{subject} must be a function or a kernel from jaxbind.native, not {each!r}."
-            )
-    return codes
-
-
-def name_of(code: object) -> str:
-    if isinstance(code, Mapping) and code:
-        code = code.get("cpu", code.get("cuda"))
-    while isinstance(code, functools.partial):
-        code = code.func
-    if isinstance(code, NativeCode):
-        return code.name
-    name = getattr(code, "__qualname__", None) or getattr(code, "__name__", None)
-    return name if isinstance(name, str) else type(code).__qualname__
+    unwritten_remedy = "A kernel must fill every element of call->out[{}].data."

@@ -1,33 +1,51 @@
-"""An op's identity and its code. Compiled programs own this, so it must not refer to the op."""
+"""An op's identity, and its code for each role.
 
-from __future__ import annotations
+Compiled programs own a definition, and build their kernels from it. So it must not refer to the
+op, which could then never be freed.
+"""
 
-import abc
 import collections
-import copy
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _extension
-from .._base.static import Refusal
-from .code import Code, NativeCode, PythonCall, SingleCode, by_platform, name_of
-from .device_arrays import on_device_arrays
+from .._base.errors import Refusal
+from .code import Code
+from .locking import Locking
+from .python_code import name_of
+from .role import F, Role
+from .spec import GIVEN, KernelSpec
 
-if TYPE_CHECKING:
-    from .registry import KernelSpec
+# What users pass for a role. A mapping has one for each platform.
+UserCode = Callable[..., Any] | Code | Mapping[str, Callable[..., Any] | Code]
+# A source of derivatives: its code for a role of this op on a platform, or None.
+Source = Callable[["Definition", Role, str], Code | None]
 
+_PLATFORMS = ("cpu", "cuda")
 _ordinals: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
-latest_named: dict[str, Definition] = {}
+latest_named: dict[str, "Definition"] = {}
 
 
-class Definition(abc.ABC):
-    """The user's code for each role: "f", "transpose", "jvp" and so on."""
+class Definition:
+    """Made from the user's code for each role. `adapt` makes a `Code` of a Python function.
+
+    Attributes:
+        name: The `name=`, or else the function's.
+        label: Starts every message about the op.
+        scope: Its name in profiles.
+        ordinal: How many earlier ops have this name.
+        given: For each role that the user passed, its code by platform.
+        f: The code of the function itself, for the host if there is one.
+        sources: By name, where code comes from. The first that has a role serves it.
+        locking: Which of its kernels may run at the same time.
+    """
 
     def __init__(
         self,
-        codes: Mapping[str, Code | None],
+        codes: Mapping[Role, UserCode | None],
+        adapt: Callable[[Callable[..., Any], Role], Code],
         *,
         name: str | None,
         thread_safe: bool | None,
@@ -35,25 +53,24 @@ class Definition(abc.ABC):
     ) -> None:
         if name is not None and not (isinstance(name, str) and name):
             raise TypeError(f"name must be a string that is not empty, not {name!r}.")
-        self.name = name or name_of(codes["f"])
-        self.is_named = name is not None
+        self.name, self.is_named = name or _name_of(codes[F]), name is not None
         self.label = f"jaxbind op {self.name!r}"
-        self.scope = re.sub(r"[^\w.<>-]", "_", self.name, flags=re.ASCII)  # its name in profiles
+        self.scope = re.sub(r"[^\w.<>-]", "_", self.name, flags=re.ASCII)
         if thread_safe not in (None, True, False):
             raise TypeError(
                 f"{self.label}: thread_safe must be True or False, not {thread_safe!r}."
             )
-        self.platforms = {
-            role: by_platform(code, device, f"{self.label}: {role}")
+        self.given = {
+            role: {
+                platform: each if isinstance(each, Code) else adapt(each, role)
+                for platform, each in _by_platform(code, device, f"{self.label}: {role}").items()
+            }
             for role, code in codes.items()
-            if code is not None or role == "f"
+            if code is not None or role == F
         }
-        # Every role that is given, with its host code if it has any.
-        self.codes = {
-            role: each.get("cpu", each.get("cuda")) for role, each in self.platforms.items()
-        }
-        self.thread_safe = thread_safe
-        self.lock = _extension.Lock()
+        self.f = self.given[F].get("cpu") or self.given[F]["cuda"]
+        self.sources: dict[str, Source] = {GIVEN: _given, "derivative": _derivative_of_f}
+        self.locking, self._lock = Locking(thread_safe), _extension.Lock()
         self.ordinal = next(_ordinals[self.name])
 
     def publish(self) -> None:
@@ -61,76 +78,69 @@ class Definition(abc.ABC):
         if self.is_named:
             latest_named[self.name] = self
 
-    @abc.abstractmethod
-    def python_call(self, spec: KernelSpec) -> PythonCall:
-        """Adapts `function(spec.role)` to flat lists of arrays."""
+    def given_codes(self) -> list[Code]:
+        return [code for by_platform in self.given.values() for code in by_platform.values()]
 
-    def function(self, role: str) -> Callable[..., Any]:
-        code = self.codes.get(role)
-        if not callable(code):
-            raise Refusal(f"needs its {role}, which this definition of the name lacks.")
-        return code
+    def source_of(self, role: Role) -> str | None:
+        return next((source for source in self.sources if self.codes(role, source)), None)
 
-    def code_for(self, spec: KernelSpec) -> SingleCode | None:
-        """None for a role that the user has not given, such as one of finite differences."""
+    def codes(self, role: Role, source: str = GIVEN) -> dict[str, Code]:
+        """By platform, the host first. Empty if the source lacks the role."""
+        find = self.sources.get(source)
+        return {each: code for each in _PLATFORMS if find and (code := find(self, role, each))}
+
+    def code_for(self, spec: KernelSpec) -> Code:
         platform = "cuda" if spec.on_device else "cpu"
-        if (codes := self.platforms.get(spec.role)) is None:
-            return None
+        if not (codes := self.codes(spec.role, spec.source)):
+            raise Refusal(f"needs its {spec.title}, which this definition of the name lacks.")
         if platform not in codes:
             raise Refusal(
                 f"has no {platform} kernel for its {spec.role}. Run it where it has one, or "
                 'give one for each platform: {"cpu": f, "cuda": g}.'
             )
-        return codes[platform]
+        return codes[platform].variant(spec)
 
-    def build(self, spec: KernelSpec) -> _extension.Kernel:
+    def build(self, spec: KernelSpec, *, with_markers: bool = True) -> _extension.Kernel:
         code = self.code_for(spec)
-        if isinstance(code, NativeCode):
-            return self.build_native(code, spec)
-        if not spec.on_device:
-            return self.build_python(self.python_call(spec), spec.role, spec.needed)
-        with_device_code = copy.copy(self)
-        with_device_code.codes = {spec.role: code}
-        function = on_device_arrays(with_device_code.python_call(spec))
-        return _extension.device_kernel(self._traits(spec.role, on_device=True), function)
+        return code.build(self.traits(code, spec, with_markers), spec)
 
-    def build_native(self, code: NativeCode, spec: KernelSpec) -> _extension.Kernel:
-        # Markers and XLA's thread pool are for host memory.
-        on_host = not spec.on_device
-        traits = self._traits(
-            spec.role,
-            library_lock=None if self.thread_safe else code.lock,
-            spreads=on_host and bool(self.thread_safe),
+    def traits(self, code: Code, spec: KernelSpec, with_markers: bool) -> _extension.KernelTraits:
+        on_host = not spec.on_device  # markers and XLA's thread pool are for host memory
+        return _extension.KernelTraits(
+            label=self.label if spec.role == F else f"{self.label} ({spec.title})",
+            locks=self.locking.locks(self._lock, code, self.given_codes()),
+            spreads=on_host and self.locking is Locking.NONE and code.lock is not None,
             needed=spec.needed,
-            remedy=code.unwritten_remedy if on_host else "",
+            unwritten_remedy=code.unwritten_remedy if on_host and with_markers else "",
             on_device=spec.on_device,
         )
-        return code.build(traits, spec)
 
-    def build_python(
-        self, call: PythonCall, role: str, needed: tuple[bool, ...] = ()
-    ) -> _extension.Kernel:
-        traits = self._traits(role, needed=needed, remedy=call.unwritten_remedy)
-        return _extension.python_kernel(traits, call.convention, call.function, call.extra)
 
-    def _traits(
-        self,
-        role: str,
-        *,
-        library_lock: _extension.Lock | None = None,
-        spreads: bool = False,
-        needed: tuple[bool, ...] = (),
-        remedy: str = "",
-        on_device: bool = False,
-    ) -> _extension.KernelTraits:
-        label = self.label if role == "f" else f"{self.label} ({role})"
-        locks = [library_lock] if library_lock else []
-        is_legacy = self.thread_safe is not None and not self.thread_safe
-        if is_legacy and not (library_lock and self._is_all_from(library_lock)):
-            locks.insert(0, self.lock)
-        return _extension.KernelTraits(label, locks, spreads, needed, remedy, on_device)
+def _given(definition: Definition, role: Role, platform: str) -> Code | None:
+    return definition.given.get(role, {}).get(platform)
 
-    def _is_all_from(self, library_lock: _extension.Lock) -> bool:
-        """Then that lock keeps the op's kernels apart too, and a second would only cost time."""
-        codes = (code for each in self.platforms.values() for code in each.values())
-        return all(isinstance(code, NativeCode) and code.lock is library_lock for code in codes)
+
+def _derivative_of_f(definition: Definition, role: Role, platform: str) -> Code | None:
+    f = _given(definition, F, platform)
+    return f and f.derivative(role)
+
+
+def _by_platform(code: Any, device: str, subject: str) -> dict[str, Any]:
+    if device not in ("host", "cuda"):
+        raise ValueError(f'{subject}: device must be "host" or "cuda", not {device!r}.')
+    platform = "cpu" if device == "host" else "cuda"
+    codes = dict(code) if isinstance(code, Mapping) else {platform: code}
+    if not codes or not codes.keys() <= set(_PLATFORMS):
+        raise ValueError(f'{subject} may have kernels for "cpu" and "cuda", not for {list(codes)}.')
+    for each in codes.values():
+        if not (callable(each) or isinstance(each, Code)):
+            raise TypeError(
+                f"{subject} must be a function or a kernel from jaxbind.native, not {each!r}."
+            )
+    return codes
+
+
+def _name_of(code: object) -> str:
+    if isinstance(code, Mapping) and code:
+        code = code.get("cpu", code.get("cuda"))
+    return code.name if isinstance(code, Code) else name_of(code)

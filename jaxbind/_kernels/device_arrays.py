@@ -15,7 +15,6 @@ import numpy as np
 
 from .. import _extension
 from .._base.array_types import DTYPE_CODES, ArrayType
-from .code import PythonCall
 
 DEFAULT_STREAM = 1  # CUDA's legacy default stream, as DLPack and the driver number it
 _DLPACK_CUDA = 2
@@ -143,16 +142,8 @@ class ForeignArray:
         return True
 
 
-def on_device_arrays(call: PythonCall) -> Callable[[Buffers, int, int], None]:
-    """What the extension's device kernel calls for each row."""
-
-    def apply(out: list[DeviceArray], args: list[DeviceArray]) -> None:
-        if call.convention == _extension.Convention.BUFFERS:
-            call.function(out, args, call.extra)
-        elif call.convention == _extension.Convention.IN_PLACE:
-            call.function(*args, out=out[0])
-        else:
-            call.extra(call.function(*args), out)
+def on_device_arrays(apply: Callable[..., None]) -> Callable[[Buffers, int, int], None]:
+    """What the extension's device kernel calls for each row, for `apply(out, args)`."""
 
     def run(buffers: Buffers, n_args: int, device: int) -> None:
         arrays = [

@@ -1,9 +1,10 @@
-"""The custom call's `layout` attribute, which csrc/core/plan.h describes and reads."""
+"""How buffers divide into rows: the `layout` attribute, which csrc/core/plan.h describes."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from .. import _extension
 from .._base.array_types import DTYPE_CODES
 
 LAYOUT_VERSION = 1
@@ -18,3 +19,16 @@ def encode_layout(n_loops: int, arrays: Iterable[tuple[np.dtype, View]]) -> list
     for dtype, view in arrays:
         layout += [DTYPE_CODES[dtype], len(view), *view]
     return layout
+
+
+def invoke(
+    kernel: _extension.Kernel,
+    args: Sequence[np.ndarray],
+    out: Sequence[np.ndarray],
+    layout: Sequence[int] = (),
+) -> None:
+    """Runs a kernel outside XLA, by default as one row. Raises RuntimeError if it fails."""
+    arrays = [*(np.require(arg, requirements=("C", "A")) for arg in args), *out]
+    layout = layout or encode_layout(0, [(array.dtype, range(array.ndim)) for array in arrays])
+    coded = [(DTYPE_CODES[array.dtype], array) for array in arrays]
+    _extension.invoke(kernel, layout, len(args), coded)

@@ -1,4 +1,4 @@
-"""Stores what a host function returned, and never broadcasts or truncates it."""
+"""Stores what a Python function returned into XLA's buffers. It never broadcasts or truncates."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +9,8 @@ import numpy as np
 
 from .._base.array_types import ArrayType
 from .._base.jax_compat import TreeDef
+from .._base.trees import leaf_names
 from .device_arrays import ForeignArray
-
-
-def leaf_names(tree: TreeDef, root: str) -> list[str]:
-    numbered = tree.unflatten(range(tree.num_leaves))
-    return [root + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(numbered)]
 
 
 class Store:

@@ -1,132 +1,141 @@
-"""Calls the function API's host functions, which take pytrees, on flat lists of arrays."""
+"""The Python functions of `bind`, `linear` and `elementwise`, which take and return pytrees."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from .._base.jax_compat import TreeDef
 from .._base.kwargs import Kwargs
-from .._base.static import thaw
 from .._extension import Convention
-from .code import PythonCall
-from .registry import KernelSpec
+from .python_code import PythonCall, UserFunction, has_parameter
 from .results import Store
+from .role import JVP, TRANSPOSE, VJP, F, Role
+from .spec import KernelSpec, scattered
 
 Arrays = Sequence[np.ndarray]
 
 
-class Structure(NamedTuple):
-    """The pytrees of one signature."""
+class TreeFunction(UserFunction):
+    def __init__(self, function: Callable[..., Any], role: Role, inplace: bool = False) -> None:
+        super().__init__(function)
+        self.returns_results = not inplace
+        keyword = "into" if role.order else "out"
+        self.reserved_kwargs = frozenset(("out", "into") if inplace else ())
+        for reserving, name in ((VJP, "needed"), (TRANSPOSE, "like")):
+            if role == reserving and has_parameter(function, name):
+                self.reserved_kwargs |= {name}
+        if inplace:
+            self.unwritten_remedy = (
+                f"With inplace=True the return value is ignored, and `{keyword} = result` only "
+                f"renames. Write into the array: {keyword}[...] = result"
+            )
 
-    arguments: TreeDef  # of the tuple of all arguments
-    free: tuple[int, ...]  # the positions of the arguments that are not fixed
-    wrt: tuple[int, ...]  # their leaves that have tangents
-    output: TreeDef  # of the result, or of (result, residuals)
-    result: TreeDef
-    gives: tuple[int, ...]  # the result's leaves that have tangents
+    def python_call(self, spec: KernelSpec) -> PythonCall:
+        adapters = {F: self._f, JVP: self._jvp, VJP: self._vjp, TRANSPOSE: self._transpose}
+        return adapters[spec.role](Kwargs(spec.kwargs).applied_to(self.function), spec)
 
-    def free_arguments(self, tangents: Sequence[Any]) -> tuple[Any, ...]:
-        """One pytree for each argument not fixed, with None where there is no tangent."""
-        filled = _scattered(self.arguments, self.wrt, tangents)
-        return tuple(filled[position] for position in self.free)
+    def _flat_call(self, function: Callable[..., Any], store: Any) -> PythonCall:
+        convention = Convention.RETURNS if self.returns_results else Convention.IN_PLACE
+        return PythonCall(function, store, convention)
 
-    def result_tangent(self, tangents: Sequence[Any]) -> Any:
-        return _scattered(self.result, self.gives, tangents)
+    def _f(self, f: Callable[..., Any], spec: KernelSpec) -> PythonCall:
+        store = Store(spec.output_tree, "result")
+        if _is_flat(spec):
+            return self._flat_call(f, store)
+        arguments, output = spec.argument_tree.unflatten, spec.output_tree.unflatten
+
+        def in_place(out: Arrays, args: Arrays, _: None) -> None:
+            f(*arguments(args), out=output(out))
+
+        def returning(out: Arrays, args: Arrays, _: None) -> None:
+            store(f(*arguments(args)), out)
+
+        return PythonCall(returning if self.returns_results else in_place)
+
+    def _jvp(self, jvp: Callable[..., Any], spec: KernelSpec) -> PythonCall:
+        store = Store(spec.result_tree, "tangent", spec.diff_results)
+
+        def run(out: Arrays, args: Arrays, _: None) -> None:
+            arguments, output, seeds = _primals(spec, args)
+            tangents = spec.free_arguments(seeds)
+            if self.returns_results:
+                store(jvp(arguments, output, tangents), out)
+            else:
+                jvp(arguments, output, tangents, into=spec.result_tangent(out))
+
+        return PythonCall(run)
+
+    def _vjp(self, vjp: Callable[..., Any], spec: KernelSpec) -> PythonCall:
+        store = _CotangentStore(spec, is_bare=False)
+        if "needed" in self.reserved_kwargs:
+            needed = tuple(bool(outputs) for _, outputs in store.entries)
+            vjp = functools.partial(vjp, needed=needed)
+
+        def run(out: Arrays, args: Arrays, _: None) -> None:
+            arguments, output, seeds = _primals(spec, args)
+            cotangent = spec.result_tangent(seeds)
+            if self.returns_results:
+                store(vjp(arguments, output, cotangent), out)
+            else:
+                vjp(arguments, output, cotangent, into=spec.free_arguments(out))
+
+        return PythonCall(run)
+
+    def _transpose(self, transpose: Callable[..., Any], spec: KernelSpec) -> PythonCall:
+        is_bare, takes_like = len(spec.free) == 1, "like" in self.reserved_kwargs
+        store = _CotangentStore(spec, is_bare=is_bare)
+        if _is_flat(spec) and is_bare and not takes_like:
+            return self._flat_call(transpose, store)
+        known = [i for i in range(spec.argument_tree.num_leaves) if i not in spec.diff_arguments]
+
+        def linear_arguments(leaves: Sequence[Any]) -> Any:
+            trees = spec.free_arguments(leaves)
+            return trees[0] if is_bare else trees
+
+        def run(out: Arrays, args: Arrays, _: None) -> None:
+            arguments = scattered(spec.argument_tree, known, args[: len(known)])
+            fixed = [tree for position, tree in enumerate(arguments) if position not in spec.free]
+            cotangent = spec.result_tangent(args[len(known) :])
+            extra = {}
+            if takes_like:
+                extra["like"] = linear_arguments([_struct(a.shape, a.dtype) for a in out])
+            if self.returns_results:
+                store(transpose(*fixed, cotangent, **extra), out)
+            else:
+                transpose(*fixed, cotangent, out=linear_arguments(out), **extra)
+
+        return PythonCall(run)
 
 
-def _scattered(tree: TreeDef, indices: Sequence[int], values: Sequence[Any]) -> Any:
-    if len(indices) == tree.num_leaves:
-        return tree.unflatten(values)
-    by_index = dict(zip(indices, values))
-    return tree.unflatten([by_index.get(i) for i in range(tree.num_leaves)])
-
-
-def has_parameter(function: object, name: str) -> bool:
-    try:
-        return callable(function) and name in inspect.signature(function).parameters
-    except (TypeError, ValueError):  # compiled functions need not have a signature
-        return False
-
-
-def python_call(function: Callable[..., Any], spec: KernelSpec, inplace: bool) -> PythonCall:
-    adapters = {"f": _forward, "jvp": _jvp, "vjp": _vjp, "transpose": _transpose}
-    structure = Structure(*thaw(spec.structure))
-    bound = Kwargs(spec.kwargs).applied_to(function)
-    call = adapters[spec.role](function, bound, structure, spec, inplace)
-    if not inplace:
-        return call
-    keyword = "into" if spec.role in ("jvp", "vjp") else "out"
-    return call._replace(
-        unwritten_remedy=f"With inplace=True the return value is ignored, and `{keyword} = result` "
-        f"only renames. Write into the array: {keyword}[...] = result"
-    )
-
-
-def _is_flat(structure: Structure) -> bool:
+def _is_flat(spec: KernelSpec) -> bool:
     """Whether arrays go in and one array comes out, which the extension serves by itself."""
-    trees = [*structure.arguments.children(), structure.output]
+    trees = [*spec.argument_tree.children(), spec.output_tree]
     return all(tree.num_nodes == tree.num_leaves == 1 for tree in trees)
 
 
-def _forward(
-    _: object, f: Callable[..., Any], structure: Structure, spec: KernelSpec, inplace: bool
-) -> PythonCall:
-    store = Store(structure.output, "result")
-    if _is_flat(structure):
-        return PythonCall(Convention.IN_PLACE if inplace else Convention.RETURNS, f, store)
-    arguments, output = structure.arguments.unflatten, structure.output.unflatten
-
-    def in_place(out: Arrays, args: Arrays, _: None) -> None:
-        f(*arguments(args), out=output(out))
-
-    def returning(out: Arrays, args: Arrays, _: None) -> None:
-        store(f(*arguments(args)), out)
-
-    return PythonCall(Convention.BUFFERS, in_place if inplace else returning)
-
-
-def _primals(structure: Structure, args: Arrays) -> tuple[Any, Any, Arrays]:
+def _primals(spec: KernelSpec, args: Arrays) -> tuple[Any, Any, Arrays]:
     """A rule's `args` and `out`, and the arrays that follow them."""
-    n_arguments = structure.arguments.num_leaves
-    n_known = n_arguments + structure.output.num_leaves
-    arguments = structure.arguments.unflatten(args[:n_arguments])
-    return arguments, structure.output.unflatten(args[n_arguments:n_known]), args[n_known:]
-
-
-def _jvp(
-    _: object, jvp: Callable[..., Any], structure: Structure, spec: KernelSpec, inplace: bool
-) -> PythonCall:
-    store = Store(structure.result, "tangent", structure.gives)
-
-    def run(out: Arrays, args: Arrays, _: None) -> None:
-        arguments, output, seeds = _primals(structure, args)
-        tangents = structure.free_arguments(seeds)
-        if inplace:
-            jvp(arguments, output, tangents, into=structure.result_tangent(out))
-        else:
-            store(jvp(arguments, output, tangents), out)
-
-    return PythonCall(Convention.BUFFERS, run)
+    n_known = spec.n_primals + spec.n_results
+    arguments = spec.argument_tree.unflatten(args[: spec.n_primals])
+    return arguments, spec.output_tree.unflatten(args[spec.n_primals : n_known]), args[n_known:]
 
 
 class _CotangentStore:
     """Stores one pytree for each argument not fixed. Those that are not needed may be anything."""
 
-    def __init__(self, structure: Structure, needed: Sequence[bool], *, is_bare: bool) -> None:
-        trees = structure.arguments.children()
+    def __init__(self, spec: KernelSpec, *, is_bare: bool) -> None:
+        trees = spec.argument_tree.children()
         starts = np.cumsum([0, *(tree.num_leaves for tree in trees)])
-        self.needed = needed or [True] * len(structure.wrt)
+        needed = spec.needed or [True] * len(spec.diff_arguments)
         self.entries: list[tuple[Store, list[int]]] = []
-        for entry, position in enumerate(structure.free):
+        for entry, position in enumerate(spec.free):
             leaves = range(starts[position], starts[position + 1])
             outputs = [
-                k for k, leaf in enumerate(structure.wrt) if leaf in leaves and self.needed[k]
+                k for k, leaf in enumerate(spec.diff_arguments) if leaf in leaves and needed[k]
             ]
-            kept = [structure.wrt[k] - leaves.start for k in outputs]
+            kept = [spec.diff_arguments[k] - leaves.start for k in outputs]
             root = "cotangent" if is_bare else f"cotangents[{entry}]"
             self.entries.append((Store(trees[position], root, kept, take_real=True), outputs))
         self.is_bare = is_bare
@@ -146,57 +155,6 @@ class _CotangentStore:
                 store(value, [out[k] for k in outputs])
 
 
-def _vjp(
-    original: object, vjp: Callable[..., Any], structure: Structure, spec: KernelSpec, inplace: bool
-) -> PythonCall:
-    store = _CotangentStore(structure, spec.needed, is_bare=False)
-    if has_parameter(original, "needed"):
-        vjp = functools.partial(vjp, needed=tuple(bool(outputs) for _, outputs in store.entries))
-
-    def run(out: Arrays, args: Arrays, _: None) -> None:
-        arguments, output, seeds = _primals(structure, args)
-        cotangent = structure.result_tangent(seeds)
-        if inplace:
-            vjp(arguments, output, cotangent, into=structure.free_arguments(out))
-        else:
-            store(vjp(arguments, output, cotangent), out)
-
-    return PythonCall(Convention.BUFFERS, run)
-
-
 @functools.lru_cache(maxsize=256)
 def _struct(shape: tuple[int, ...], dtype: np.dtype) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, dtype)
-
-
-def _transpose(
-    original: object,
-    transpose: Callable[..., Any],
-    structure: Structure,
-    spec: KernelSpec,
-    inplace: bool,
-) -> PythonCall:
-    is_bare = len(structure.free) == 1
-    store = _CotangentStore(structure, spec.needed, is_bare=is_bare)
-    takes_like = has_parameter(original, "like")
-    if _is_flat(structure) and is_bare and not takes_like:
-        return PythonCall(Convention.IN_PLACE if inplace else Convention.RETURNS, transpose, store)
-    known = [i for i in range(structure.arguments.num_leaves) if i not in structure.wrt]
-
-    def linear_arguments(leaves: Sequence[Any]) -> Any:
-        trees = structure.free_arguments(leaves)
-        return trees[0] if is_bare else trees
-
-    def run(out: Arrays, args: Arrays, _: None) -> None:
-        arguments = _scattered(structure.arguments, known, args[: len(known)])
-        fixed = [tree for position, tree in enumerate(arguments) if position not in structure.free]
-        cotangent = structure.result_tangent(args[len(known) :])
-        extra = {}
-        if takes_like:
-            extra["like"] = linear_arguments([_struct(array.shape, array.dtype) for array in out])
-        if inplace:
-            transpose(*fixed, cotangent, out=linear_arguments(out), **extra)
-        else:
-            store(transpose(*fixed, cotangent, **extra), out)
-
-    return PythonCall(Convention.BUFFERS, run)

@@ -9,18 +9,28 @@ import numpy as np
 
 from .. import _extension
 from .._base.array_types import DTYPE_CODES, is_complex, is_inexact
-from .code import NativeCode
-from .registry import KernelSpec
+from .._base.errors import Refusal
+from .code import Code, Origin
+from .spec import KernelSpec
+from .tree_function import TreeFunction
 
 Dtypes = tuple[np.dtype, ...]
 
 
-class InnerLoop(NativeCode):
-    unwritten_remedy = ""
+class ElementwiseFunction(TreeFunction):
+    """Gives way to its compiled loop, if it is a ufunc and the spec names one."""
 
+    def variant(self, spec: KernelSpec) -> Code:
+        return inner_loop(self.function, spec.ufunc_loop) or self
+
+
+class InnerLoop(Code):
     def __init__(self, ufunc: np.ufunc, index: int) -> None:
         self.ufunc, self.index = ufunc, index
         self.name, self.lock = ufunc.__name__, _extension.Lock()
+
+    def origin(self, spec: KernelSpec) -> Origin:
+        raise Refusal(f"its {spec.role} is a Python function")
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
         return _extension.ufunc_kernel(traits, self.ufunc, self.index)

@@ -11,7 +11,8 @@ from jax.interpreters import mlir
 
 from .._base import jax_compat
 from .._kernels.definition import Definition
-from .._kernels.registry import KernelSpec, exported_key, register
+from .._kernels.registry import exported_key, register
+from .._kernels.spec import KernelSpec
 from .._primitive.call import Call
 from .buffers import Buffer, layout_of, with_buffer_types
 from .partitioning import Partitioning
@@ -80,9 +81,9 @@ def _key(ctx: mlir.LoweringRuleContext, call: Call, spec: KernelSpec) -> str:
     if (make_key := key_maker.get()) is not None:
         return make_key(definition, spec)
     if not jax_compat.is_exporting(ctx):
-        site = register(definition, spec)
-        jax_compat.keep_until_compiled(ctx, site)
-        return site.key
+        registered = register(definition, spec)
+        jax_compat.keep_until_compiled(ctx, registered)
+        return registered.key
     key = exported_key(definition, spec)
     seen = _exported.setdefault(jax_compat.module_token(ctx), {})
     if seen.setdefault(definition.name, definition) is not definition:

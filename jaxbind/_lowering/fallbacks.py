@@ -11,9 +11,8 @@ import numpy as np
 from jax import lax
 
 from .._base.array_types import ArrayType
-from .._kernels.code import ForeignCode
-from .._kernels.layout import LACKING
-from .._kernels.registry import KernelSpec, invoke
+from .._kernels.layout import LACKING, invoke
+from .._kernels.spec import KernelSpec
 from .._primitive.call import Call
 from .buffers import Buffer, layout_of
 
@@ -35,15 +34,14 @@ def through_callback(
     return lambda *operands: jax.pure_callback(on_host, [t.struct() for t in types], *operands)
 
 
-def through_foreign_code(
-    code: ForeignCode,
+def looped_in_jax(
+    one_row: Callable[..., Sequence[jax.Array]],
     call: Call,
-    spec: KernelSpec,
     inputs: Sequence[Buffer],
     outputs: Sequence[Buffer],
 ) -> Fallback:
     """Does in JAX what the extension's loop does with a layout."""
-    sizes = call.sizes[::-1] if call.plan.batching.loops and not spec.elementwise else ()
+    sizes = call.sizes[::-1] if call.plan.batching.loops and not call.spec.elementwise else ()
     row_types = tuple(
         ArrayType(_viewed_shape(buffer)[len(sizes) :], buffer.kernel_dtype) for buffer in outputs
     )
@@ -54,14 +52,14 @@ def through_foreign_code(
     def run(*operands: jax.Array) -> Sequence[jax.Array]:
         if not sizes:
             viewed = [x.reshape(_viewed_shape(buffer)) for x, buffer in zip(operands, inputs)]
-            return code.trace(viewed, row_types, spec)
+            return one_row(viewed, row_types)
 
         def add_row(count: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
             strides = itertools.accumulate(sizes[:0:-1], lambda a, b: a * b, initial=1)
             row = [count // stride % size for stride, size in zip(strides, sizes[::-1])][::-1]
             rows = [x[place(buffer, row)] for x, buffer in zip(operands, inputs)]
             updated = []
-            for total, value, buffer in zip(results, code.trace(rows, row_types, spec), outputs):
+            for total, value, buffer in zip(results, one_row(rows, row_types), outputs):
                 at = total.at[place(buffer, row)]
                 is_summed = LACKING in buffer.view
                 updated.append(at.add(value.astype(total.dtype)) if is_summed else at.set(value))

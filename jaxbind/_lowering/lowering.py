@@ -1,6 +1,5 @@
-"""Lowers a call for a platform: picks the kernel and the way to run it, and adapts its arrays."""
+"""Lowers a call for a platform: picks the code and the way to run it, and adapts its arrays."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +11,8 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from .._base.array_types import ArrayType, is_complex
-from .._base.static import Refusal
-from .._kernels.code import ForeignCode, NativeCode
-from .._kernels.registry import KernelSpec
+from .._base.errors import Refusal
+from .._kernels.spec import KernelSpec
 from .._primitive.axes import filled, rearrange
 from .._primitive.call import Call, call_p, make_call
 from . import custom_call, fallbacks
@@ -26,29 +24,29 @@ CALLBACK_PLATFORMS = ("tpu", "rocm")
 def lower(
     ctx: mlir.LoweringRuleContext, *operands: ir.Value, call: Call, platform: str
 ) -> Sequence[Any]:
-    kernel, definition = call.plan, call.form.definition
-    kernel.require()
-    on_device = platform == "cuda" and "cuda" in definition.platforms.get(kernel.spec.role, ())
-    if on_device and kernel.batching.loops and any(None in axes for axes in call.result_axes):
+    plan, definition = call.plan, call.form.definition
+    plan.require()
+    on_device = platform == "cuda" and "cuda" in definition.codes(plan.spec.role, plan.spec.source)
+    if on_device and plan.batching.loops and any(None in axes for axes in call.result_axes):
         return mlir.lower_fun(functools.partial(_sum_in_xla, call))(ctx, *operands)
 
     values = list(operands)
-    if kernel.conjugated:
-        n_fixed = len(call.form.primals)
-        values[n_fixed:] = map(_conjugate, values[n_fixed:])
-    order = range(len(values)) if kernel.order is None else kernel.order
+    if plan.conjugated:
+        n_primals = len(call.form.primals)
+        values[n_primals:] = map(_conjugate, values[n_primals:])
+    order = range(len(values)) if plan.order is None else plan.order
     inputs = [plain_buffer(call, call.operand_types[i], call.operand_axes[i]) for i in order]
-    dtypes = kernel.writes or [array.dtype for array in call.result_types]
+    dtypes = plan.writes or [array.dtype for array in call.result_types]
     outputs = [
         plain_buffer(call, ArrayType(array.shape, dtype), axes, is_result=True)
         for array, dtype, axes in zip(call.result_types, dtypes, call.result_axes)
     ]
-    spec = dataclasses.replace(call.spec, on_device=on_device)
+    spec = call.spec.replace(on_device=on_device)
     try:
         results = _run(ctx, call, spec, platform, [values[i] for i in order], inputs, outputs)
     except Refusal as refusal:
         raise NotImplementedError(f"{definition.label} {refusal}") from None
-    if kernel.conjugated:
+    if plan.conjugated:
         results = [_conjugate(result) for result in results]
     return [
         lower_with_sharding_in_types(ctx, _convert(result, aval.dtype), aval)
@@ -66,12 +64,9 @@ def _run(
     outputs: Sequence[Buffer],
 ) -> Sequence[ir.Value]:
     code = call.form.definition.code_for(spec)
-    label = call.form.definition.label
-    if isinstance(code, NativeCode):
-        code.validate(spec, label)
-        code.specialise(spec, ranks(call, inputs), ranks(call, outputs), label)
-    if isinstance(code, ForeignCode):
-        fallback = fallbacks.through_foreign_code(code, call, spec, inputs, outputs)
+    code.prepare(spec, ranks(call, inputs), ranks(call, outputs), call.form.definition.label)
+    if one_row := code.inline(spec):
+        fallback = fallbacks.looped_in_jax(one_row, call, inputs, outputs)
     elif platform in CALLBACK_PLATFORMS:
         fallback = fallbacks.through_callback(call, spec, inputs, outputs)
     else:

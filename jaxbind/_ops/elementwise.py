@@ -1,6 +1,5 @@
 """Functions that work on each element alone. Every axis is a batch axis of a scalar op."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,28 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .. import _extension
 from .._base.array_types import ArrayType, declared_type, is_complex
 from .._base.jax_compat import x64_enabled
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
-from .._base.static import freeze, thaw
-from .._derivatives.jax_rule import conforming
+from .._derivatives.chain_rule import ChainRule, Derivative
 from .._kernels import ufuncs
-from .._kernels.code import Code, NativeCode, PythonCall
-from .._kernels.definition import Definition
-from .._kernels.registry import KernelSpec
-from .._kernels.results import Store
-from .._kernels.tree_function import has_parameter
-from .._primitive.batching import BROADCAST_ALL, DENSE_RUNS, SEQUENTIAL, CallPlan
-from .._primitive.call import Call
-from .._primitive.form import Form, Slot, SlotPlan, Tangents
+from .._kernels.definition import Definition, UserCode
+from .._kernels.python_code import has_parameter
+from .._kernels.role import F
+from .._kernels.spec import KernelSpec
+from .._primitive.batching import BROADCAST_ALL, DENSE_RUNS, SEQUENTIAL
+from .._primitive.call_plan import CallPlan
+from .._primitive.form import Form, Slot, SlotPlan
 from .op import Op, Recipe
-
-Derivative = Callable[..., Any] | None
 
 
 def elementwise(
-    f: Code,
+    f: UserCode,
     *,
     derivatives: Sequence[Derivative] | None = None,
     dtype: Any = None,
@@ -56,7 +50,7 @@ def elementwise(
     recipe = functools.partial(elementwise, **locals())
     if thread_safe is None:
         thread_safe = isinstance(f, np.ufunc)
-    definition = _ElementwiseDefinition({"f": f}, name=name, thread_safe=thread_safe)
+    definition = Definition({F: f}, ufuncs.ElementwiseFunction, name=name, thread_safe=thread_safe)
     if isinstance(f, np.ufunc) and f.signature is not None:
         raise ValueError(
             f"{definition.label} works on whole axes ({f.signature}). Use jaxbind.bind for it."
@@ -72,79 +66,6 @@ def elementwise(
     return ElementwiseOp(definition, recipe, derivatives, dtype)
 
 
-class _ElementwiseDefinition(Definition):
-    """A spec's structure is the result's tree, and the dtypes of a ufunc's loop, if any."""
-
-    def build(self, spec: KernelSpec) -> _extension.Kernel:
-        loop = ufuncs.inner_loop(self.codes["f"], thaw(spec.structure)[1])
-        return self.build_native(loop, spec) if loop else super().build(spec)
-
-    def python_call(self, spec: KernelSpec) -> PythonCall:
-        tree, _ = thaw(spec.structure)
-        f, store = Kwargs(spec.kwargs).applied_to(self.function("f")), Store(tree, "result")
-        if tree.num_nodes == 1:
-            return PythonCall(_extension.Convention.RETURNS, f, store)
-        return PythonCall(_extension.Convention.BUFFERS, lambda out, args, _: store(f(*args), out))
-
-
-@dataclasses.dataclass(frozen=True)
-class ChainRule:
-    derivatives: Sequence[Derivative]
-    label: str
-    kwargs: Kwargs
-    is_tuple: bool
-
-    def __call__(
-        self,
-        call: Call,
-        operands: Sequence[jax.Array],
-        results: Sequence[jax.Array],
-        tangents: Tangents,
-    ) -> Tangents:
-        def broadcastable(i: int, array: jax.Array) -> jax.Array:
-            lacking = [dim for dim, axis in enumerate(call.operand_axes[i][::-1]) if axis is None]
-            return lax.expand_dims(array, lacking) if lacking else jnp.asarray(array)
-
-        arguments = [broadcastable(i, operand) for i, operand in enumerate(operands)]
-        totals: list[jax.Array | None] = [None] * len(results)
-        for i, tangent in enumerate(tangents):
-            if tangent is None:
-                continue
-            # One product for each result: JAX drops those whose cotangent is a symbolic zero.
-            for k, slope in enumerate(self._slopes(i, arguments, results)):
-                if call.result_types[k].inexact:
-                    subject = f"{self.label}: derivatives[{i}]"
-                    term = _times(slope, broadcastable(i, tangent), call.result_types[k], subject)
-                    totals[k] = term if (total := totals[k]) is None else total + term
-        return totals
-
-    def _slopes(
-        self, i: int, arguments: Sequence[jax.Array], results: Sequence[jax.Array]
-    ) -> Sequence[Any]:
-        derivative, kwargs = self.derivatives[i], self.kwargs.fresh()
-        assert derivative is not None  # the form has a barrier there
-        if has_parameter(derivative, "result"):
-            kwargs["result"] = tuple(results) if self.is_tuple else results[0]
-        slopes = derivative(*arguments, **kwargs)
-        if not self.is_tuple:
-            return [slopes]
-        if not isinstance(slopes, tuple | list) or len(slopes) != len(results):
-            raise TypeError(
-                f"{self.label}: derivatives[{i}] must return a tuple of {len(results)}, with the "
-                "derivative of each result."
-            )
-        return slopes
-
-
-def _times(slope: Any, tangent: jax.Array, result: ArrayType, subject: str) -> jax.Array:
-    if slope is None or isinstance(slope, tuple | list | dict):
-        raise TypeError(f"{subject}: expected {result}, got {type(slope).__name__}.")
-    term = jnp.asarray(slope) * tangent
-    if term.ndim == len(result.shape):
-        term = jnp.broadcast_to(term, jnp.broadcast_shapes(term.shape, result.shape))
-    return conforming(term, result, subject)
-
-
 class ElementwiseOp(Op):
     def __init__(
         self,
@@ -155,7 +76,7 @@ class ElementwiseOp(Op):
     ) -> None:
         self._derivatives, self._dtype = derivatives and tuple(derivatives), dtype
         super().__init__(definition, recipe)
-        self._resemble(definition.codes["f"])
+        self._resemble(definition.f.function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
@@ -180,11 +101,11 @@ class ElementwiseOp(Op):
             operands.append(arg)
             operand_axes.append(tuple(0 if has else None for has in reversed(present)))
         result_axes = [(0,) * len(shape)] * len(form.slots[0].types)
-        results = CallPlan(form, 0, shape[::-1], operands, operand_axes, result_axes).run()
+        results = CallPlan(form, 0, shape[::-1], operand_axes, result_axes).run(operands)
         return tuple(results) if is_tuple else results[0]
 
     def _trace(self, avals: Sequence[Any], kwargs: FrozenKwargs) -> tuple[Form, bool]:
-        definition, label, f = self._definition, self._definition.label, self._definition.codes["f"]
+        definition, label, f = self._definition, self._definition.label, self._definition.f.function
         self._types(avals)
         derivatives = self._derivatives or (None,) * len(avals)
         expected = f.nin if isinstance(f, np.ufunc) else len(derivatives)
@@ -197,18 +118,19 @@ class ElementwiseOp(Op):
             raise TypeError(f"{label}: jaxbind sets the kwarg result itself. Rename yours.")
         inputs, outputs, loop = self._dtypes(avals)
         is_tuple = isinstance(outputs, tuple | list)
-        is_native = isinstance(f, NativeCode)
+        is_native = not definition.f.returns_results
         results = tuple(
             declared_type((), dtype, f"{label}: the result", narrow=not is_native)
             for dtype in (outputs if is_tuple else [outputs])
         )
         names = tuple(dtype.name for dtype in (*inputs, *(result.dtype for result in results)))
-        is_plain = not kwargs and definition.platforms["f"].keys() == {"cpu"}
+        is_plain = not kwargs and definition.given[F].keys() == {"cpu"}
         is_direct = is_plain and loop == names and ufuncs.inner_loop(f, names) is not None
         tree = jax.tree.structure((0,) * len(results) if is_tuple else 0)
-        structure = freeze((tree, names if is_direct else ()))
-        kernel = SlotPlan(
-            KernelSpec("f", kwargs, len(avals), structure=structure, elementwise=is_native),
+        spec = KernelSpec(F, kwargs, len(avals), result_tree=tree, output_tree=tree)
+        spec = spec.replace(argument_tree=jax.tree.structure((0,) * len(avals)))
+        plan = SlotPlan(
+            spec.replace(ufunc_loop=names if is_direct else (), elementwise=is_native),
             SEQUENTIAL if is_direct else DENSE_RUNS if is_native else BROADCAST_ALL,
         )
 
@@ -226,16 +148,16 @@ class ElementwiseOp(Op):
                     "and has no complex derivative. Use jaxbind.bind with jax_jvp=."
                 )
         rule = ChainRule(derivatives, label, Kwargs(kwargs), is_tuple)
-        fixed = tuple(ArrayType((), dtype) for dtype in inputs)
+        primals = tuple(ArrayType((), dtype) for dtype in inputs)
         return Form(
-            definition, fixed, (Slot(results, lambda: kernel),), not_differentiable, rule
+            definition, primals, (Slot(results, lambda: plan),), not_differentiable, rule
         ), is_tuple
 
     def _dtypes(self, avals: Sequence[Any]) -> tuple[ufuncs.Dtypes, Any, tuple[str, ...]]:
         """What `f` gets, the result's dtype or dtypes, and the names of a ufunc's loop."""
         # `result_type` sees weak types only in Python's numbers.
         kinds = [np.zeros((), a.dtype).item() if a.weak_type else a.dtype for a in avals]
-        f, promoted = self._definition.codes["f"], np.dtype(jnp.result_type(*kinds))
+        f, promoted = self._definition.f.function, np.dtype(jnp.result_type(*kinds))
         inputs, outputs, names = (promoted,) * len(avals), promoted, tuple[str, ...]()
         if isinstance(f, np.ufunc):
             if (loop := ufuncs.resolve(f, avals, promoted)) is None:

@@ -4,19 +4,22 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from .._kernels.code import Code
-from .function_ops import BoundOp, FunctionDefinition, LinearOp
+from .._derivatives import differences
+from .._kernels.definition import Definition, UserCode
+from .._kernels.role import JVP, TRANSPOSE, VJP, F
+from .._kernels.tree_function import TreeFunction
+from .function_ops import BoundOp, LinearOp
 
 Batching = Literal["sequential", "expand_dims", "broadcast_all"]
 
 
 def bind(
-    f: Code,
+    f: UserCode,
     *,
     out: Any = None,
     residuals: Any = None,
-    jvp: Code | None = None,
-    vjp: Code | None = None,
+    jvp: UserCode | None = None,
+    vjp: UserCode | None = None,
     jax_jvp: Callable[..., Any] | None = None,
     finite_differences: bool | float = False,
     fixed: int | Sequence[int] = (),
@@ -48,19 +51,15 @@ def bind(
         batching: How the functions serve `vmap`; the values of JAX's `vmap_method`.
         inplace: The functions write into arrays that they get as `out=`, or for the rules as
             `into=`, and nothing is copied.
-        device: Where the arrays that the functions get live.
+        device: `"host"` passes NumPy arrays. `"cuda"` passes GPU arrays, through DLPack.
         thread_safe: Whether the functions may run on several threads at once.
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
     """
     recipe = functools.partial(bind, **locals())
-    definition = FunctionDefinition(
-        {"f": f, "jvp": jvp, "vjp": vjp},
-        inplace,
-        finite_differences,
-        name=name,
-        thread_safe=thread_safe,
-        device=device,
-    )
+    codes = {F: f, JVP: jvp, VJP: vjp}
+    adapt = functools.partial(TreeFunction, inplace=inplace)
+    definition = Definition(codes, adapt, name=name, thread_safe=thread_safe, device=device)
+    differences.add_source(definition, finite_differences)
     if jax_jvp is not None and not callable(jax_jvp):
         raise TypeError(f"{definition.label}: jax_jvp must be a JAX function, not {jax_jvp!r}.")
     if jax_jvp is not None and (jvp is not None or vjp is not None or finite_differences):
@@ -68,14 +67,14 @@ def bind(
             f"{definition.label}: jax_jvp gives both modes at any order. Pass either it, or jvp, "
             "vjp and finite_differences."
         )
-    return BoundOp(definition, recipe, out, residuals, fixed, batching, jax_jvp)
+    return BoundOp(definition, recipe, out, residuals, fixed, batching, jax_jvp=jax_jvp)
 
 
 def linear(
-    f: Code,
+    f: UserCode,
     *,
-    transpose: Code | None = None,
-    adjoint: Code | None = None,
+    transpose: UserCode | None = None,
+    adjoint: UserCode | None = None,
     out: Any = None,
     fixed: int | Sequence[int] = (),
     batching: Batching = "sequential",
@@ -96,13 +95,9 @@ def linear(
     The other arguments are those of `bind`.
     """
     recipe = functools.partial(linear, **locals())
-    definition = FunctionDefinition(
-        {"f": f, "transpose": transpose if adjoint is None else adjoint},
-        inplace,
-        name=name,
-        thread_safe=thread_safe,
-        device=device,
-    )
+    codes = {F: f, TRANSPOSE: transpose if adjoint is None else adjoint}
+    adapt = functools.partial(TreeFunction, inplace=inplace)
+    definition = Definition(codes, adapt, name=name, thread_safe=thread_safe, device=device)
     if transpose is not None and adjoint is not None:
         raise ValueError(f"{definition.label}: pass transpose or adjoint, not both.")
-    return LinearOp(definition, recipe, out, fixed, batching, is_adjoint=adjoint is not None)
+    return LinearOp(definition, recipe, out, None, fixed, batching, is_adjoint=adjoint is not None)

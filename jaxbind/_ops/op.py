@@ -1,4 +1,4 @@
-"""The object that users call."""
+"""The object that users call. For each new combination of types and kwargs it makes a form."""
 
 import abc
 import functools
@@ -71,7 +71,7 @@ class Op(abc.ABC):
         )
 
 
-def fixed_barrier(label: str, argument: str, remedy: str) -> str:
+def fixed_reason(label: str, argument: str, remedy: str) -> str:
     return (
         f"{label}: {argument} is fixed, so it is not differentiable, but JAX asks for a derivative "
         f"by it. Wrap it in jax.lax.stop_gradient if that is what you mean, or {remedy}."

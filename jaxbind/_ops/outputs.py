@@ -6,14 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from .. import _extension
 from .._base.array_types import ArrayType, Types, declared_type
 from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs, Kwargs
-from .._extension import Convention
-from .._kernels.code import NativeCode, PythonCall
+from .._base.trees import leaf_names
 from .._kernels.definition import Definition
-from .._kernels.registry import invoke
-from .._kernels.results import leaf_names
+from .._kernels.layout import invoke
+from .._kernels.role import F
+from .._kernels.spec import KernelSpec
 
 _EXAMPLE = "out=lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)"
 
@@ -23,18 +24,21 @@ def is_infer(description: object) -> bool:
 
 
 class Outputs:
-    """For one signature. `narrow` says that results are cast, so 64 bits may become 32."""
+    """For one signature."""
 
     def __init__(
-        self,
-        definition: Definition,
-        tree: TreeDef,
-        arguments: Types,
-        kwargs: FrozenKwargs,
-        narrow: bool,
+        self, definition: Definition, tree: TreeDef, arguments: Types, kwargs: FrozenKwargs
     ) -> None:
         self._definition, self._tree, self._arguments = definition, tree, arguments
-        self._kwargs, self._narrow = Kwargs(kwargs), narrow
+        self._kwargs = Kwargs(kwargs)
+        # Results that are returned are cast, so 64 bits may become 32.
+        self._narrow = all(code.returns_results for code in definition.given_codes())
+
+    def declared_by_code(self) -> Any:
+        return self._definition.f.result_types(self._structs(), self._kwargs.fresh())
+
+    def _structs(self) -> Any:
+        return self._tree.unflatten([array.struct() for array in self._arguments])
 
     def describe(self, keyword: str, description: Any, part: int | None) -> tuple[Types, TreeDef]:
         """`part` is the place in the pair (result, residuals), if `f` returns one."""
@@ -42,9 +46,8 @@ class Outputs:
         if is_infer(description):
             description = self._trial_result if part is None else self._trial_pair[part]
         elif callable(description):
-            structs = self._tree.unflatten([array.struct() for array in self._arguments])
             try:
-                description = description(*structs, **self._kwargs.fresh())
+                description = description(*self._structs(), **self._kwargs.fresh())
             except Exception as error:
                 error.add_note(f"{subject} raised this. It gets shapes and dtypes, not values.")
                 raise
@@ -69,7 +72,8 @@ class Outputs:
 
     @functools.cached_property
     def _trial_result(self) -> Any:
-        f, found = self._definition.function("f"), []
+        f: Any = self._definition.f.function
+        found = []
 
         def trial(_: object, args: list[np.ndarray], __: None) -> None:
             with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
@@ -79,7 +83,8 @@ class Outputs:
             found.append(jax.tree.map(lambda x: ArrayType.of(np.asarray(x)).struct(), returned))
 
         # As a kernel, so that it takes the op's lock.
-        kernel = self._definition.build_python(PythonCall(Convention.BUFFERS, trial), "f")
+        traits = self._definition.traits(self._definition.f, KernelSpec(F, (), 0), False)
+        kernel = _extension.python_kernel(traits, _extension.Convention.BUFFERS, trial, None)
         try:
             invoke(kernel, [np.zeros(*array) for array in self._arguments], [])
         except (RuntimeError, TypeError) as error:  # TypeError: a size is symbolic
@@ -90,11 +95,11 @@ class Outputs:
         return found[0]
 
 
-def validate(definition: Definition, description: object, keyword: str, inplace: bool) -> None:
+def validate(definition: Definition, description: object, keyword: str) -> None:
     subject = f"{definition.label}: {keyword}"
     if isinstance(description, str) and not is_infer(description):
         raise ValueError(f'{subject} must be "infer", a function or a pytree, not {description!r}.')
-    if is_infer(description) and (inplace or isinstance(definition.codes["f"], NativeCode)):
+    if is_infer(description) and not definition.f.returns_results:
         raise ValueError(
             f'{subject}="infer" needs a Python function that returns its result. Describe the '
             f"result instead, as in {_EXAMPLE}."

@@ -1,6 +1,9 @@
-"""The primitive's JVP and transpose rules."""
+"""The primitive's JVP and transpose rules.
 
-import dataclasses
+The JVP of a call is the same call with a tangent in a slot, plus the form's rule for its primals.
+The transpose opens the slot that JAX asks for.
+"""
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,8 +17,8 @@ from .._base.array_types import ArrayType, is_inexact
 from .._base.jax_compat import Aval
 from . import sharding
 from .axes import filled, only_first_rows, rearrange
-from .batching import CallPlan
 from .call import Call, call_p
+from .call_plan import CallPlan
 from .form import Form, Tangents
 
 
@@ -24,9 +27,9 @@ def _jvp(
 ) -> tuple[list[jax.Array], list[Any]]:
     form = call.form
     tangents = _nonzero(raw_tangents, call.operand_types)
-    for i, barrier in form.not_differentiable.items():
+    for i, reason in form.not_differentiable.items():
         if tangents[i] is not None:
-            raise NotImplementedError(barrier)
+            raise NotImplementedError(reason)
 
     results = call(*primals)
     terms: list[Tangents] = []
@@ -62,8 +65,8 @@ def _linear_part(
     results = compute(*operands)
     if (guard := form.offset_guard) is None or open_slot != len(form.slots) - 1:
         return results
-    n_fixed = len(form.primals)
-    offsets = compute(*operands[:n_fixed], *map(jnp.zeros_like, operands[n_fixed:]))
+    n_primals = len(form.primals)
+    offsets = compute(*operands[:n_primals], *map(jnp.zeros_like, operands[n_primals:]))
     return [x - guard(offset) if is_inexact(x.dtype) else x for x, offset in zip(results, offsets)]
 
 
@@ -86,13 +89,14 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
 
     seeds, seed_axes = [], []
     avals = [x.aval if i in unknown else jax.typeof(x) for i, x in enumerate(operands)]
+    result_avals = sharding.result_avals(call, avals, call.result_types)
     for cotangent, array, aval, axes in zip(
-        cotangents, call.result_types, sharding.result_avals(call, avals), call.result_axes
+        cotangents, call.result_types, result_avals, call.result_axes
     ):
         seed = _dense_like(cotangent, array, aval)
         if call.repeats and None in axes:
             # The result was counted once, not once in each row.
-            _require_rows(call)
+            require_rows(call)
             seed = rearrange(seed, axes, filled(axes), call.sizes)
             seed, axes = only_first_rows(seed, axes, filled(axes)), filled(axes)
         seeds.append(seed)
@@ -113,63 +117,13 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
     needed = [i in unknown and call.operand_types[i].inexact for i in ranges[slot]]
 
     def compute(*values: jax.Array) -> list[jax.Array]:
-        return CallPlan(form, slot, call.sizes, values, array_axes, wanted, needed).run()
+        return CallPlan(form, slot, call.sizes, array_axes, wanted, needed).run(values)
 
     results = _linear_part(form, slot, compute, arrays)
     for i, result, is_needed in zip(ranges[slot], results, needed):
         if is_needed:
             answer[i] = sharding.like(result, avals[i])
     return answer
-
-
-@dataclasses.dataclass
-class KernelRule:
-    """A derivative that kernels compute, as a form with one more slot: the tangents, in front.
-
-    Its fixed operands are the call's, followed by the call's results if `takes_results`.
-    """
-
-    make_form: Callable[[], Form]
-    wrt: Sequence[int]  # the fixed operands whose tangents it takes
-    gives: Sequence[int] | None = None  # the results whose tangents it gives, if not all
-    takes_results: bool = False
-
-    @functools.cached_property
-    def form(self) -> Form:
-        return self.make_form()
-
-    def __call__(
-        self,
-        call: Call,
-        operands: Sequence[jax.Array],
-        results: Sequence[jax.Array],
-        tangents: Tangents,
-    ) -> Tangents:
-        answer: list[jax.Array | None] = [None] * len(results)
-        gives = range(len(results)) if self.gives is None else self.gives
-        if not gives or all(tangents[i] is None for i in self.wrt):
-            return answer
-        n_fixed = len(call.form.primals)
-        given = list(zip(operands, call.operand_axes))
-        arrays = given[:n_fixed]
-        if self.takes_results:
-            arrays += zip(results, call.result_axes)
-        arrays += [(dense(tangents[i], call.operand_types[i]), given[i][1]) for i in self.wrt]
-        arrays += given[n_fixed:]
-
-        result_axes = [call.result_axes[i] for i in gives]
-        wanted = [filled(axes) for axes in result_axes] if call.repeats else result_axes
-        values, value_axes = zip(*arrays)
-        needed = call.needed or [call.result_types[i].inexact for i in gives]
-        task = CallPlan(
-            self.form, call.open_slot + 1, call.sizes, values, value_axes, wanted, needed
-        )
-        for i, tangent, have, want in zip(gives, task.run(), wanted, result_axes):
-            if have != want:
-                _require_rows(call)
-                tangent = rearrange(only_first_rows(tangent, want, have), have, want, call.sizes)
-            answer[i] = tangent
-        return answer
 
 
 def dense(tangent: jax.Array | None, array: ArrayType) -> jax.Array:
@@ -198,7 +152,7 @@ def _cast(value: jax.Array, array: ArrayType) -> jax.Array:
     return (value if array.dtype.kind == "c" else jnp.real(value)).astype(array.dtype)
 
 
-def _require_rows(call: Call) -> None:
+def require_rows(call: Call) -> None:
     if 0 in call.sizes:
         raise NotImplementedError(
             f"{call.form.definition.label} has an unbatched result under a vmap over no rows, and "

@@ -1,82 +1,68 @@
-"""How a kernel serves batch axes: the interface, and the strategies that put them in front."""
+"""Where a kernel gets its batch axes: the interface, and the strategies that put them in front.
+
+A strategy only chooses axes. call_plan.py moves the arrays there and back.
+"""
 
 import abc
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import jax
-
+from .._base.array_types import Types
 from .._kernels.layout import LACKING, View
-from .._kernels.registry import BatchAxes
-from . import sharding
-from .axes import Axes, Sizes, filled, leading, rearrange
-from .call import Call, make_call
-from .form import Form
+from .._kernels.spec import BatchAxes
+from .axes import Axes, Sizes, filled, leading
 
 
-@dataclasses.dataclass(frozen=True)
-class CallPlan:
-    """A slot to compute, from operands with any batch axes into results with the wanted ones.
+class Arrangement(NamedTuple):
+    """The batch axes of each operand and of each result."""
 
-    A result that lacks a level is to be summed over that level's rows.
+    operand_axes: Sequence[Axes]
+    result_axes: Sequence[Axes]
+
+
+class Rows(NamedTuple):
+    """What a strategy may know of a call.
+
+    Attributes:
+        sizes: The length of each level.
+        operand_types: Of one row.
+        result_types: Of one row, in the dtypes that the kernel writes.
+        n_primals: The operands after these belong to slots.
+        needed: For each result, whether anything reads it.
     """
 
-    form: Form
-    open_slot: int
     sizes: Sizes
-    operands: Sequence[jax.Array]
-    operand_axes: Sequence[Axes]
-    wanted_axes: Sequence[Axes]
-    needed: Sequence[bool] = ()
-
-    def run(self) -> list[jax.Array]:
-        return self.form.slots[self.open_slot].plan.batching.serve(self)
-
-    def bind(self, operand_axes: Sequence[Axes], result_axes: Sequence[Axes]) -> list[jax.Array]:
-        """Calls the kernel with these axes, and returns its results as they are."""
-        call = make_call(
-            self.form, self.open_slot, self.sizes, operand_axes, result_axes, self.needed
-        )
-        return call(*self.rearranged(self.operands, self.operand_axes, operand_axes))
-
-    def rearranged(
-        self, arrays: Sequence[jax.Array], have: Sequence[Axes], want: Sequence[Axes]
-    ) -> list[jax.Array]:
-        if list(have) == list(want):
-            return list(arrays)
-        shardings = sharding.level_shardings(self, self.operands)
-        return [rearrange(*each, self.sizes, shardings) for each in zip(arrays, have, want)]
-
-
-def with_level(call: Call, operands: Sequence[jax.Array], dims: Axes, size: int) -> CallPlan:
-    """The call under one more `vmap`, with every result batched in front."""
-    return CallPlan(
-        call.form,
-        call.open_slot,
-        (*call.sizes, size),
-        operands,
-        [(*axes, dim) for axes, dim in zip(call.operand_axes, dims)],
-        [(*axes, 0) for axes in call.result_axes],
-        call.needed,
-    )
+    operand_types: Types
+    result_types: Types
+    n_primals: int
+    needed: Sequence[bool]
 
 
 class Strategy(abc.ABC):
-    loops = False  # the extension loops over the rows
+    """One for each value of `batching=`, and `OwnBatching` for `func_can_batch`.
+
+    Attributes:
+        loops: The extension loops over the rows, and the kernel sees one at a time.
+        tells_axes: The kernel is told where the batch axes lie, and may refuse some places.
+        repeats_unbatched_results: A result that lacks a level is the same in each row, not a sum.
+    """
+
+    loops = False
+    tells_axes = False
     repeats_unbatched_results = False
 
     @abc.abstractmethod
-    def serve(self, task: CallPlan) -> list[jax.Array]: ...
+    def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
+        """The axes to call the kernel with, for operands that have and results that want these."""
 
     @abc.abstractmethod
     def view(self, axes: Axes, ndim: int) -> View:
         """What the extension makes of an array's buffer."""
 
-    def add_level(
-        self, call: Call, operands: Sequence[jax.Array], dims: Sequence[int | None], size: int
-    ) -> tuple[Sequence[jax.Array], Sequence[int | None]]:
-        results = self.serve(with_level(call, operands, tuple(dims), size))
-        return results, [0] * len(results)
+    def extend(self, rows: Rows, wanted: Arrangement) -> Arrangement | None:
+        """For one more `vmap`: axes that it may return as they are, if the kernel chooses them."""
+        return None
 
     def batch_axes(self, operand_axes: Sequence[Axes]) -> BatchAxes | None:
         """What the kernel is told about its operands."""
@@ -85,34 +71,32 @@ class Strategy(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Leading(Strategy):
-    """Batch axes go in front. An operand that lacks one is broadcast, or has size 1 there."""
+    """Batch axes go in front. An operand that lacks one has size 1 there, unless it is broadcast.
+
+    Attributes:
+        broadcasts: Every operand gets every batch axis.
+        broadcasts_seeds: Cotangents do, so that products with them have the full batch shape.
+    """
 
     loops: bool = False
     broadcasts: bool = False
+    broadcasts_seeds: bool = False
 
-    def serve(self, task: CallPlan) -> list[jax.Array]:
-        operand_axes = [self._arranged(axes, self.broadcasts) for axes in task.operand_axes]
+    def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
+        operand_axes = [
+            _in_front(axes, self.broadcasts or (self.broadcasts_seeds and i >= rows.n_primals))
+            for i, axes in enumerate(wanted.operand_axes)
+        ]
         # The loop sums as it goes, so a summed result takes no memory for each row.
-        result_axes = [self._arranged(axes, not self.loops) for axes in task.wanted_axes]
-        return task.rearranged(task.bind(operand_axes, result_axes), result_axes, task.wanted_axes)
-
-    @staticmethod
-    def _arranged(axes: Axes, full: bool) -> Axes:
-        return leading(filled(axes) if full else axes)
+        return Arrangement(operand_axes, [_in_front(a, not self.loops) for a in wanted.result_axes])
 
     def view(self, axes: Axes, ndim: int) -> View:
         dims = iter(range(ndim))
         return [*(LACKING if axis is None else next(dims) for axis in reversed(axes)), *dims]
 
 
-class FullCotangent(Leading):
-    """`expand_dims` for a reverse rule. Products with its cotangent have the full batch shape."""
-
-    def serve(self, task: CallPlan) -> list[jax.Array]:
-        start = len(task.form.primals)
-        axes = [*task.operand_axes[:start], *map(filled, task.operand_axes[start:])]
-        operands = task.rearranged(task.operands, task.operand_axes, axes)
-        return super().serve(dataclasses.replace(task, operands=operands, operand_axes=axes))
+def _in_front(axes: Axes, is_full: bool) -> Axes:
+    return leading(filled(axes) if is_full else axes)
 
 
 SEQUENTIAL = Leading(loops=True)

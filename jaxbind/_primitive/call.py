@@ -1,6 +1,4 @@
-"""The primitive, and its one parameter: a form, its open slot, and the batch axes."""
-
-from __future__ import annotations
+"""The primitive, and its one parameter. An op makes a `Call`, and every rule of JAX's reads it."""
 
 import dataclasses
 import functools
@@ -12,7 +10,8 @@ from jax.extend.core import Primitive
 
 from .._base.array_types import Types, require_supported
 from .._base.jax_compat import Aval, is_eager
-from .._kernels.registry import KernelSpec
+from .._kernels.role import F
+from .._kernels.spec import KernelSpec
 from . import sharding
 from .axes import Axes, Sizes, batched_type
 from .form import Form, SlotPlan
@@ -23,9 +22,16 @@ call_p.multiple_results = True
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Call:
-    """Made by `make_call`, which shares equal ones.
+    """One use of a form. Made by `make_call`, which shares equal ones.
 
-    A result that lacks a level is the sum over that level's rows, unless `repeats`.
+    Attributes:
+        form: The op's calculus.
+        open_slot: The slot that is computed. The primals and the other slots are the operands.
+        sizes: The length of each level. There is one for each `vmap`, the innermost first.
+        operand_axes: Where each operand has each level: see axes.py.
+        result_axes: The same. A result that lacks a level is the sum over it, unless `repeats`.
+        needed: For each result, whether anything reads it. Empty if all are read.
+        is_detached: It is the twin inside the executable that serves eager calls.
     """
 
     form: Form
@@ -33,7 +39,7 @@ class Call:
     sizes: Sizes
     operand_axes: tuple[Axes, ...]
     result_axes: tuple[Axes, ...]
-    needed: tuple[bool, ...]  # empty if every result is
+    needed: tuple[bool, ...]
     is_detached: bool = False
 
     # JAX's caches hold a callable parameter weakly, which lets an unused op be freed.
@@ -58,8 +64,8 @@ class Call:
             raise
 
     def __repr__(self) -> str:
-        role = self.plan.spec.role
-        text = self.form.definition.name + ("" if role == "f" else f".{role}")
+        spec = self.plan.spec
+        text = self.form.definition.name + ("" if spec.role == F else f".{spec.title}")
         return text + (f" over {self.sizes[::-1]}" if self.sizes else "")
 
     @property
@@ -89,7 +95,7 @@ class Call:
     @functools.cached_property
     def spec(self) -> KernelSpec:
         batch_axes = self.plan.batching.batch_axes(self.operand_axes)
-        return dataclasses.replace(self.plan.spec, batch_axes=batch_axes, needed=self.needed)
+        return self.plan.spec.replace(batch_axes=batch_axes, needed=self.needed)
 
     @functools.cached_property
     def _executable(self) -> Callable[..., list[jax.Array]]:

@@ -10,6 +10,7 @@ from .._base.array_types import ArrayType
 from .._base.jax_compat import Aval
 from . import sharding
 from .call import Call, call_p
+from .call_plan import CallPlan
 
 
 def _evaluate(*operands: Any, call: Call) -> list[jax.Array]:
@@ -25,7 +26,7 @@ def _result_avals(*avals: Aval, call: Call) -> list[Aval]:
             f"{call.form.definition.label} was traced for {list(map(str, call.operand_types))}, "
             f"but got {list(map(str, given))}. Trace it again for these types."
         )
-    return sharding.result_avals(call, avals)
+    return sharding.result_avals(call, avals, call.result_types)
 
 
 def _vmap(
@@ -33,7 +34,11 @@ def _vmap(
 ) -> tuple[Sequence[jax.Array], Sequence[int | None]]:
     if all(dim is None for dim in dims):
         return call(*operands), [None] * len(call.result_axes)
-    return call.plan.batching.add_level(call, operands, dims, axis_data.size)
+    operand_axes = [(*axes, dim) for axes, dim in zip(call.operand_axes, dims)]
+    result_axes = [(*axes, 0) for axes in call.result_axes]
+    sizes = (*call.sizes, axis_data.size)
+    plan = CallPlan(call.form, call.open_slot, sizes, operand_axes, result_axes, call.needed)
+    return plan.run_for_vmap(operands)
 
 
 def register() -> None:

@@ -1,18 +1,17 @@
-"""An op's calculus, for one signature.
+"""An op's calculus, for one combination of argument types and kwargs.
 
-A form has fixed operands and slots. A slot is a group of arrays, and the last slot holds the op's
-results. One slot is open in a call: its kernel computes it from the fixed operands and the other
-slots, in order, and is linear in each of those slots. A transpose only changes which slot is open,
-so linear and multilinear ops are closed under all derivatives. A nonlinear op has no slot but its
-results, and a rule for the derivative by its fixed operands.
+A form has primals and slots. A slot is a group of arrays, and the last slot holds the op's
+results. One slot is open in a call: its kernel computes it from the primals and the other slots,
+in order, and is linear in each of those slots. A transpose only changes which slot is open, so
+linear and multilinear ops are closed under all derivatives. A nonlinear op has no slot but its
+results, and a rule for the derivative with respect to its primals.
 """
 
-from __future__ import annotations
-
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,25 +19,34 @@ import numpy as np
 from .._base.array_types import Types
 from .._base.bounded_cache import BoundedCache
 from .._kernels.definition import Definition
-from .._kernels.registry import KernelSpec
+from .._kernels.spec import KernelSpec
+from .batching import Strategy
 
-if TYPE_CHECKING:
-    from .batching import Strategy
-    from .call import Call
-
+Arrays = Sequence[jax.Array]
 Tangents = Sequence[jax.Array | None]  # None stands for a symbolic zero
 
 
 @dataclasses.dataclass(frozen=True)
 class SlotPlan:
-    """What computes a slot, and how it wants its arrays."""
+    """How one slot is computed.
+
+    For `linear(f, transpose=g)`, the result's plan runs `f` and the argument's plan runs `g`.
+
+    Attributes:
+        spec: Names the code, and tells it about the call.
+        batching: How the kernel gets the rows of a `vmap`.
+        missing: The error to raise, if the op has no code for it.
+        order: The operands that the kernel gets, if not all in their order.
+        writes: The dtypes that the kernel writes, if not the slot's.
+        conjugated: The kernel is an adjoint: slots are conjugated on their way in and out.
+    """
 
     spec: KernelSpec
     batching: Strategy
-    missing: str | None = None  # the error to raise if the user has not supplied it
-    order: tuple[int, ...] | None = None  # the operands that it sees, if not all in their order
-    writes: tuple[np.dtype, ...] | None = None  # the dtypes that it writes, if not the slot's
-    conjugated: bool = False  # it is an adjoint: conjugate the slots on their way in and out
+    missing: str | None = None
+    order: tuple[int, ...] | None = None
+    writes: tuple[np.dtype, ...] | None = None
+    conjugated: bool = False
 
     def require(self) -> None:
         if self.missing:
@@ -46,40 +54,60 @@ class SlotPlan:
 
 
 class Slot:
-    """The kernel is made when first needed, since that may call a user's abstract function."""
+    """The plan is made when first needed, since that may call a user's abstract function."""
 
-    def __init__(self, types: Types, make_kernel: Callable[[], SlotPlan]) -> None:
+    def __init__(self, types: Types, make_plan: Callable[[], SlotPlan]) -> None:
         self.types = types
-        self._make_kernel = make_kernel
+        self._make_plan = make_plan
 
     @functools.cached_property
     def plan(self) -> SlotPlan:
-        return self._make_kernel()
+        return self._make_plan()
 
 
-class Rule(Protocol):
-    """The derivative of a call by its fixed operands."""
+class Rule(abc.ABC):
+    """The derivative of a call with respect to its primals. _derivatives has the kinds.
 
+    Attributes:
+        is_elementwise: Each element of a result depends on one element of each argument.
+    """
+
+    is_elementwise = False
+
+    @functools.cached_property
+    def form(self) -> "Form | None":
+        """The derivative's own form, if kernels compute it, and not code that JAX traces."""
+        return None
+
+    @abc.abstractmethod
     def __call__(
-        self,
-        call: Call,
-        operands: Sequence[jax.Array],
-        results: Sequence[jax.Array],
-        tangents: Tangents,
-    ) -> Tangents: ...
+        self, call: Any, operands: Arrays, results: Arrays, tangents: Tangents
+    ) -> Tangents:
+        """The tangents of the results of a `Call`, from those of its operands."""
 
 
 @dataclasses.dataclass(eq=False)
 class Form:
+    """Types are those of one row, without batch axes.
+
+    Attributes:
+        definition: The op's code.
+        primals: The operands that it need not be linear in. They come first.
+        slots: The groups of arrays that it is linear in.
+        not_differentiable: For each operand that has no derivative, the error that says why.
+        rule: The derivative with respect to the other primals.
+        offset_guard: If the op may be affine: gets what a tangent of zeros gives, and returns
+            zeros or fails.
+        calls: The `Call`s made of it so far. JAX's caches hit only for the very same one.
+    """
+
     definition: Definition
     primals: Types
     slots: tuple[Slot, ...]
-    # Why an operand cannot be differentiated. The rule serves the other fixed ones.
     not_differentiable: Mapping[int, str] = dataclasses.field(default_factory=dict)
     rule: Rule | None = None
-    # If the op may be affine: gets what a tangent of zeros gives, and returns zeros or fails.
     offset_guard: Callable[[jax.Array], jax.Array] | None = None
-    calls: BoundedCache[Call] = dataclasses.field(default_factory=BoundedCache, init=False)
+    calls: BoundedCache[Any] = dataclasses.field(default_factory=BoundedCache, init=False)
 
     def operand_types(self, open_slot: int) -> Types:
         closed = (slot for i, slot in enumerate(self.slots) if i != open_slot)

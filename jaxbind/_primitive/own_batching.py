@@ -3,14 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-import jax
-
 from .._base.array_types import ArrayType, Types
 from .._kernels.layout import View
-from .._kernels.registry import BatchAxes
-from .axes import Axes, batched_type, filled, positions
-from .batching import CallPlan, Strategy, with_level
-from .call import Call
+from .._kernels.spec import BatchAxes
+from .axes import Axes, batched_type, positions
+from .batching import Arrangement, Rows, Strategy
 
 # For operands with these batch axes: each result's type, and its axis for the latest `vmap`.
 Ask = Callable[[Types, BatchAxes], Sequence[tuple[ArrayType, int | None]]]
@@ -25,6 +22,7 @@ class OwnBatching(Strategy):
     # Operands from here on are broadcast if a result comes back unbatched. That tells a result that
     # needs no rows from an answer that only overlooked some operands.
     doubt_from: int | None = None
+    tells_axes = True
 
     @property
     def repeats_unbatched_results(self) -> bool:  # type: ignore[override]
@@ -37,37 +35,33 @@ class OwnBatching(Strategy):
         found = tuple(tuple(p for p in positions(axes) if p is not None) for axes in operand_axes)
         return found if any(found) else None
 
-    def add_level(
-        self, call: Call, operands: Sequence[jax.Array], dims: Sequence[int | None], size: int
-    ) -> tuple[Sequence[jax.Array], Sequence[int | None]]:
-        task = with_level(call, operands, tuple(dims), size)
-        operand_axes, result_axes = self._settle(task, task.operand_axes, call.result_axes)
-        return task.bind(operand_axes, result_axes), [axes[-1] for axes in result_axes]
+    def extend(self, rows: Rows, wanted: Arrangement) -> Arrangement:
+        inner_axes = [axes[:-1] for axes in wanted.result_axes]
+        return self._settle(rows, wanted, wanted.operand_axes, inner_axes)
 
-    def serve(self, task: CallPlan) -> list[jax.Array]:
-        operand_axes: Sequence[Axes] = [()] * len(task.operands)
-        result_axes: Sequence[Axes] = [()] * len(task.wanted_axes)
-        for level in range(len(task.sizes)):
-            given = [(*axes, all_[level]) for axes, all_ in zip(operand_axes, task.operand_axes)]
-            operand_axes, result_axes = self._settle(task, given, result_axes)
-        results = task.bind(operand_axes, result_axes)
-        if not self.is_transpose:
-            full = [filled(axes) for axes in result_axes]
-            results, result_axes = task.rearranged(results, result_axes, full), full
-        return task.rearranged(results, result_axes, task.wanted_axes)
+    def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
+        chosen = Arrangement([()] * len(wanted.operand_axes), [()] * len(wanted.result_axes))
+        for level in range(len(rows.sizes)):
+            pairs = zip(chosen.operand_axes, wanted.operand_axes)
+            given = [(*axes, all_[level]) for axes, all_ in pairs]
+            chosen = self._settle(rows, wanted, given, chosen.result_axes)
+        return chosen
 
     def _settle(
-        self, task: CallPlan, operand_axes: Sequence[Axes], inner_axes: Sequence[Axes]
-    ) -> tuple[Sequence[Axes], Sequence[Axes]]:
+        self,
+        rows: Rows,
+        wanted: Arrangement,
+        operand_axes: Sequence[Axes],
+        inner_axes: Sequence[Axes],
+    ) -> Arrangement:
         """Adds a level to the results' axes. `operand_axes` has it already."""
         level = len(operand_axes[0]) - 1
-        needed = task.needed or [True] * len(inner_axes)
 
         def lacking_rows(result_axes: Sequence[Axes]) -> list[int]:
             return [
                 i
-                for i, (axes, wanted) in enumerate(zip(result_axes, task.wanted_axes))
-                if axes[-1] is None and wanted[level] is not None and needed[i]
+                for i, (axes, want) in enumerate(zip(result_axes, wanted.result_axes))
+                if axes[-1] is None and want[level] is not None and rows.needed[i]
             ]
 
         def broadcast_from(start: int) -> list[Axes]:
@@ -75,35 +69,35 @@ class OwnBatching(Strategy):
             return [*operand_axes[:start], *spread]
 
         if all(axes[-1] is None for axes in operand_axes):
-            operand_axes = broadcast_from(len(task.form.primals))
-        result_axes = self._answer(task, operand_axes, inner_axes)
+            operand_axes = broadcast_from(rows.n_primals)
+        result_axes = self._answer(rows, operand_axes, inner_axes)
         if lacking_rows(result_axes) and self.doubt_from is not None:
             operand_axes = broadcast_from(self.doubt_from)
-            result_axes = self._answer(task, operand_axes, inner_axes)
+            result_axes = self._answer(rows, operand_axes, inner_axes)
         if self.is_transpose and (lacking := lacking_rows(result_axes)):
             raise ValueError(
                 f"{self.subject} gave the batch axis None for cotangent {lacking[0]}, which means "
                 "the sum over the batch, but one cotangent for each row is needed here, as in "
                 "vmap(grad(...)). Return the rows and their axis; jaxbind sums them when it must."
             )
-        return operand_axes, result_axes
+        return Arrangement(operand_axes, result_axes)
 
     def _answer(
-        self, task: CallPlan, operand_axes: Sequence[Axes], inner_axes: Sequence[Axes]
+        self, rows: Rows, operand_axes: Sequence[Axes], inner_axes: Sequence[Axes]
     ) -> list[Axes]:
-        cores = task.form.operand_types(task.open_slot)
-        types = tuple(batched_type(*each, task.sizes) for each in zip(cores, operand_axes))
+        cores = rows.operand_types
+        types = tuple(batched_type(*each, rows.sizes) for each in zip(cores, operand_axes))
         answers = self.ask(types, self.batch_axes(operand_axes) or ())
-        slot = task.form.slots[task.open_slot]
-        if len(answers) != len(slot.types):
+        if len(answers) != len(rows.result_types):
             raise ValueError(
-                f"{self.subject} gave {len(answers)} results under vmap, but {len(slot.types)} "
-                "without. Give the same number."
+                f"{self.subject} gave {len(answers)} results under vmap, but "
+                f"{len(rows.result_types)} without. Give the same number."
             )
         result_axes = [(*inner, axis) for inner, (_, axis) in zip(inner_axes, answers)]
-        dtypes = slot.plan.writes or [array.dtype for array in slot.types]
-        for i, (core, axes, (given, axis)) in enumerate(zip(slot.types, result_axes, answers)):
-            expected = batched_type(ArrayType(core.shape, dtypes[i]), axes, task.sizes)
+        for i, (core, axes, (given, axis)) in enumerate(
+            zip(rows.result_types, result_axes, answers)
+        ):
+            expected = batched_type(core, axes, rows.sizes)
             if given != expected:
                 raise ValueError(
                     f"{self.subject} gave {given} with batch axis {axis} for result {i}, with "

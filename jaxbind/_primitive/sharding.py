@@ -1,24 +1,21 @@
 """Sharding in JAX's types: the varying axes of `shard_map`, and Explicit meshes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from .._base import jax_compat
+from .._base.array_types import Types
 from .._base.jax_compat import Aval
 from .axes import Axes, positions
 
-if TYPE_CHECKING:
-    from .batching import CallPlan
-    from .call import Call
+Batched = Any  # a `Call` or a `CallPlan`, both of which import this module
 
 
-def align(call: Call, operands: Sequence[Any], avals: Sequence[Aval]) -> Sequence[Any]:
+def align(call: Batched, operands: Sequence[Any], avals: Sequence[Aval]) -> Sequence[Any]:
     """Gives the operands one sharding for each level, and one set of varying axes.
 
     JAX transposes these casts into sums over devices. Without them the gradient of a replicated
@@ -38,7 +35,7 @@ def like(value: Any, aval: Aval) -> Any:
     return _cast(value, aval.sharding, jax_compat.varying_axes(aval))
 
 
-def level_shardings(call: Call | CallPlan, operands: Sequence[Any]) -> list[NamedSharding | None]:
+def level_shardings(call: Batched, operands: Sequence[Any]) -> list[NamedSharding | None]:
     """For each level that an Explicit mesh splits, the sharding of an array of that axis alone."""
     avals = [jax.typeof(operand) for operand in operands]
     if (mesh := mesh_of(avals)) is None or not _can_reshard():
@@ -46,18 +43,18 @@ def level_shardings(call: Call | CallPlan, operands: Sequence[Any]) -> list[Name
     return [spec and NamedSharding(mesh, PartitionSpec(spec)) for spec in level_specs(call, avals)]
 
 
-def result_avals(call: Call, avals: Sequence[Aval]) -> list[Aval]:
+def result_avals(call: Batched, avals: Sequence[Aval], types: Types) -> list[Aval]:
     mesh = mesh_of(avals) or jax.sharding.get_abstract_mesh()
     if mesh.empty:
-        return [jax.core.ShapedArray(*array) for array in call.result_types]
+        return [jax.core.ShapedArray(*array) for array in types]
     specs, varying = level_specs(call, avals), _varying(avals)
     return [
         jax_compat.shaped_array(*array, _sharding(mesh, specs, axes, len(array.shape)), varying)
-        for array, axes in zip(call.result_types, call.result_axes)
+        for array, axes in zip(types, call.result_axes)
     ]
 
 
-def level_specs(call: Call | CallPlan, avals: Sequence[Aval]) -> list[Any]:
+def level_specs(call: Batched, avals: Sequence[Aval]) -> list[Any]:
     """The Explicit mesh axes, or None, that each level is split over."""
     label = call.form.definition.label
     specs: list[Any] = [None] * len(call.sizes)

@@ -1,26 +1,37 @@
 """A kernel that is an XLA FFI handler, which its author has registered with JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
+from .. import _extension
 from .._base.array_types import Types
+from .._base.errors import Refusal
 from .._base.kwargs import Kwargs
-from .._kernels.code import ForeignCode
-from .._kernels.registry import KernelSpec
+from .._kernels.code import Code
+from .._kernels.spec import KernelSpec
 
 
-class FfiTarget(ForeignCode):
+class FfiTarget(Code):
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __repr__(self) -> str:
         return f"jaxbind.native.ffi_target({self.name!r})"
 
-    def trace(self, operands: Sequence[jax.Array], results: Types, spec: KernelSpec) -> list[Any]:
-        call = jax.ffi.ffi_call(self.name, [array.struct() for array in results])
-        return list(call(*operands, **Kwargs(spec.kwargs).fresh()))
+    def inline(self, spec: KernelSpec) -> Callable[..., Sequence[Any]]:
+        def one_row(operands: Sequence[jax.Array], results: Types) -> list[Any]:
+            call = jax.ffi.ffi_call(self.name, [array.struct() for array in results])
+            return list(call(*operands, **Kwargs(spec.kwargs).fresh()))
+
+        return one_row
+
+    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
+        raise Refusal(
+            f"would have to call the FFI target {self.name!r} from outside a JAX program. Give the "
+            "op its derivatives as kernels, without finite_differences."
+        )
 
 
 def ffi_target(name: str, /) -> FfiTarget:

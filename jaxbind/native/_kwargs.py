@@ -8,7 +8,7 @@ from .. import _extension
 from .._base.array_types import DTYPE_CODES, STRING_CODE
 from .._base.kwargs import FrozenKwargs
 from .._base.static import thaw
-from .._kernels.registry import KernelSpec
+from .._kernels.spec import KernelSpec
 
 MAX_KWARG_BYTES = 1 << 20
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _extension
 from ._linker import is_function_of
-from ._pointer import Kernel
+from ._pointer import PointerKernel
 
 _loaded: dict[Path, tuple[int, int, int]] = {}  # each file, as it was when it was loaded
 
@@ -30,7 +30,7 @@ class Library:
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
         return (self._remake, ())
 
-    def __getattr__(self, name: str) -> Kernel:
+    def __getattr__(self, name: str) -> PointerKernel:
         if name.startswith("__") or "\0" in name:
             raise AttributeError(name)
         address = self._address_of(name)
@@ -48,7 +48,7 @@ class Library:
                 f"and this jaxbind has version {_extension.ABI_VERSION}. Upgrade jaxbind, or build "
                 "it with the header in jaxbind.native.include_dir()."
             )
-        return Kernel(address, self, name, functools.partial(getattr, self, name))
+        return PointerKernel(address, self, name, functools.partial(getattr, self, name))
 
     def _address_of(self, symbol: str) -> int | None:
         try:

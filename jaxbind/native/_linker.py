@@ -2,17 +2,10 @@
 
 import ctypes
 import os
-from typing import NamedTuple
+
+from .._kernels.code import Origin
 
 _PROCESS = ctypes.CDLL(None)
-
-
-class Origin(NamedTuple):
-    """Where the dynamic linker has a function from. Code made at run time has no path."""
-
-    base: int
-    path: str | None
-    symbol: str | None
 
 
 class _DlInfo(ctypes.Structure):

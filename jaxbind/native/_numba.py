@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _extension
 from .._base.extras import require
-from .._kernels.code import NativeCode
-from .._kernels.registry import KernelSpec
+from .._kernels.code import NativeCode, Ranked
+from .._kernels.spec import KernelSpec
 from . import _abi
 from ._abi import Kind
 from ._kwargs import native_kwargs, native_signature
-from ._numba_signature import Signature, signature_of
+from ._numba_signature import Specialisation, signature_of
 
 if TYPE_CHECKING:
     from ._numba_entry import Entry
@@ -26,7 +26,7 @@ class NumbaKernel(NativeCode):
 
     def __init__(self, dispatcher: Any) -> None:
         self._dispatcher = dispatcher
-        self._entries: dict[Signature, Entry] = {}
+        self._entries: dict[Specialisation, Entry] = {}
         self._compiling = threading.RLock()
         self.name, self.lock = dispatcher.py_func.__qualname__, _extension.Lock()
 
@@ -36,12 +36,8 @@ class NumbaKernel(NativeCode):
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any]]:
         return (numba, (self._dispatcher,))
 
-    def validate(self, spec: KernelSpec, label: str) -> None:
+    def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
         native_kwargs(spec.kwargs, label)
-
-    def specialise(
-        self, spec: KernelSpec, args: Sequence[Kind], out: Sequence[Kind], label: str
-    ) -> None:
         try:
             self.entry(spec, args, out)
         except TypeError as error:

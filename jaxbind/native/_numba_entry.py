@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from ._abi import ArrayStruct, CallStruct, Kind, KwargStruct
-from ._numba_signature import Signature
+from ._numba_signature import Specialisation
 
 Expression = tuple[str, Any]  # its source text and its Numba type
 
@@ -64,7 +64,7 @@ _RUNTIME = {
 class Entry:
     """One compiled signature of a function. Raises TypeError if there can be none."""
 
-    def __init__(self, dispatcher: Any, signature: Signature) -> None:
+    def __init__(self, dispatcher: Any, signature: Specialisation) -> None:
         source = _Source(dispatcher, signature)
         exec(source.text(), source.names)
         run = self._run = numba.njit(types.void(types.uintp))(source.names["run"])
@@ -94,7 +94,7 @@ class Entry:
 class _Source:
     """The text holds nothing of the user's: the function and its constants are in `names`."""
 
-    def __init__(self, dispatcher: Any, signature: Signature) -> None:
+    def __init__(self, dispatcher: Any, signature: Specialisation) -> None:
         self._dispatcher, self._signature = dispatcher, signature
         self._name = dispatcher.py_func.__name__
         self.names: dict[str, Any] = {**_RUNTIME, "f": dispatcher}

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from .._base.array_types import STRING_CODE
 from .._base.static import thaw
-from .._kernels.registry import KernelSpec
+from .._kernels.spec import KernelSpec
 from ._abi import DTYPES, Kind
 from ._kwargs import native_kwargs
 
 
-class Signature(NamedTuple):
+class Specialisation(NamedTuple):
     """All that the compiled code depends on. Other kwargs' values are read in each call."""
 
     args: tuple[Kind, ...]
@@ -26,7 +26,7 @@ class Signature(NamedTuple):
 
 def signature_of(
     function: Callable[..., Any], spec: KernelSpec, args: Sequence[Kind], out: Sequence[Kind]
-) -> Signature:
+) -> Specialisation:
     name, parameters = function.__name__, inspect.signature(function).parameters
     if spec.elementwise:
         args, out = ([(dtype, 1) for dtype, _ in kinds] for kinds in (args, out))
@@ -51,14 +51,14 @@ def signature_of(
             "each argument, optionally one for each output, then the kwargs. A jvp or vjp of "
             "jaxbind.bind gets the op's arguments, its results, and the tangents or cotangents."
         )
-    return Signature(
+    return Specialisation(
         tuple(args),
         tuple(out),
         kwargs,
         tuple(constants.items()),
         fills_outputs,
         needed,
-        spec.role not in ("f", "jvp"),
+        spec.role.is_reverse,
         spec.elementwise,
     )
 

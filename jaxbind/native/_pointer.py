@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _extension
-from .._kernels.code import NativeCode
-from .._kernels.registry import KernelSpec
+from .._kernels.code import NativeCode, Origin, Ranked
+from .._kernels.spec import KernelSpec
 from ._kwargs import native_kwargs, native_signature
 from ._linker import origin_of
 
 _locks: dict[int, _extension.Lock] = {}  # by the address of a library, or of a lone function
 
 
-class Kernel(NativeCode):
+class PointerKernel(NativeCode):
     """A compiled function `int f(jaxbind_call*)`. Get one from `load`, `compile` or `kernel`."""
 
     def __init__(
@@ -21,7 +21,7 @@ class Kernel(NativeCode):
         address: int,
         owner: object,
         name: str | None = None,
-        remake: Callable[[], "Kernel"] | None = None,
+        remake: Callable[[], "PointerKernel"] | None = None,
     ) -> None:
         self._address, self._owner, self._remake = address, owner, remake
         self._origin = origin_of(address)
@@ -39,26 +39,29 @@ class Kernel(NativeCode):
             )
         return (self._remake, ())
 
-    def validate(self, spec: KernelSpec, label: str) -> None:
+    def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
         native_kwargs(spec.kwargs, label)
+
+    def origin(self, spec: KernelSpec) -> Origin:
+        return self._origin if self._origin.path and self._origin.symbol else super().origin(spec)
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
         signature = native_signature(spec, self.name)
         return _extension.native_kernel(traits, signature, self._address, self._owner)
 
 
-def kernel(function: Any, /) -> Kernel:
+def kernel(function: Any, /) -> PointerKernel:
     """Make a kernel of a function `int f(jaxbind_call*)` that is already in this process.
 
     Args:
         function: A ctypes or cffi function pointer, a capsule that holds one, or a Numba `cfunc`.
             It is kept alive for as long as any op or executable uses the kernel.
     """
-    if isinstance(function, Kernel):
+    if isinstance(function, PointerKernel):
         return function
     if not (address := _address_of(function)):
         raise ValueError("jaxbind.native.kernel got a null pointer. Pass a function.")
-    return Kernel(address, function, getattr(function, "__name__", None))
+    return PointerKernel(address, function, getattr(function, "__name__", None))
 
 
 def _address_of(function: Any) -> int | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from .. import _extension
 from .._base.extras import require
-from .._kernels.code import NativeCode
-from .._kernels.registry import KernelSpec
+from .._kernels.code import NativeCode, Ranked
+from .._kernels.spec import KernelSpec
 from ._kwargs import native_kwargs, native_signature
 
 
@@ -27,7 +27,7 @@ class TvmKernel(NativeCode):
     def __reduce__(self) -> Any:
         raise TypeError(f"{self!r} is an address in this process, and cannot be pickled.")
 
-    def validate(self, spec: KernelSpec, label: str) -> None:
+    def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
         given = [kwarg.name for kwarg in native_kwargs(spec.kwargs, label)]
         if unlisted := [name for name in given if name not in self._kwargs]:
             raise TypeError(
@@ -37,7 +37,7 @@ class TvmKernel(NativeCode):
             )
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
-        self.validate(spec, self.name)
+        self.prepare(spec, (), (), self.name)
         signature, function = native_signature(spec, self.name), self._function
         return _extension.tvm_kernel(
             traits, signature, self._runtime, function.__chandle__(), function, self._kwargs

@@ -9,7 +9,7 @@ import scipy.special
 from support.ops import random_array, run
 
 import jaxbind
-from jaxbind._ops import elementwise
+from jaxbind._kernels.ufuncs import ElementwiseFunction
 
 rng = np.random.default_rng(0)
 NUMPY = """
@@ -29,13 +29,13 @@ SHAPES = [(3, 1), (17,), (), (2, 1, 17)]
 @pytest.fixture
 def python_calls(monkeypatch):
     """The ops whose function is called through Python."""
-    names, original = [], elementwise._ElementwiseDefinition.python_call
+    names, original = [], ElementwiseFunction.python_call
 
-    def spy(definition, request):
-        names.append(definition.name)
-        return original(definition, request)
+    def spy(code, spec):
+        names.append(code.name)
+        return original(code, spec)
 
-    monkeypatch.setattr(elementwise._ElementwiseDefinition, "python_call", spy)
+    monkeypatch.setattr(ElementwiseFunction, "python_call", spy)
     return names
 
 

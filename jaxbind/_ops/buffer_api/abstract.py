@@ -8,7 +8,8 @@ import numpy as np
 
 from ..._base.array_types import ArrayType, Types, declared_type
 from ..._base.kwargs import FrozenKwargs, Kwargs
-from ..._kernels.registry import BatchAxes
+from ..._kernels.role import F, Role
+from ..._kernels.spec import BatchAxes
 
 AbstractFunction = Callable[..., Sequence[Sequence[Any]]]
 
@@ -18,14 +19,12 @@ class Abstract:
         self,
         function: AbstractFunction | None,
         label: str,
-        role: str,
+        role: Role,
         kwargs: FrozenKwargs,
         batches_itself: bool,
     ) -> None:
-        self._function, self._kwargs, self._batches_itself = function, kwargs, batches_itself
-        self.subject = f"{label}: the abstract function" + (
-            "" if role == "f" else f" of its {role}"
-        )
+        self.function, self._kwargs, self._batches_itself = function, kwargs, batches_itself
+        self.subject = f"{label}: the abstract function" + ("" if role == F else f" of its {role}")
 
     def types(self, operands: Types) -> Types:
         return tuple(array for array, _ in self._ask(operands, None))
@@ -64,7 +63,7 @@ class Abstract:
     def _ask(
         self, operands: Types, batch_axes: BatchAxes | None
     ) -> list[tuple[ArrayType, Sequence[Any]]]:
-        if self._function is None:
+        if self.function is None:
             raise NotImplementedError(
                 f"{self.subject} is None, but with func_can_batch it must say where the batch axes "
                 "go under vmap. Pass it as abstract_T or abstract_reverse."
@@ -72,7 +71,7 @@ class Abstract:
         extra = {"batch_axes": batch_axes} if self._batches_itself else {}
         kwargs = Kwargs(self._kwargs, **extra).fresh()
         try:
-            answer = self._function(*(array.struct() for array in operands), **kwargs)
+            answer = self.function(*(array.struct() for array in operands), **kwargs)
             answer = tuple(answer) if isinstance(answer, Iterator) else answer
         except Exception as error:
             error.add_note(f"{self.subject} raised this for {list(map(str, operands))}.")

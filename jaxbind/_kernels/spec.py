@@ -1,0 +1,82 @@
+"""What tracing has found out about a call, and its code needs in order to build a kernel."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from .._base.jax_compat import TreeDef
+from .._base.kwargs import FrozenKwargs
+from .role import Role
+
+BatchAxes = tuple[tuple[int, ...], ...]
+
+GIVEN = "given"  # the source of the code that the user passed for a role
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelSpec:
+    """A kernel gets flat arrays: the op's arguments, its results, then tangents or cotangents.
+
+    A spec holds no shapes, since they may be symbolic. stored_key.py writes it into programs.
+
+    Attributes:
+        role: What the kernel computes.
+        kwargs: The op's keyword arguments.
+        n_primals: How many of its operands are arguments of the op.
+        n_results: How many after those are results of the op. The rest are seeds.
+        source: Which of the definition's sources has the code for the role.
+        argument_tree: The pytree of the tuple of all arguments. The buffer API has no trees.
+        result_tree: The pytree of the result.
+        output_tree: That of what `f` returns: the result, or `(result, residuals)`.
+        free: The positions of the arguments that are not fixed.
+        diff_arguments: The leaves of the arguments that have tangents.
+        diff_results: The leaves of the result that have tangents.
+        vjp_dtypes: What a vjp of the buffer API writes, which need not be the arguments' dtypes.
+        ufunc_loop: The dtypes of the ufunc's compiled loop, if that runs in place of Python.
+        batch_axes: For each operand, where its batch axes lie, if the kernel is told that.
+        needed: For each output, whether anything reads it. Empty if all are read.
+        elementwise: Rows are single elements, which a native kernel takes in runs.
+        on_device: It is for the role's CUDA code, not its host code.
+    """
+
+    role: Role
+    kwargs: FrozenKwargs
+    n_primals: int = 0
+    n_results: int = 0
+    source: str = GIVEN
+    argument_tree: TreeDef = None
+    result_tree: TreeDef = None
+    output_tree: TreeDef = None
+    free: tuple[int, ...] = ()
+    diff_arguments: tuple[int, ...] = ()
+    diff_results: tuple[int, ...] = ()
+    vjp_dtypes: tuple[str, ...] = ()
+    ufunc_loop: tuple[str, ...] = ()
+    batch_axes: BatchAxes | None = None
+    needed: tuple[bool, ...] = ()
+    elementwise: bool = False
+    on_device: bool = False
+
+    @property
+    def title(self) -> str:
+        """The role, as jaxprs and errors show it."""
+        return str(self.role) if self.source == GIVEN else f"{self.source} for {self.role}"
+
+    def replace(self, **changes: Any) -> "KernelSpec":
+        return dataclasses.replace(self, **changes)
+
+    def free_arguments(self, tangents: Sequence[Any]) -> tuple[Any, ...]:
+        """One pytree for each argument not fixed, with None where there is no tangent."""
+        filled = scattered(self.argument_tree, self.diff_arguments, tangents)
+        return tuple(filled[position] for position in self.free)
+
+    def result_tangent(self, tangents: Sequence[Any]) -> Any:
+        return scattered(self.result_tree, self.diff_results, tangents)
+
+
+def scattered(tree: TreeDef, indices: Sequence[int], values: Sequence[Any]) -> Any:
+    """The pytree with `values` at the leaves `indices`, and None at the others."""
+    if len(indices) == tree.num_leaves:
+        return tree.unflatten(values)
+    by_index = dict(zip(indices, values))
+    return tree.unflatten([by_index.get(i) for i in range(tree.num_leaves)])
