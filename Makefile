@@ -25,6 +25,7 @@ BENCH_READY := offline
 endif
 
 .PHONY: demo test test-gpu bench docs runtime lint install peer offline clean
+.PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-scipy
 	$(BIN)/python demos/plot_scipy_fft.py
@@ -32,6 +33,10 @@ demo: $(VENV)/.extra-scipy
 # For example: make test TESTS="tests/engine -k vmap"
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -n 2 $(TESTS)
+
+# The suites in tests/heavy, each with an extra of its own. For example: make test-torch
+test-%: $(VENV)/.extra-test-%
+	$(BIN)/python -m pytest -n 2 $(or $(TESTS),tests/heavy/$*)
 
 # JAX puts every program on the GPU if it sees one, so these are the CPU's tests and more.
 test-gpu: $(READY)

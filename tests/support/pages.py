@@ -1,0 +1,34 @@
+"""Runs the examples of the docs, and compares what they print with what the page shows."""
+
+import re
+from pathlib import Path
+
+from support.process import run_python
+
+ROOT = Path(__file__).parents[2]
+_EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.DOTALL | re.M)
+_SUITE = re.compile(r"<!-- test: (\S+) -->")
+_END = "-- end of an example --\n"
+
+
+def pages(suite=None):
+    """Those with examples. A first line `<!-- test: NAME -->` gives a page to a heavy suite."""
+    found = []
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
+        text = page.read_text()
+        named = _SUITE.match(text)
+        if _EXAMPLE.search(text) and (named and named[1]) == suite:
+            found.append(page)
+    assert found
+    return found
+
+
+def run_page(page, folder):
+    """In order, in one namespace. A text block straight after an example is its output."""
+    examples = _EXAMPLE.findall(page.read_text())
+    script = folder / "page.py"
+    script.write_text("".join(f"{code}print({_END!r}, end='')\n" for code, _ in examples))
+    printed = run_python(script, cwd=folder, timeout=300).stdout.split(_END)
+    for (code, shown), output in zip(examples, printed):
+        if shown:
+            assert output == shown, code
