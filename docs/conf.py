@@ -1,5 +1,6 @@
 """Sphinx configuration. `make docs` builds the site into build/docs."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,7 +32,15 @@ def reset_jax(*_: Any) -> None:
     jax.config.update("jax_enable_x64", False)
 
 
+# A demo with a line `# test: NAME` needs a heavy toolchain, and is shown without being run.
+_LIGHT_DEMOS = [
+    demo.name
+    for demo in Path(__file__).parents[1].glob("demos/plot_*.py")
+    if "\n# test: " not in demo.read_text()
+]
+
 sphinx_gallery_conf = {
+    "filename_pattern": "|".join(_LIGHT_DEMOS),
     "examples_dirs": "../demos",
     "gallery_dirs": "gallery",
     "ignore_pattern": r"(^|/)(?!plot_)[^/]*\.py$",

@@ -18,10 +18,13 @@ class KernelTraits:
         self,
         label: str,
         locks: Sequence[Lock],
-        spreads: bool,
+        parallel_rows: bool,
         needed: Sequence[bool],
         unwritten_remedy: str,
         on_device: bool,
+        seed_starts: Sequence[int],
+        stall_warning: str,
+        on_failure: Callable[[int, str], None] | None,
     ) -> None: ...
 
 class NativeSignature:
@@ -39,9 +42,17 @@ class Convention(Enum):
     BUFFERS = ...
     IN_PLACE = ...
     RETURNS = ...
+    JVP = ...
+    VJP = ...
 
 def python_kernel(
-    traits: KernelTraits, convention: Convention, function: Callable[..., Any], extra: object, /
+    traits: KernelTraits,
+    convention: Convention,
+    function: Callable[..., Any],
+    extra: object,
+    n_primals: int,
+    copies_small_arguments: bool,
+    /,
 ) -> Kernel: ...
 def native_kernel(
     traits: KernelTraits, signature: NativeSignature, address: int, owner: object, /

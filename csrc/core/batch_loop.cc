@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "core/dtypes.h"
+#include "core/failed_row.h"
 #include "core/float_mode.h"
+#include "core/own_threads.h"
 
 namespace jaxbind {
 namespace {
@@ -18,6 +20,7 @@ using Clock = std::chrono::steady_clock;
 constexpr double kWorthSpreading = 100e-6;  // seconds of work; waking a thread takes tens of µs
 constexpr int64_t kBlocksPerThread = 32;    // evens out rows of unequal cost
 constexpr int64_t kMaxSummedBlocks = 64;
+constexpr int64_t kMaxSummedPythonBlocks = 16;
 constexpr size_t kMaxSumBytes = size_t{64} << 20;
 
 double seconds_since(Clock::time_point start) {
@@ -43,7 +46,19 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
                double* sums, Placement placement) {
   const IeeeMode ieee;
   Rows rows(plan, buffers, begin, end, sums, placement);
-  kernel.run(rows);
+  do {
+    try {
+      return kernel.run(rows);
+    } catch (const RowFailure& failure) {
+      const std::string message = failure.what() + describe_row(rows);
+      if (!kernel.traits.on_failure) throw std::runtime_error(message);
+      fill_with_nan(rows);
+      kernel.traits.on_failure(rows.index(), kernel.traits.label + " " + message);
+      rows.advance(rows.width());
+    } catch (const std::exception& failure) {
+      throw std::runtime_error(failure.what() + (rows.done() ? "" : describe_row(rows)));
+    }
+  } while (!rows.done());
 }
 
 // Blocks of rows that any thread may claim. Nobody waits: whoever ends the last one ends the call.
@@ -102,10 +117,10 @@ class Job {
 };
 
 // Sums are split by the shapes alone, so that their rounding never depends on timing or on cores.
-int64_t block_count(const Plan& plan, int64_t threads) {
+int64_t block_count(const Plan& plan, int64_t threads, int64_t most_summed) {
   if (plan.sum_size == 0) return std::min(plan.rows, threads * kBlocksPerThread);
   const auto affordable = static_cast<int64_t>(kMaxSumBytes / sizeof(double) / plan.sum_size);
-  return std::max<int64_t>(1, std::min({plan.rows, kMaxSummedBlocks, affordable}));
+  return std::max<int64_t>(1, std::min({plan.rows, most_summed, affordable}));
 }
 
 bool worth_spreading(const Plan& plan) {
@@ -113,21 +128,55 @@ bool worth_spreading(const Plan& plan) {
          kWorthSpreading;
 }
 
+void spread(const std::shared_ptr<Job>& job, ThreadPool& pool, int64_t threads) {
+  job->on_end = pool.defer();
+  for (int64_t helper = 1; helper < threads; ++helper) {
+    auto* share = new std::shared_ptr<Job>(job);
+    if (!pool.schedule(Job::work, share)) delete share;
+  }
+  Job::work(new std::shared_ptr<Job>(job));
+}
+
+// Handing the GIL over costs more than a light row does.
+bool are_heavy_python_rows(const Plan& plan) {
+  const double seconds = plan.seconds_per_row;
+  return seconds > 10e-6 && seconds * static_cast<double>(plan.rows) > 5 * kWorthSpreading;
+}
+
+// Only a trial shows whether a function releases the GIL: one block alone, then the rest spread.
+// False, with nothing done, if the rows are best run in one piece.
+bool run_python_blocks(Kernel& kernel, const Plan& plan, void* const* buffers) {
+  const int64_t call = plan.calls++;
+  const bool is_trial = call < 2 || call % 32 == 0;
+  const bool may_gain = is_trial || plan.gains_from_threads;
+  if (!plan.sum_size && call > 0 && !(may_gain && are_heavy_python_rows(plan))) return false;
+
+  OwnThreads pool;
+  const int64_t threads = pool.size(), blocks = block_count(plan, threads, kMaxSummedPythonBlocks);
+  const auto job = std::make_shared<Job>(kernel, plan, buffers, blocks);
+  job->on_end = pool.defer();
+  if (is_trial) job->run_next_block();
+  const int64_t left = blocks - is_trial;
+  const double alone = plan.seconds_per_row * static_cast<double>(plan.rows - plan.rows / blocks);
+  const bool spreads = may_gain && threads > 1 && left > 1 && are_heavy_python_rows(plan);
+  const Clock::time_point start = Clock::now();
+  if (spreads) spread(job, pool, std::min(threads, left));
+  while (job->run_next_block()) {}
+  pool.wait();
+  if (spreads && is_trial) plan.gains_from_threads = seconds_since(start) < 0.85 * alone;
+  return true;
+}
+
 void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool) {
   const int64_t threads = pool ? pool->size() : 1;
-  const int64_t blocks = block_count(plan, threads);
+  const int64_t blocks = block_count(plan, threads, kMaxSummedBlocks);
   const auto job = std::make_shared<Job>(kernel, plan, buffers, blocks);
   std::string error;
   job->on_end = [&error](const std::string& message) { error = message; };
   // Each block that runs here updates the estimate.
   for (int64_t left = blocks; left > 0; --left) {
     if (threads > 1 && left > 1 && worth_spreading(plan)) {
-      job->on_end = pool->defer();
-      for (int64_t helper = 1; helper < std::min(threads, left); ++helper) {
-        auto* share = new std::shared_ptr<Job>(job);
-        if (!pool->schedule(Job::work, share)) delete share;
-      }
-      return Job::work(new std::shared_ptr<Job>(job));
+      return spread(job, *pool, std::min(threads, left));
     }
     job->run_next_block();
   }
@@ -138,9 +187,12 @@ void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPo
 
 void run_rows(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
               Placement placement) {
-  const bool may_spread = kernel.traits.spreads && plan.rows > 1;
-  if (may_spread && (plan.sum_size || plan.seconds_per_row < 0 || worth_spreading(plan)))
+  const bool may_spread = kernel.traits.parallel_rows && plan.rows > 1;
+  if (may_spread && kernel.is_python()) {
+    if (run_python_blocks(kernel, plan, buffers)) return;
+  } else if (may_spread && (plan.sum_size || plan.seconds_per_row < 0 || worth_spreading(plan))) {
     return run_blocks(kernel, plan, buffers, pool);
+  }
 
   std::vector<double> sums(plan.sum_size);
   if (plan.rows > 0) {

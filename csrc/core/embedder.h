@@ -18,6 +18,8 @@ class Embedder {
   virtual void warn(const std::string& message) = 0;
   // Runs `wait` without any lock of the embedder's own that this thread may hold.
   virtual void block(const std::function<void()>& wait) { wait(); }
+  // Throws an error that native code has left in the embedder's state for this thread.
+  virtual void throw_pending_error() {}
 };
 
 // Each program that links the engine defines this.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -17,11 +18,20 @@ class Rows;
 struct KernelTraits {
   std::string label;                         // starts every message, as in "jaxbind op 'f' (vjp)"
   std::vector<std::shared_ptr<Lock>> locks;  // the op's, then the library's
-  bool spreads = false;                      // rows may run on several threads at once
+  bool parallel_rows = false;                // rows may run on several threads at once
   std::vector<bool> needed;                  // for each output; empty if all are
   // What to do about an output left unwritten; "{}" stands for its index. Empty: do not look.
   std::string unwritten_remedy;
   bool on_device = false;  // takes GPU buffers, not host memory
+  std::vector<size_t> seed_starts;  // the first operand of each group of tangents or cotangents
+  std::string stall_warning;        // for Python that is stuck in an idle process; empty for none
+  // If set, a RowFailure fills its row with NaN and comes here, and the other rows go on.
+  std::function<void(int64_t row, const std::string& message)> on_failure;
+};
+
+// The user's code has failed on this row. Other errors are broken contracts, and end the call.
+struct RowFailure : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 class Kernel {
@@ -31,6 +41,9 @@ class Kernel {
 
   // Computes all the rows that are left. Throws std::exception on failure.
   virtual void run(Rows& rows) = 0;
+
+  // Whether it takes the GIL, so that more threads need not be faster.
+  virtual bool is_python() const { return false; }
 
   bool needs(size_t output) const {
     return output >= traits.needed.size() || traits.needed[output];

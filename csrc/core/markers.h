@@ -8,6 +8,7 @@
 
 #include "core/kernel.h"
 #include "core/rows.h"
+#include "core/zero_seeds.h"
 
 namespace jaxbind {
 namespace markers {
@@ -62,10 +63,12 @@ template <typename Compute>
 
 }  // namespace markers
 
-// Runs `compute` on the current row, and throws if it leaves a needed output unwritten.
+// Runs `compute` on the current row unless its seeds are zero, and throws if it leaves a needed
+// output unwritten.
 template <typename Compute>
 void compute_checked(const Kernel& kernel, Rows& rows, Compute compute) {
   using namespace markers;
+  if (skip_if_seeds_are_zero(kernel, rows)) return;
   if (kernel.traits.unwritten_remedy.empty()) return compute();
   for_each_checked(kernel, rows, [](size_t, char* data, size_t bytes) { set(data, bytes, kFirst); });
   compute();

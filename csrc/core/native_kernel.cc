@@ -3,6 +3,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "core/embedder.h"
 #include "core/markers.h"
 #include "core/rows.h"
 
@@ -48,8 +49,7 @@ int record_failure(jaxbind_call* call, const char* message) {
 }
 
 [[noreturn, gnu::cold]] void report(const CallWithError& call, int status) {
-  throw std::runtime_error(call.error.empty() ? "failed with status " + std::to_string(status)
-                                              : call.error);
+  throw RowFailure(call.error.empty() ? "failed with status " + std::to_string(status) : call.error);
 }
 
 template <typename Enter>
@@ -58,9 +58,9 @@ template <typename Enter>
   try {
     status = enter();
   } catch (const std::exception& exception) {
-    throw std::runtime_error("threw a C++ exception: " + valid_utf8(exception.what()));
+    throw RowFailure("threw a C++ exception: " + valid_utf8(exception.what()));
   } catch (...) {
-    throw std::runtime_error("threw a C++ exception that is not a std::exception");
+    throw RowFailure("threw a C++ exception that is not a std::exception");
   }
   if (status != 0 || !call.error.empty()) report(call, status);
 }
@@ -110,6 +110,7 @@ void CallKernel::run(Rows& rows) {
     compute_checked(*this, rows, [&] { invoke([&] { return enter(&call); }, call); });
     rows.advance(count);
   }
+  embedder().throw_pending_error();
 }
 
 }  // namespace jaxbind

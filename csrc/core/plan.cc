@@ -75,6 +75,7 @@ Plan::Plan(const std::vector<int64_t>& layout, const std::vector<BufferType>& bu
   }
   require(position == layout.size() && std::count(extents.begin(), extents.end(), kLacking) == 0);
   rows = static_cast<int64_t>(product(extents));
+  batch_shape = extents;
   merge_loops();
 }
 

@@ -36,11 +36,14 @@ struct Plan {
   size_t n_args;
   std::vector<ArrayPlan> arrays;
   std::vector<int64_t> extents;  // of the loops, outermost first; there is at least one
+  std::vector<int64_t> batch_shape;  // the same before they were merged, for messages
   int64_t rows = 1;
   size_t sum_size = 0;
   bool plain_outputs = true;  // none is summed or padded
 
   mutable std::atomic<double> seconds_per_row{-1};  // as last measured
+  mutable std::atomic<int64_t> calls{0};            // these two are for Python's rows
+  mutable std::atomic<bool> gains_from_threads{true};
   mutable void* kernel_cache = nullptr;             // the kernel's own, under its own lock
 
  private:

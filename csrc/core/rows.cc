@@ -15,6 +15,7 @@ void Rows::make_scratch() {
 int64_t Rows::run_length() const { return std::min(left_, plan.extents.back() - inner_index_); }
 
 int64_t Rows::widen_to_run() {
+  in_runs = true;
   width_ = run_length();
   for (size_t i = 0; i < n_arrays; ++i) {
     arrays_[i].ndim = 1;

@@ -37,9 +37,12 @@ class Rows {
   const Plan& plan;
   const size_t n_arrays;
   const Placement placement;
+  bool in_runs = false;  // the kernel takes many rows at a time
 
   // The current row of each array, arguments first.
   jaxbind_array* arrays() { return arrays_.data(); }
+  int64_t index() const { return row_; }
+  int64_t width() const { return width_; }
   bool done() const { return left_ == 0; }
   // How many rows, from this one on, lie at the innermost loop's strides.
   int64_t run_length() const;

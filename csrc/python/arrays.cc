@@ -9,6 +9,8 @@ namespace {
 
 static_assert(sizeof(npy_intp) == sizeof(int64_t));
 
+constexpr size_t kMaxSmallCopy = size_t{1} << 20;
+
 std::map<int32_t, PyObject*>& dtypes = *new std::map<int32_t, PyObject*>;
 
 PyArrayObject_fields* fields(const Ref& array) {
@@ -53,21 +55,29 @@ Arrays::Arrays(Rows& rows, Kind kind)
     : args_(checked(PyList_New(0))), out_(checked(PyList_New(0))) {
   for (size_t i = 0; i < rows.plan.arrays.size(); ++i) {
     const jaxbind_array& row = rows.arrays()[i];
-    Ref array = kind == Kind::kViews ? new_array(row, address(row))
-                                     : new_copy(row, rows.plan.arrays[i].row_bytes);
+    const size_t bytes = rows.plan.arrays[i].row_bytes;
+    const bool is_argument = i < rows.plan.n_args;
+    const bool is_view = kind == Kind::kViews || (kind == Kind::kViewsAndSmallCopies &&
+                                                  (!is_argument || bytes > kMaxSmallCopy));
+    Ref array = is_view ? new_array(row, address(row)) : new_copy(row, bytes);
     PyArrayObject_fields* made = fields(array);
     // With a base that is no buffer, nobody can make an argument writeable again.
-    if (kind == Kind::kViews) made->base = Py_NewRef(Py_None);
-    const bool is_argument = i < rows.plan.n_args;
+    if (is_view) made->base = Py_NewRef(Py_None);
     if (is_argument) made->flags &= ~NPY_ARRAY_WRITEABLE;
     if (PyList_Append(is_argument ? args() : out(), array.get()) != 0) checked(nullptr);
-    arrays_.push_back({std::move(array), made->flags, made->descr});
+    arrays_.push_back({std::move(array), made->flags, made->descr, is_view});
   }
 }
 
 void Arrays::point_at(Rows& rows) {
-  for (size_t i = 0; i < arrays_.size(); ++i)
-    fields(arrays_[i].array)->data = address(rows.arrays()[i]);
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    char*& data = fields(arrays_[i].array)->data;
+    if (arrays_[i].is_view) {
+      data = address(rows.arrays()[i]);
+    } else {
+      copy_bytes(data, rows.arrays()[i].data, rows.plan.arrays[i].row_bytes);
+    }
+  }
 }
 
 bool Arrays::untouched(const Plan& plan) const {
@@ -97,16 +107,28 @@ void Arrays::copy_outputs_to(Rows& rows) const {
   }
 }
 
-bool Arrays::kept() {
+bool Arrays::changed_an_argument(Rows& rows) const {
+  for (size_t i = 0; i < rows.plan.n_args; ++i) {
+    auto* array = reinterpret_cast<PyArrayObject*>(arrays_[i].array.get());
+    const size_t bytes = rows.plan.arrays[i].row_bytes;
+    if (static_cast<size_t>(PyArray_NBYTES(array)) != bytes ||
+        (bytes && std::memcmp(PyArray_DATA(array), rows.arrays()[i].data, bytes) != 0))
+      return true;
+  }
+  return false;
+}
+
+bool Arrays::kept(bool only_views) {
   args_.reset();
   out_.reset();
-  return std::any_of(arrays_.begin(), arrays_.end(),
-                     [](const Entry& entry) { return Py_REFCNT(entry.array.get()) > 1; });
+  return std::any_of(arrays_.begin(), arrays_.end(), [&](const Entry& entry) {
+    return (entry.is_view || !only_views) && Py_REFCNT(entry.array.get()) > 1;
+  });
 }
 
 void Arrays::detach(Rows& rows) {
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    if (Py_REFCNT(arrays_[i].array.get()) == 1) continue;
+    if (!arrays_[i].is_view || Py_REFCNT(arrays_[i].array.get()) == 1) continue;
     Ref copy = new_copy(rows.arrays()[i], rows.plan.arrays[i].row_bytes);
     PyArrayObject_fields* view = fields(arrays_[i].array);
     view->data = fields(copy)->data;

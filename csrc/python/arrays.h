@@ -15,7 +15,7 @@ void define_dtype(int32_t code, PyObject* dtype);
 
 class Arrays {
  public:
-  enum class Kind { kViews, kCopies };
+  enum class Kind { kViews, kCopies, kViewsAndSmallCopies };  // the last copies small arguments
 
   // Copies start with the contents of the current row's arguments, and the outputs' markers.
   Arrays(Rows& rows, Kind kind);
@@ -25,13 +25,16 @@ class Arrays {
   PyObject* operator[](size_t i) const { return arrays_[i].array.get(); }
 
   // Views are made once and moved from row to row, which is much cheaper than making new ones.
+  // Copies of arguments are filled again.
   void point_at(Rows& rows);
   // Whether the function neither changed nor kept any of these objects, so that they can be reused.
   bool untouched(const Plan& plan) const;
   void copy_outputs_to(Rows& rows) const;
+  // For copies: whether the function wrote into an argument.
+  bool changed_an_argument(Rows& rows) const;
 
-  // Whether anything else still refers to an array. Gives up the lists.
-  bool kept();
+  // Whether anything else still refers to an array, or to a view. Gives up the lists.
+  bool kept(bool only_views);
   // Moves kept views onto memory of their own. Views of those views are out of reach.
   void detach(Rows& rows);
 
@@ -43,6 +46,7 @@ class Arrays {
     Ref array;
     int flags;
     PyArray_Descr* dtype;
+    bool is_view;
   };
   std::vector<Entry> arrays_;
   Ref args_, out_;

@@ -57,6 +57,33 @@ InPython::~InPython() {
   --entered;
 }
 
+bool holds_gil() {
+#if PY_VERSION_HEX >= 0x030D0000
+  const PyThreadState* current = PyThreadState_GetUnchecked();
+#else
+  const PyThreadState* current = _PyThreadState_UncheckedGet();  // in 3.11, any thread's
+#endif
+  return current && current == PyGILState_GetThisThreadState();
+}
+
+void keep_thread_state() {
+  if (exiting || PyGILState_GetThisThreadState()) return;
+  ++entered;
+  if (!exiting) PyThreadState_New(PyInterpreterState_Main());
+  --entered;
+}
+
+void throw_pending_error() {
+  const PyThreadState* state = exiting ? nullptr : PyGILState_GetThisThreadState();
+#if PY_VERSION_HEX >= 0x030C0000
+  if (!state || !state->current_exception) return;
+#else
+  if (!state || !state->curexc_type) return;
+#endif
+  const InPython in_python;
+  checked(nullptr);
+}
+
 void throw_if_exiting() {
   if (exiting.load(std::memory_order_relaxed))
     throw std::runtime_error("cannot run, since the Python interpreter is exiting");

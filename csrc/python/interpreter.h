@@ -21,6 +21,15 @@ class InPython {
   PyGILState_STATE state_;
 };
 
+// Whether this thread holds the GIL. PyGILState_Check() says yes once a subinterpreter has existed.
+bool holds_gil();
+
+// Native code may take the GIL by itself and set an exception, as SciPy's ufunc loops do. It is
+// lost on a thread that has no Python state, and otherwise waits for the next Python code to run.
+// Neither function needs the GIL.
+void keep_thread_state();
+void throw_pending_error();
+
 // Lets a long loop that holds the GIL give up when the interpreter wants to exit.
 void throw_if_exiting();
 

@@ -6,6 +6,7 @@
 #include "core/batch_loop.h"
 #include "core/handler.h"
 #include "core/native_kernel.h"
+#include "core/own_threads.h"
 #include "cuda/cuda_handler.h"
 #include "cuda/driver.h"
 #include "python/device_kernel.h"
@@ -66,10 +67,28 @@ void invoke(Kernel& kernel, const Shape& layout, size_t n_args,
   const Plan plan(layout, types, n_args);
   const py::gil_scoped_release released;
   try {
-    run_rows(kernel, plan, buffers.data(), nullptr);
+    OwnThreads threads;
+    run_rows(kernel, plan, buffers.data(), &threads);
+    threads.wait();
   } catch (const std::exception& failure) {
     throw std::runtime_error(kernel.traits.label + " " + failure.what());
   }
+}
+
+KernelTraits kernel_traits(std::string label, std::vector<std::shared_ptr<Lock>> locks,
+                           bool parallel_rows, std::vector<bool> needed, std::string remedy,
+                           bool on_device, std::vector<size_t> seed_starts,
+                           std::string stall_warning, const py::object& on_failure) {
+  KernelTraits traits{std::move(label), std::move(locks), parallel_rows, std::move(needed),
+                      std::move(remedy), on_device, std::move(seed_starts),
+                      std::move(stall_warning), nullptr};
+  if (on_failure.is_none()) return traits;
+  const std::shared_ptr<PyObject> callback = share(on_failure.ptr());
+  traits.on_failure = [callback](int64_t row, const std::string& message) {
+    const InPython in_python;
+    checked(PyObject_CallFunction(callback.get(), "Ls", static_cast<long long>(row), message.c_str()));
+  };
+  return traits;
 }
 
 void bind_kernels(py::module_& module) {
@@ -79,20 +98,22 @@ void bind_kernels(py::module_& module) {
       .def(py::init<const KernelPtr&>())
       .def("get", [](const std::weak_ptr<Kernel>& weak) { return weak.lock(); });
   py::class_<KernelTraits>(module, "KernelTraits")
-      .def(py::init<std::string, std::vector<std::shared_ptr<Lock>>, bool, std::vector<bool>,
-                    std::string, bool>(),
-           py::arg("label"), py::arg("locks"), py::arg("spreads"), py::arg("needed"),
-           py::arg("unwritten_remedy"), py::arg("on_device"));
+      .def(py::init(&kernel_traits), py::arg("label"), py::arg("locks"), py::arg("parallel_rows"),
+           py::arg("needed"), py::arg("unwritten_remedy"), py::arg("on_device"),
+           py::arg("seed_starts"), py::arg("stall_warning"), py::arg("on_failure"));
   py::enum_<Convention>(module, "Convention")
       .value("BUFFERS", Convention::kBuffers)
       .value("IN_PLACE", Convention::kInPlace)
-      .value("RETURNS", Convention::kReturns);
+      .value("RETURNS", Convention::kReturns)
+      .value("JVP", Convention::kJvp)
+      .value("VJP", Convention::kVjp);
 
-  module.def("python_kernel",
-             [](KernelTraits traits, Convention convention, py::handle function, py::handle extra) {
-               return KernelPtr(std::make_shared<PythonKernel>(std::move(traits), convention,
-                                                               function.ptr(), extra.ptr()));
-             });
+  module.def("python_kernel", [](KernelTraits traits, Convention convention, py::handle function,
+                                 py::handle extra, size_t n_primals, bool copies_small_arguments) {
+    const PythonOptions options{convention, n_primals, copies_small_arguments};
+    return KernelPtr(
+        std::make_shared<PythonKernel>(std::move(traits), options, function.ptr(), extra.ptr()));
+  });
   module.def("ufunc_has_loop",
              [](py::handle ufunc, int loop) { return UfuncKernel::has_loop(ufunc.ptr(), loop); });
   module.def("ufunc_kernel", [](KernelTraits traits, py::handle ufunc, int loop) {

@@ -38,10 +38,12 @@ class PythonEmbedder final : public Embedder {
   }
 
   void block(const std::function<void()>& wait) override {
-    PyThreadState* state = Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+    PyThreadState* state = Py_IsInitialized() && holds_gil() ? PyEval_SaveThread() : nullptr;
     wait();
     if (state) PyEval_RestoreThread(state);
   }
+
+  void throw_pending_error() override { jaxbind::throw_pending_error(); }
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/markers.h"
+#include "core/own_threads.h"
 
 namespace jaxbind {
 namespace {
@@ -31,8 +32,36 @@ bool copy_result(PyObject* result, PyObject* output) {
   if (!PyArray_CheckExact(result) || PyArray_DESCR(from) != PyArray_DESCR(to) ||
       !PyArray_IS_C_CONTIGUOUS(from) || !PyArray_SAMESHAPE(from, to))
     return false;
-  std::memcpy(PyArray_DATA(to), PyArray_DATA(from), PyArray_NBYTES(to));
+  copy_on_all_cores(PyArray_DATA(to), PyArray_DATA(from), PyArray_NBYTES(to));
   return true;
+}
+
+Ref tuple_of(const Arrays& arrays, size_t begin, size_t end) {
+  Ref tuple = checked(PyTuple_New(static_cast<Py_ssize_t>(end - begin)));
+  for (size_t i = begin; i < end; ++i) PyTuple_SET_ITEM(tuple.get(), i - begin, Py_NewRef(arrays[i]));
+  return tuple;
+}
+
+// Takes the current Python exception. _base/errors.py marks those that are no failure of the row.
+std::exception_ptr take_failure() {
+  PyObject *type, *value, *trace;
+  PyErr_Fetch(&type, &value, &trace);
+  PyErr_NormalizeException(&type, &value, &trace);
+  const bool ends_call = !value || PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt) ||
+                         PyObject_HasAttrString(value, "_ends_the_call");
+  PyErr_Restore(type, value, trace);
+  const std::string message = "raised " + take_error();
+  return ends_call ? std::make_exception_ptr(std::runtime_error(message))
+                   : std::make_exception_ptr(RowFailure(message));
+}
+
+[[noreturn]] void throw_about_kept_view(const std::exception_ptr& earlier) {
+  try {
+    if (earlier) std::rethrow_exception(earlier);
+  } catch (const std::exception& failure) {
+    throw std::runtime_error(failure.what() + std::string("\nIt also ") + kKeptMessage);
+  }
+  throw std::runtime_error(kKeptMessage);
 }
 
 void collect_garbage() {
@@ -42,100 +71,126 @@ void collect_garbage() {
 
 }  // namespace
 
-PythonKernel::PythonKernel(KernelTraits kernel_traits, Convention convention, PyObject* function,
+PythonKernel::PythonKernel(KernelTraits kernel_traits, PythonOptions options, PyObject* function,
                            PyObject* extra)
-    : Kernel(std::move(kernel_traits)), convention_(convention), function_(share(function)),
+    : Kernel(std::move(kernel_traits)), options_(options),
+      watch_(StallWatch::start(traits.stall_warning)), function_(share(function)),
       extra_(share(extra)) {}
 
 PythonKernel::~PythonKernel() {
-  for (auto& entry : signatures_)
+  for (auto& entry : caches_)
     if (entry.second.idle_views) entry.second.idle_views->release_without_gil();
 }
 
 void PythonKernel::run(Rows& rows) {
   const InPython in_python;
-  Signature& signature = signature_of(rows.plan);
+  ViewCache& cache = cache_of(rows.plan);
   // Taken, not shared: the function may release the GIL, or call its own op.
-  std::unique_ptr<Arrays> views = std::move(signature.idle_views);
+  std::unique_ptr<Arrays> views = std::move(cache.idle_views);
   for (; !rows.done(); rows.advance()) {
     throw_if_exiting();
+    const StallWatch::Row under_way(watch_.get());
     compute_checked(*this, rows, [&] {
-      // Only a reference count shows that a function keeps arrays, so the first call is a trial.
-      if (keeps_arrays_ || (!signature.tried && row_bytes(rows.plan) <= kMaxTrialBytes)) {
+      // Only a trial shows that a function keeps arrays or writes into them: the first call.
+      if (needs_copies_ || (!cache.tried && row_bytes(rows.plan) <= kMaxTrialBytes)) {
         compute_on_copies(rows);
       } else {
         compute_on_views(rows, views);
       }
-      signature.tried = true;
+      cache.tried = true;
     });
   }
-  signature.idle_views = std::move(views);
+  cache.idle_views = std::move(views);
 }
 
-PythonKernel::Signature& PythonKernel::signature_of(const Plan& plan) {
+PythonKernel::ViewCache& PythonKernel::cache_of(const Plan& plan) {
   if (!plan.kernel_cache) {
     std::vector<int64_t> key{static_cast<int64_t>(plan.n_args)};
     for (const ArrayPlan& array : plan.arrays) {
       key.push_back(-array.dtype);
       key.insert(key.end(), array.row_shape.begin(), array.row_shape.end());
     }
-    plan.kernel_cache = &signatures_[key];
+    plan.kernel_cache = &caches_[key];
   }
-  return *static_cast<Signature*>(plan.kernel_cache);
+  return *static_cast<ViewCache*>(plan.kernel_cache);
 }
 
 void PythonKernel::compute_on_copies(Rows& rows) {
   Arrays copies(rows, Arrays::Kind::kCopies);
-  const std::string error = call(copies, rows.plan);
-  if (copies.kept()) keeps_arrays_ = true;
-  if (!error.empty()) throw std::runtime_error(error);
+  const std::exception_ptr error = call(copies, rows.plan);
+  if (copies.kept(false) || copies.changed_an_argument(rows)) needs_copies_ = true;
+  if (error) std::rethrow_exception(error);
   copies.copy_outputs_to(rows);
 }
 
 void PythonKernel::compute_on_views(Rows& rows, std::unique_ptr<Arrays>& views) {
+  using Kind = Arrays::Kind;
   if (views) {
     views->point_at(rows);
   } else {
-    views = std::make_unique<Arrays>(rows, Arrays::Kind::kViews);
+    const Kind kind = options_.copies_small_arguments ? Kind::kViewsAndSmallCopies : Kind::kViews;
+    views = std::make_unique<Arrays>(rows, kind);
   }
-  std::string error = call(*views, rows.plan);
+  const std::exception_ptr error = call(*views, rows.plan);
   if (!views->untouched(rows.plan)) {
     const std::unique_ptr<Arrays> used = std::move(views);
-    if (used->kept()) {
-      keeps_arrays_ = true;
+    if (used->kept(true)) {
+      needs_copies_ = true;
       collect_garbage();
     }
-    if (used->kept()) {
+    if (used->kept(true)) {
       used->detach(rows);
-      error += error.empty() ? kKeptMessage : std::string("\nIt also ") + kKeptMessage;
+      throw_about_kept_view(error);
     }
   }
-  if (!error.empty()) throw std::runtime_error(error);
+  if (error) std::rethrow_exception(error);
 }
 
 // Returns the error, if any, so that the caller looks for kept arrays once the traceback is gone.
-std::string PythonKernel::call(const Arrays& arrays, const Plan& plan) {
+std::exception_ptr PythonKernel::call(const Arrays& arrays, const Plan& plan) {
+  Ref result = call_function(arrays, plan.n_args);
+  if (result && options_.convention >= Convention::kReturns &&
+      !copy_results(result.get(), arrays, plan))
+    result.reset(PyObject_CallFunctionObjArgs(extra_.get(), result.get(), arrays.out(), nullptr));
+  return result ? nullptr : take_failure();
+}
+
+Ref PythonKernel::call_function(const Arrays& arrays, size_t n_args) {
   // The spare first slot lets a bound method put its `self` there.
-  SmallArray<PyObject*> stack(plan.n_args + 4);
+  SmallArray<PyObject*> stack(n_args + 4);
   PyObject** args = stack.data() + 1;
   size_t count = 0;
   PyObject* keywords = nullptr;
-  if (convention_ == Convention::kBuffers) {
+  Ref primals, tangents;
+  if (options_.convention == Convention::kBuffers) {
     for (PyObject* arg : {arrays.out(), arrays.args(), extra_.get()}) args[count++] = arg;
+  } else if (options_.convention >= Convention::kJvp) {
+    const size_t result = options_.n_primals;
+    primals = tuple_of(arrays, 0, result);
+    if (options_.convention == Convention::kJvp) tangents = tuple_of(arrays, result + 1, n_args);
+    PyObject* seeds = tangents ? tangents.get() : arrays[result + 1];
+    for (PyObject* arg : {primals.get(), arrays[result], seeds}) args[count++] = arg;
   } else {
-    for (; count < plan.n_args; ++count) args[count] = arrays[count];
-    if (convention_ == Convention::kInPlace) {
+    for (; count < n_args; ++count) args[count] = arrays[count];
+    if (options_.convention == Convention::kInPlace) {
       static PyObject* const out_keyword = Py_BuildValue("(N)", PyUnicode_InternFromString("out"));
       keywords = out_keyword;
       args[count] = arrays[count];
     }
   }
-  Ref result(
+  return Ref(
       PyObject_Vectorcall(function_.get(), args, count | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords));
-  if (result && convention_ == Convention::kReturns &&
-      !copy_result(result.get(), arrays[plan.n_args]))
-    result.reset(PyObject_CallFunctionObjArgs(extra_.get(), result.get(), arrays.out(), nullptr));
-  return result ? std::string() : "raised " + take_error();
+}
+
+// False unless each result is exactly what its output holds.
+bool PythonKernel::copy_results(PyObject* result, const Arrays& arrays, const Plan& plan) {
+  if (options_.convention != Convention::kVjp) return copy_result(result, arrays[plan.n_args]);
+  const size_t count = plan.arrays.size() - plan.n_args;
+  if (!PyTuple_CheckExact(result) || static_cast<size_t>(PyTuple_GET_SIZE(result)) != count)
+    return false;
+  for (size_t i = 0; i < count; ++i)
+    if (needs(i) && !copy_result(PyTuple_GET_ITEM(result, i), arrays[plan.n_args + i])) return false;
+  return true;
 }
 
 }  // namespace jaxbind

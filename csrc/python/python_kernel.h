@@ -1,6 +1,7 @@
 // A kernel that is a Python function on NumPy arrays.
 #pragma once
 
+#include <exception>
 #include <map>
 #include <memory>
 #include <vector>
@@ -8,38 +9,51 @@
 #include "core/kernel.h"
 #include "python/arrays.h"
 #include "python/interpreter.h"
+#include "python/stall_watch.h"
 
 namespace jaxbind {
 
-// How the function is called. The last two spare the simplest functions a wrapper in Python.
+// How the function is called. All but the first spare the simplest functions a wrapper in Python.
 enum class Convention {
   kBuffers,  // function(out, args, extra)
   kInPlace,  // function(*args, out=out[0])
   kReturns,  // function(*args); extra(result, out) stores a result that is not ready to copy
+  kJvp,      // the same for function(arguments, result, tangents), with `n_primals` arguments
+  kVjp,      // the same for function(arguments, result, cotangent), which returns a tuple
+};
+
+struct PythonOptions {
+  Convention convention = Convention::kBuffers;
+  size_t n_primals = 0;
+  bool copies_small_arguments = false;  // foreign code ignores NumPy's read-only flag
 };
 
 class PythonKernel final : public Kernel {
  public:
-  PythonKernel(KernelTraits traits, Convention convention, PyObject* function, PyObject* extra);
+  PythonKernel(KernelTraits traits, PythonOptions options, PyObject* function, PyObject* extra);
   ~PythonKernel() override;
   void run(Rows& rows) override;
+  bool is_python() const override { return true; }
 
  private:
   // For one combination of shapes and dtypes. The GIL guards it.
-  struct Signature {
+  struct ViewCache {
     bool tried = false;
     std::unique_ptr<Arrays> idle_views;
   };
 
-  Signature& signature_of(const Plan& plan);
+  ViewCache& cache_of(const Plan& plan);
   void compute_on_copies(Rows& rows);
   void compute_on_views(Rows& rows, std::unique_ptr<Arrays>& views);
-  std::string call(const Arrays& arrays, const Plan& plan);
+  std::exception_ptr call(const Arrays& arrays, const Plan& plan);
+  Ref call_function(const Arrays& arrays, size_t n_args);
+  bool copy_results(PyObject* result, const Arrays& arrays, const Plan& plan);
 
-  const Convention convention_;
+  const PythonOptions options_;
+  const std::shared_ptr<StallWatch> watch_;
   const SharedRef function_, extra_;
-  std::map<std::vector<int64_t>, Signature> signatures_;
-  bool keeps_arrays_ = false;
+  std::map<std::vector<int64_t>, ViewCache> caches_;
+  bool needs_copies_ = false;  // it has kept an array, or written into an argument
 };
 
 }  // namespace jaxbind

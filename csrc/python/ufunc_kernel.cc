@@ -23,6 +23,8 @@ void UfuncKernel::run(Rows& rows) {
   const size_t n_arrays = rows.plan.arrays.size();
   SmallArray<char*> data(n_arrays);
   SmallArray<npy_intp> steps(n_arrays);
+  keep_thread_state();
+  rows.in_runs = true;
   while (!rows.done()) {
     for (size_t i = 0; i < n_arrays; ++i) {
       data[i] = static_cast<char*>(rows.arrays()[i].data);
@@ -30,6 +32,7 @@ void UfuncKernel::run(Rows& rows) {
     }
     const npy_intp length = rows.run_length();
     function_(data.data(), &length, steps.data(), data_);
+    throw_pending_error();
     rows.advance(length);
   }
 }

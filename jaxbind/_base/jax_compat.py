@@ -34,6 +34,20 @@ def keep_until_compiled(ctx: mlir.LoweringRuleContext, value: object) -> None:
     ctx.module_context.add_keepalive(value)
 
 
+def has_persistent_cache() -> bool:
+    values = jax.config.values
+    return bool(values["jax_enable_compilation_cache"] and values["jax_compilation_cache_dir"])
+
+
+def dispatch_synchronously(ctx: mlir.LoweringRuleContext) -> None:
+    """JAX does so on the CPU for a program with a host callback, even one that it never calls.
+
+    It keeps such a program out of its persistent cache, and `jax.export` refuses it.
+    """
+    if not ctx.module_context.host_callbacks:
+        ctx.module_context.add_host_callback(tuple)  # any callable that can be pickled
+
+
 def module_token(ctx: mlir.LoweringRuleContext) -> object:
     """A weakly referable object that lives as long as the module being lowered."""
     return ctx.module_context.shape_poly_state  # the MLIR context is shared between modules

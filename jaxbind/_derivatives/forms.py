@@ -3,12 +3,13 @@
 import abc
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 from .._base.array_types import Types
 from .._kernels.definition import Definition
-from .._kernels.role import ARGUMENTS, RESULTS, F, Role, ordinal
+from .._kernels.role import ARGUMENTS, RESULTS, Role, ordinal
 from .._kernels.spec import GIVEN, KernelSpec
-from .._primitive.batching import SEQUENTIAL
+from .._primitive.batching import ALL_ROWS, SEQUENTIAL
 from .._primitive.form import Form, Slot, SlotPlan
 from .kernel_rule import KernelRule
 
@@ -41,12 +42,17 @@ class Signature(abc.ABC):
     def remedy(self, order: int) -> str:
         """How to get derivatives of this order, which is 2 or more."""
 
-    def plan_for(self, role: Role) -> SlotPlan:
+    def plan_for(self, role: Role, **changes: Any) -> SlotPlan:
         source = self.definition.source_of(role) or GIVEN
-        n_results = len(self.results) if self.rules_get_results and role != F else 0
-        plan = self.plan(self.spec.replace(role=role, source=source, n_results=n_results))
-        if any(code.takes_one_row for code in self.definition.codes(role, source).values()):
+        n_results = len(self.results) if self.rules_get_results and role.order else 0
+        plan = self.plan(
+            self.spec.replace(role=role, source=source, n_results=n_results, **changes)
+        )
+        codes = self.definition.codes(role, source).values()
+        if any(code.takes_one_row for code in codes):
             return dataclasses.replace(plan, batching=SEQUENTIAL)
+        if any(code.takes_all_rows for code in codes):
+            return dataclasses.replace(plan, batching=ALL_ROWS)
         return plan
 
 

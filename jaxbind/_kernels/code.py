@@ -36,6 +36,10 @@ class Code(abc.ABC):
         returns_results: It returns arrays, which may be cast, and does not write into XLA's.
         reserved_kwargs: The keywords that jaxbind passes to it, and so no kwarg may have.
         takes_one_row: It gets the rows of a `vmap` one by one, whatever the op's batching is.
+        takes_all_rows: It gets a whole `vmap` in one call, with `spec.n_levels` leading axes on
+            each array. An operand that is not batched has size 1 there, and an output of size 1
+            there gets the sum over the rows.
+        may_call_jax: It runs the user's Python in this process.
         unwritten_remedy: What to do about an output that it left unwritten, with `{}` for the
             index. Empty if that cannot happen.
     """
@@ -46,6 +50,8 @@ class Code(abc.ABC):
     returns_results = False
     reserved_kwargs: frozenset[str] = frozenset()
     takes_one_row = False
+    takes_all_rows = False
+    may_call_jax = False
     unwritten_remedy = ""
 
     @abc.abstractmethod

@@ -22,7 +22,13 @@ from .spec import GIVEN, KernelSpec
 UserCode = Callable[..., Any] | Code | Mapping[str, Callable[..., Any] | Code]
 # A source of derivatives: its code for a role of this op on a platform, or None.
 Source = Callable[["Definition", Role, str], Code | None]
+OnFailure = Callable[[int, str], None]
 
+_STALLED = (
+    "has been waiting for several seconds while this process did nothing. If it calls JAX, it is "
+    "waiting behind the programs that its caller has queued: pass calls_jax=True, or wait for each "
+    "result with jax.block_until_ready, as an exported program must. If not, pass calls_jax=False."
+)
 _PLATFORMS = ("cpu", "cuda")
 _ordinals: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 latest_named: dict[str, "Definition"] = {}
@@ -40,6 +46,9 @@ class Definition:
         f: The code of the function itself, for the host if there is one.
         sources: By name, where code comes from. The first that has a role serves it.
         locking: Which of its kernels may run at the same time.
+        batching: The `batching=` of its functions.
+        calls_jax: The `calls_jax=`: whether its functions call JAX, or None if nobody has said.
+        on_failure: If set, a row that fails gives NaN, and this gets its index and message.
     """
 
     def __init__(
@@ -50,16 +59,19 @@ class Definition:
         name: str | None,
         thread_safe: bool | None,
         device: str = "host",
+        batching: Any = "sequential",
+        calls_jax: bool | None = None,
     ) -> None:
         if name is not None and not (isinstance(name, str) and name):
             raise TypeError(f"name must be a string that is not empty, not {name!r}.")
         self.name, self.is_named = name or _name_of(codes[F]), name is not None
         self.label = f"jaxbind op {self.name!r}"
         self.scope = re.sub(r"[^\w.<>-]", "_", self.name, flags=re.ASCII)
-        if thread_safe not in (None, True, False):
-            raise TypeError(
-                f"{self.label}: thread_safe must be True or False, not {thread_safe!r}."
-            )
+        for keyword, value in (("thread_safe", thread_safe), ("calls_jax", calls_jax)):
+            if value not in (None, True, False):
+                raise TypeError(f"{self.label}: {keyword} must be True or False, not {value!r}.")
+        self.batching, self.calls_jax = batching, calls_jax
+        self.on_failure: OnFailure | None = None
         self.given = {
             role: {
                 platform: each if isinstance(each, Code) else adapt(each, role)
@@ -100,16 +112,30 @@ class Definition:
             )
         return codes[platform].variant(spec)
 
-    def build(self, spec: KernelSpec, *, with_markers: bool = True) -> _extension.Kernel:
-        code = self.code_for(spec)
-        return code.build(self.traits(code, spec, with_markers), spec)
+    def may_call_jax(self) -> bool:
+        return self.calls_jax is not False and any(c.may_call_jax for c in self.given_codes())
 
-    def traits(self, code: Code, spec: KernelSpec, with_markers: bool) -> _extension.KernelTraits:
-        on_host = not spec.on_device  # markers and XLA's thread pool are for host memory
+    def build(
+        self, spec: KernelSpec, *, with_markers: bool = True, on_failure: OnFailure | None = None
+    ) -> _extension.Kernel:
+        code = self.code_for(spec)
+        return code.build(
+            self.traits(code, spec, with_markers, on_failure or self.on_failure), spec
+        )
+
+    def traits(
+        self, code: Code, spec: KernelSpec, with_markers: bool, on_failure: OnFailure | None = None
+    ) -> _extension.KernelTraits:
+        on_host = not spec.on_device  # the extension reads and writes only host memory
+        label = self.label if spec.role == F else f"{self.label} ({spec.title})"
+        may_stall = code.may_call_jax and self.may_call_jax() and not spec.blocks_caller
         return _extension.KernelTraits(
-            label=self.label if spec.role == F else f"{self.label} ({spec.title})",
+            label=label,
             locks=self.locking.locks(self._lock, code, self.given_codes()),
-            spreads=on_host and self.locking is Locking.NONE and code.lock is not None,
+            parallel_rows=on_host and self.locking is Locking.NONE,
+            seed_starts=spec.seed_starts if on_host else [],
+            stall_warning=f"{label} {_STALLED}" if may_stall else "",
+            on_failure=on_failure if on_host and not code.takes_all_rows else None,
             needed=spec.needed,
             unwritten_remedy=code.unwritten_remedy if on_host and with_markers else "",
             on_device=spec.on_device,

@@ -12,7 +12,7 @@ class Locking(enum.Enum):
 
     OP = False  # an op's kernels never overlap, nor do those of one native library
     LIBRARY = None  # only those of one native library are kept apart
-    NONE = True  # all may overlap, and the rows of native code spread over threads
+    NONE = True  # all may overlap, and rows spread over threads
 
     def locks(
         self, op_lock: _extension.Lock, code: Code, siblings: Iterable[Code]

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import _extension
 from .._base.errors import Refusal
 from .._extension import Convention
@@ -20,7 +22,7 @@ class PythonCall(NamedTuple):
     Attributes:
         function: By default it is called as `function(out, args, extra)`, on lists of arrays.
         extra: Passed on to it, or for `Convention.RETURNS` what stores its result.
-        convention: The other two spare the simplest functions a wrapper.
+        convention: The others spare the simplest functions a wrapper.
     """
 
     function: Callable[..., Any]
@@ -44,7 +46,11 @@ class PythonCode(Code):
         call = self.python_call(spec)
         if spec.on_device:
             return _extension.device_kernel(traits, on_device_arrays(call.run))
-        return _extension.python_kernel(traits, call.convention, call.function, call.extra)
+        # A function that returns its results has asked for ease, not for the last copy saved.
+        options = (spec.n_primals, self.returns_results)
+        return _extension.python_kernel(
+            traits, call.convention, call.function, call.extra, *options
+        )
 
     def origin(self, spec: KernelSpec) -> Origin:
         raise Refusal(f"its {spec.role} is a Python function")
@@ -57,16 +63,25 @@ class UserFunction(PythonCode):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, name_of(function)
+        self.may_call_jax = not isinstance(_unwrapped(function), np.ufunc)
+
+
+def _unwrapped(function: object) -> object:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
 
 
 def name_of(function: object) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
+    function = _unwrapped(function)
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     return name if isinstance(name, str) else type(function).__qualname__
 
 
 def has_parameter(function: object, name: str) -> bool:
+    """Whether it asks for a keyword of jaxbind's. NumPy's own `like` means something else."""
+    if str(getattr(_unwrapped(function), "__module__", "")).partition(".")[0] == "numpy":
+        return False
     try:
         return callable(function) and name in inspect.signature(function).parameters
     except (TypeError, ValueError):  # compiled functions need not have a signature

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.array_types import ArrayType
+from .._base.errors import ends_the_call
 from .._base.jax_compat import TreeDef
 from .._base.trees import leaf_names
 from .device_arrays import ForeignArray
@@ -23,29 +24,36 @@ class Store:
         kept: Sequence[int] | None = None,
         *,
         take_real: bool = False,
+        declared_by: str = "",
     ) -> None:
         self.tree, self.root, self.take_real = tree, root, take_real
+        self.otherwise = declared_by and f" Or describe what f returns with {declared_by}."
         self.kept = range(tree.num_leaves) if kept is None else kept
 
     def __call__(self, returned: Any, out: Sequence[np.ndarray]) -> None:
         try:
             leaves = self.tree.flatten_up_to(returned)
         except ValueError:
-            raise TypeError(
+            error = TypeError(
                 f"{self.root} has the wrong structure: expected {_outline(self.tree)}, got "
-                f"{_outline(jax.tree.structure(returned))}."
-            ) from None
+                f"{_outline(jax.tree.structure(returned))}.{self.otherwise}"
+            )
+            raise ends_the_call(error) from None
         for i, target in zip(self.kept, out):
             value = leaves[i]
             is_ready = type(value) is np.ndarray and value.dtype == target.dtype
             if not is_ready or value.shape != target.shape:
-                value = self._converted(value, target, i)
+                try:
+                    value = self._converted(value, target, i)
+                except Exception as error:
+                    ends_the_call(error)
+                    raise
             target[...] = value
 
     def _converted(self, value: Any, target: np.ndarray, leaf: int) -> np.ndarray:
         def mismatch(came: str, remedy: str) -> str:
             name = leaf_names(self.tree, self.root)[leaf]
-            return f"{name}: expected {ArrayType.of(target)}, got {came}. {remedy}"
+            return f"{name}: expected {ArrayType.of(target)}, got {came}. {remedy}{self.otherwise}"
 
         if value is None:
             raise TypeError(mismatch("None", "Return an array; for no contribution, zeros."))

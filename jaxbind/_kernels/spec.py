@@ -34,9 +34,11 @@ class KernelSpec:
         vjp_dtypes: What a vjp of the buffer API writes, which need not be the arguments' dtypes.
         ufunc_loop: The dtypes of the ufunc's compiled loop, if that runs in place of Python.
         batch_axes: For each operand, where its batch axes lie, if the kernel is told that.
+        n_levels: How many batch axes lead each array, for code that takes all rows.
         needed: For each output, whether anything reads it. Empty if all are read.
         elementwise: Rows are single elements, which a native kernel takes in runs.
         on_device: It is for the role's CUDA code, not its host code.
+        blocks_caller: Whoever calls the program waits for it, so that no others queue up.
     """
 
     role: Role
@@ -53,14 +55,23 @@ class KernelSpec:
     vjp_dtypes: tuple[str, ...] = ()
     ufunc_loop: tuple[str, ...] = ()
     batch_axes: BatchAxes | None = None
+    n_levels: int = 0
     needed: tuple[bool, ...] = ()
     elementwise: bool = False
     on_device: bool = False
+    blocks_caller: bool = False
 
     @property
     def title(self) -> str:
         """The role, as jaxprs and errors show it."""
         return str(self.role) if self.source == GIVEN else f"{self.source} for {self.role}"
+
+    @property
+    def seed_starts(self) -> list[int]:
+        """The first operand of each group of seeds. The kernel is linear in each group."""
+        n_groups = self.role.order or self.role.is_reverse
+        first = self.n_primals + self.n_results
+        return [first + group * len(self.diff_arguments) for group in range(n_groups)]
 
     def replace(self, **changes: Any) -> "KernelSpec":
         return dataclasses.replace(self, **changes)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._base.errors import ends_the_call
 from .._base.kwargs import Kwargs
 from .._extension import Convention
 from .python_code import PythonCall, UserFunction, has_parameter
@@ -18,6 +19,8 @@ Arrays = Sequence[np.ndarray]
 
 
 class TreeFunction(UserFunction):
+    declared_by = "out="
+
     def __init__(self, function: Callable[..., Any], role: Role, inplace: bool = False) -> None:
         super().__init__(function)
         self.returns_results = not inplace
@@ -40,8 +43,12 @@ class TreeFunction(UserFunction):
         convention = Convention.RETURNS if self.returns_results else Convention.IN_PLACE
         return PythonCall(function, store, convention)
 
+    def _is_flat_rule(self, spec: KernelSpec) -> bool:
+        has_all_seeds = spec.diff_arguments == spec.free and spec.diff_results == (0,)
+        return self.returns_results and not spec.on_device and _is_flat(spec) and has_all_seeds
+
     def _f(self, f: Callable[..., Any], spec: KernelSpec) -> PythonCall:
-        store = Store(spec.output_tree, "result")
+        store = Store(spec.output_tree, "result", declared_by=self.declared_by)
         if _is_flat(spec):
             return self._flat_call(f, store)
         arguments, output = spec.argument_tree.unflatten, spec.output_tree.unflatten
@@ -56,6 +63,8 @@ class TreeFunction(UserFunction):
 
     def _jvp(self, jvp: Callable[..., Any], spec: KernelSpec) -> PythonCall:
         store = Store(spec.result_tree, "tangent", spec.diff_results)
+        if self._is_flat_rule(spec):
+            return PythonCall(jvp, store, Convention.JVP)
 
         def run(out: Arrays, args: Arrays, _: None) -> None:
             arguments, output, seeds = _primals(spec, args)
@@ -72,6 +81,8 @@ class TreeFunction(UserFunction):
         if "needed" in self.reserved_kwargs:
             needed = tuple(bool(outputs) for _, outputs in store.entries)
             vjp = functools.partial(vjp, needed=needed)
+        if self._is_flat_rule(spec):
+            return PythonCall(vjp, store, Convention.VJP)
 
         def run(out: Arrays, args: Arrays, _: None) -> None:
             arguments, output, seeds = _primals(spec, args)
@@ -146,10 +157,11 @@ class _CotangentStore:
         elif not isinstance(returned, tuple | list) or len(returned) != len(self.entries):
             came = type(returned).__name__
             came += f" of {len(returned)}" if isinstance(returned, tuple | list) else ""
-            raise TypeError(
+            error = TypeError(
                 f"expected a tuple of {len(self.entries)}, with one cotangent for each argument "
                 f"that is not fixed, got {came}. For a single one: return (cotangent,)"
             )
+            raise ends_the_call(error)
         for value, (store, outputs) in zip(returned, self.entries):
             if outputs:
                 store(value, [out[k] for k in outputs])

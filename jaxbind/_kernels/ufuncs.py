@@ -20,6 +20,8 @@ Dtypes = tuple[np.dtype, ...]
 class ElementwiseFunction(TreeFunction):
     """Gives way to its compiled loop, if it is a ufunc and the spec names one."""
 
+    declared_by = "dtype="
+
     def variant(self, spec: KernelSpec) -> Code:
         return inner_loop(self.function, spec.ufunc_loop) or self
 

@@ -10,12 +10,14 @@ from jax.extend.mlir import ir, lower_with_sharding_in_types
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
+from .._base import jax_compat
 from .._base.array_types import ArrayType, is_complex
 from .._base.errors import Refusal
+from .._kernels.definition import Definition
 from .._kernels.spec import KernelSpec
 from .._primitive.axes import filled, rearrange
 from .._primitive.call import Call, call_p, make_call
-from . import custom_call, fallbacks
+from . import custom_call, fallbacks, zero_rows
 from .buffers import Buffer, plain_buffer, ranks, with_buffer_types
 
 CALLBACK_PLATFORMS = ("tpu", "rocm")
@@ -41,17 +43,32 @@ def lower(
         plain_buffer(call, ArrayType(array.shape, dtype), axes, is_result=True)
         for array, dtype, axes in zip(call.result_types, dtypes, call.result_axes)
     ]
-    spec = call.spec.replace(on_device=on_device)
+    blocks_caller = platform == "cpu" and _block_caller(ctx, definition)
+    spec = call.spec.replace(on_device=on_device, blocks_caller=blocks_caller)
     try:
         results = _run(ctx, call, spec, platform, [values[i] for i in order], inputs, outputs)
     except Refusal as refusal:
         raise NotImplementedError(f"{definition.label} {refusal}") from None
+    if call.sizes and not (plan.batching.loops or plan.batching.tells_levels or on_device):
+        results = zero_rows.masked(
+            ctx, call, spec, [values[i] for i in order], inputs, results, outputs
+        )
     if plan.conjugated:
         results = [_conjugate(result) for result in results]
     return [
         lower_with_sharding_in_types(ctx, _convert(result, aval.dtype), aval)
         for result, aval in zip(results, ctx.avals_out)
     ]
+
+
+def _block_caller(ctx: mlir.LoweringRuleContext, definition: Definition) -> bool:
+    """XLA queues 32 programs for a device. One that a function starts waits behind them all."""
+    if jax_compat.is_exporting(ctx) or not definition.may_call_jax():
+        return False
+    if definition.calls_jax is None and jax_compat.has_persistent_cache():
+        return False
+    jax_compat.dispatch_synchronously(ctx)
+    return True
 
 
 def _run(

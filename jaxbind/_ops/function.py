@@ -28,6 +28,7 @@ def bind(
     device: str = "host",
     thread_safe: bool = False,
     name: str | None = None,
+    calls_jax: bool | None = None,
 ) -> Callable[..., Any]:
     """Make a JAX operation of a function on NumPy arrays, or of a native kernel.
 
@@ -54,11 +55,22 @@ def bind(
         device: `"host"` passes NumPy arrays. `"cuda"` passes GPU arrays, through DLPack.
         thread_safe: Whether the functions may run on several threads at once.
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
+        calls_jax: Whether the functions call JAX themselves. If they do, a program must keep its
+            caller waiting, and stays out of the persistent cache. By default it keeps it waiting
+            unless that cache is on.
     """
     recipe = functools.partial(bind, **locals())
     codes = {F: f, JVP: jvp, VJP: vjp}
     adapt = functools.partial(TreeFunction, inplace=inplace)
-    definition = Definition(codes, adapt, name=name, thread_safe=thread_safe, device=device)
+    definition = Definition(
+        codes,
+        adapt,
+        name=name,
+        thread_safe=thread_safe,
+        device=device,
+        batching=batching,
+        calls_jax=calls_jax,
+    )
     differences.add_source(definition, finite_differences)
     if jax_jvp is not None and not callable(jax_jvp):
         raise TypeError(f"{definition.label}: jax_jvp must be a JAX function, not {jax_jvp!r}.")
@@ -67,7 +79,7 @@ def bind(
             f"{definition.label}: jax_jvp gives both modes at any order. Pass either it, or jvp, "
             "vjp and finite_differences."
         )
-    return BoundOp(definition, recipe, out, residuals, fixed, batching, jax_jvp=jax_jvp)
+    return BoundOp(definition, recipe, out, residuals, fixed, jax_jvp=jax_jvp)
 
 
 def linear(
@@ -82,6 +94,7 @@ def linear(
     device: str = "host",
     thread_safe: bool = False,
     name: str | None = None,
+    calls_jax: bool | None = None,
 ) -> Callable[..., Any]:
     """Make a JAX operation, with derivatives of any order, of a linear function.
 
@@ -97,7 +110,15 @@ def linear(
     recipe = functools.partial(linear, **locals())
     codes = {F: f, TRANSPOSE: transpose if adjoint is None else adjoint}
     adapt = functools.partial(TreeFunction, inplace=inplace)
-    definition = Definition(codes, adapt, name=name, thread_safe=thread_safe, device=device)
+    definition = Definition(
+        codes,
+        adapt,
+        name=name,
+        thread_safe=thread_safe,
+        device=device,
+        batching=batching,
+        calls_jax=calls_jax,
+    )
     if transpose is not None and adjoint is not None:
         raise ValueError(f"{definition.label}: pass transpose or adjoint, not both.")
-    return LinearOp(definition, recipe, out, None, fixed, batching, is_adjoint=adjoint is not None)
+    return LinearOp(definition, recipe, out, None, fixed, is_adjoint=adjoint is not None)

@@ -75,9 +75,8 @@ class FunctionOp(Op):
         out: Any,
         residuals: Any,
         fixed: int | Sequence[int],
-        batching: str,
     ) -> None:
-        label = definition.label
+        label, batching = definition.label, definition.batching
         if not isinstance(batching, str) or batching not in STRATEGIES:
             raise ValueError(
                 f"{label}: batching must be one of {list(STRATEGIES)}, not {batching!r}."
@@ -204,10 +203,10 @@ class LinearOp(FunctionOp):
         known = [i for i in range(len(arguments)) if i not in linear]
         leaves = [*known, *linear]
         forward = dataclasses.replace(
-            signature.plan(spec), order=tuple(leaves.index(i) for i in range(len(arguments)))
+            signature.plan_for(F), order=tuple(leaves.index(i) for i in range(len(arguments)))
         )
         backward = dataclasses.replace(
-            signature.plan(spec.replace(role=TRANSPOSE, n_primals=len(known))),
+            signature.plan_for(TRANSPOSE, n_primals=len(known)),
             order=(*range(len(known)), *(len(known) + i for i in spec.diff_results)),
             conjugated=self._is_adjoint,
         )

@@ -83,8 +83,10 @@ class Outputs:
             found.append(jax.tree.map(lambda x: ArrayType.of(np.asarray(x)).struct(), returned))
 
         # As a kernel, so that it takes the op's lock.
-        traits = self._definition.traits(self._definition.f, KernelSpec(F, (), 0), False)
-        kernel = _extension.python_kernel(traits, _extension.Convention.BUFFERS, trial, None)
+        traits = self._definition.traits(self._definition.f, KernelSpec(F, ()), False)
+        kernel = _extension.python_kernel(
+            traits, _extension.Convention.BUFFERS, trial, None, 0, False
+        )
         try:
             invoke(kernel, [np.zeros(*array) for array in self._arguments], [])
         except (RuntimeError, TypeError) as error:  # TypeError: a size is symbolic

@@ -45,11 +45,13 @@ class Strategy(abc.ABC):
     Attributes:
         loops: The extension loops over the rows, and the kernel sees one at a time.
         tells_axes: The kernel is told where the batch axes lie, and may refuse some places.
+        tells_levels: The kernel is told how many levels there are, and sums over them itself.
         repeats_unbatched_results: A result that lacks a level is the same in each row, not a sum.
     """
 
     loops = False
     tells_axes = False
+    tells_levels = False
     repeats_unbatched_results = False
 
     @abc.abstractmethod
@@ -81,6 +83,7 @@ class Leading(Strategy):
     loops: bool = False
     broadcasts: bool = False
     broadcasts_seeds: bool = False
+    tells_levels: bool = False
 
     def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
         operand_axes = [
@@ -88,7 +91,8 @@ class Leading(Strategy):
             for i, axes in enumerate(wanted.operand_axes)
         ]
         # The loop sums as it goes, so a summed result takes no memory for each row.
-        return Arrangement(operand_axes, [_in_front(a, not self.loops) for a in wanted.result_axes])
+        sums = self.loops or self.tells_levels
+        return Arrangement(operand_axes, [_in_front(axes, not sums) for axes in wanted.result_axes])
 
     def view(self, axes: Axes, ndim: int) -> View:
         dims = iter(range(ndim))
@@ -102,4 +106,5 @@ def _in_front(axes: Axes, is_full: bool) -> Axes:
 SEQUENTIAL = Leading(loops=True)
 BROADCAST_ALL = Leading(broadcasts=True)
 DENSE_RUNS = Leading(loops=True, broadcasts=True)  # for a native kernel of an elementwise op
+ALL_ROWS = Leading(tells_levels=True)
 STRATEGIES = {"sequential": SEQUENTIAL, "expand_dims": Leading(), "broadcast_all": BROADCAST_ALL}

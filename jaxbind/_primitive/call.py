@@ -95,7 +95,8 @@ class Call:
     @functools.cached_property
     def spec(self) -> KernelSpec:
         batch_axes = self.plan.batching.batch_axes(self.operand_axes)
-        return self.plan.spec.replace(batch_axes=batch_axes, needed=self.needed)
+        n_levels = len(self.sizes) if self.plan.batching.tells_levels else 0
+        return self.plan.spec.replace(batch_axes=batch_axes, n_levels=n_levels, needed=self.needed)
 
     @functools.cached_property
     def _executable(self) -> Callable[..., list[jax.Array]]:

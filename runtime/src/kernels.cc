@@ -74,10 +74,12 @@ std::shared_ptr<Kernel> make_kernel(const KernelSpec& spec, const Bundle& bundle
   if (!function) corrupt("its library lacks the kernel '" + spec.symbol + "'");
   KernelTraits traits;
   traits.label = "jaxbind op '" + spec.op + "'" + (spec.role == "f" ? "" : " (" + spec.role + ")");
-  traits.spreads = spec.thread_safe == true;
+  traits.parallel_rows = spec.thread_safe == true;
   if (spec.thread_safe == false) traits.locks.push_back(op_lock(spec.op, shared));
-  if (!traits.spreads) traits.locks.push_back(library.lock);
+  if (!traits.parallel_rows) traits.locks.push_back(library.lock);
   traits.needed = spec.needed;
+  if (spec.role == "jvp" || spec.role == "vjp" || spec.role.rfind("transpose", 0) == 0)
+    traits.seed_starts.push_back(spec.signature.n_primals + spec.signature.n_results);
   traits.unwritten_remedy = "A kernel must fill every element of call->out[{}].data.";
   return std::make_shared<NativeKernel>(traits, reinterpret_cast<NativeKernel::Function>(function),
                                         spec.signature, nullptr);

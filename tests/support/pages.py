@@ -1,4 +1,4 @@
-"""Runs the examples of the docs, and compares what they print with what the page shows."""
+"""Runs the demos and the docs' examples, and compares what those print with their pages."""
 
 import re
 from pathlib import Path
@@ -32,3 +32,18 @@ def run_page(page, folder):
     for (code, shown), output in zip(examples, printed):
         if shown:
             assert output == shown, code
+
+
+def demos(suite=None):
+    """A line `# test: NAME` gives a demo to a heavy suite."""
+    found = []
+    for demo in sorted((ROOT / "demos").glob("plot_*.py")):
+        named = re.search(r"^# test: (\S+)$", demo.read_text(), re.M)
+        if (named and named[1]) == suite:
+            found.append(demo)
+    assert found
+    return found
+
+
+def run_demo(demo, folder):
+    run_python(demo, cwd=folder, env={"MPLBACKEND": "Agg"}, timeout=300, path=[demo.parent])

@@ -33,6 +33,7 @@ def get_linear_call(
     name: str | None = None,
     device: str = "host",
     thread_safe: bool | None = None,
+    calls_jax: bool | None = None,
 ) -> Callable[..., list[jax.Array]]:
     """Make a JAX operation, with derivatives of any order, of a linear or multilinear function.
 
@@ -50,12 +51,15 @@ def get_linear_call(
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
         device: `"host"` passes NumPy arrays. `"cuda"` passes GPU arrays, through DLPack.
         thread_safe: False keeps the op's functions from running at the same time. True lets the
-            rows of a native kernel spread over threads.
+            rows spread over threads.
+        calls_jax: Whether the functions call JAX themselves, as for `bind`.
 
     Returns:
         `op(*arrays, **static_kwargs)`, which returns a list of arrays.
     """
-    options: dict[str, Any] = dict(name=name, device=device, thread_safe=thread_safe)
+    options: dict[str, Any] = dict(
+        name=name, device=device, thread_safe=thread_safe, calls_jax=calls_jax
+    )
     own: dict[str, Any] = dict(first_n_args_fixed=first_n_args_fixed, func_can_batch=func_can_batch)
     recipe = functools.partial(get_linear_call, f, f_T, abstract, abstract_T, **own, **options)
     adapt = functools.partial(BufferFunction, batches_itself=func_can_batch)
@@ -90,6 +94,7 @@ def get_nonlinear_call(
     name: str | None = None,
     device: str = "host",
     thread_safe: bool | None = None,
+    calls_jax: bool | None = None,
 ) -> Callable[..., list[jax.Array]]:
     """Make a JAX operation, with first derivatives, of a nonlinear function.
 
@@ -105,7 +110,9 @@ def get_nonlinear_call(
 
     The other arguments, and the result, are those of `get_linear_call`.
     """
-    options: dict[str, Any] = dict(name=name, device=device, thread_safe=thread_safe)
+    options: dict[str, Any] = dict(
+        name=name, device=device, thread_safe=thread_safe, calls_jax=calls_jax
+    )
     own: dict[str, Any] = dict(first_n_args_fixed=first_n_args_fixed, func_can_batch=func_can_batch)
     arguments = (f, f_derivative, abstract, abstract_reverse)
     given = {**own, **options, "finite_differences": finite_differences}

@@ -1,0 +1,56 @@
+"""Runs one role of an op on many points at once, for a kernel such as a numerical method."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .definition import Definition
+from .layout import LACKING, encode_layout, invoke
+from .spec import KernelSpec
+
+Arrays = Sequence[np.ndarray]
+
+
+class BatchRunner:
+    """As a `vmap` would: by the op's `batching`, and on all cores if it is thread-safe."""
+
+    def __init__(self, definition: Definition, spec: KernelSpec) -> None:
+        self._spec = spec.replace(batch_axes=None, n_levels=0)
+        self._batching, self._running = definition.batching, threading.RLock()
+        # Not a method: a kernel that referred to its owner could never be freed.
+        self._failures: dict[int, str] = {}
+        self._kernel = definition.build(self._spec, on_failure=self._failures.__setitem__)
+
+    def __call__(self, args: Arrays, out: Arrays) -> dict[int, str]:
+        """Fills `out`, and returns the message of each point that failed and gave NaN.
+
+        Every array has one leading axis for the points. An argument that is the same at all of
+        them may have size 1 there. A broken contract, such as a wrong shape, raises.
+        """
+        count = len(out[0])
+        if self._batching != "sequential" and count > 1:
+            full = [np.broadcast_to(x, (count, *x.shape[1:])) for x in args]
+            start = self._spec.n_primals + self._spec.n_results
+            given = [*args[:start], *full[start:]] if self._batching == "expand_dims" else full
+            with self._collecting() as failures:
+                invoke(self._kernel, given, out)
+            if not failures:
+                return {}
+        # Point by point, which also finds those that failed a whole batch.
+        views = [[0 if len(x) == count else LACKING, *range(1, x.ndim)] for x in (*args, *out)]
+        layout = encode_layout(1, zip([x.dtype for x in (*args, *out)], views))
+        with self._collecting() as failures:
+            invoke(self._kernel, args, out, layout)
+        return failures
+
+    @contextlib.contextmanager
+    def _collecting(self) -> Iterator[dict[int, str]]:
+        collected: dict[int, str] = {}
+        with self._running:
+            try:
+                yield collected
+            finally:
+                collected.update(self._failures)
+                self._failures.clear()
