@@ -3,6 +3,7 @@
 import sys
 
 from . import _lowering, native  # noqa: F401
+from ._base.errors import FailedCallWarning
 from ._check import CheckError, check
 from ._export.bundle import export
 from ._export.checks import export_checks
@@ -14,6 +15,7 @@ __version__ = "2.0.0"
 
 __all__ = [
     "CheckError",
+    "FailedCallWarning",
     "bind",
     "check",
     "elementwise",

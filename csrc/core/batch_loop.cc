@@ -55,6 +55,8 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
       fill_with_nan(rows);
       kernel.traits.on_failure(rows.index(), kernel.traits.label + " " + message);
       rows.advance(rows.width());
+    } catch (const WholeMessage&) {
+      throw;
     } catch (const std::exception& failure) {
       throw std::runtime_error(failure.what() + (rows.done() ? "" : describe_row(rows)));
     }

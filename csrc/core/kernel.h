@@ -34,6 +34,11 @@ struct RowFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// An error that has come back from a row run elsewhere, and tells of that row already.
+struct WholeMessage : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 class Kernel {
  public:
   explicit Kernel(KernelTraits kernel_traits) : traits(std::move(kernel_traits)) {}

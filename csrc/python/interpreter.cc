@@ -21,6 +21,8 @@ struct Pending {
 // Never destroyed: XLA frees executables after static destructors have run.
 Pending& pending = *new Pending;
 
+}  // namespace
+
 std::string text_of(PyObject* object) {
   const Ref bytes(object ? PyUnicode_AsEncodedString(object, "utf-8", "backslashreplace") : nullptr);
   if (!bytes) {
@@ -33,8 +35,6 @@ std::string text_of(PyObject* object) {
     text += c ? std::string(1, c) : "\\x00";
   return text;
 }
-
-}  // namespace
 
 InPython::InPython() {
   ++entered;

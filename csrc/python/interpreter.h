@@ -61,6 +61,8 @@ inline SharedRef share(PyObject* borrowed) { return SharedRef(Py_NewRef(borrowed
 
 // Clears the current Python exception, and returns its type, message and traceback.
 std::string take_error();
+// A Python string, or null, as XLA can carry it.
+std::string text_of(PyObject* object);
 
 // Takes ownership of a C API result; throws the Python exception if there is none.
 inline Ref checked(PyObject* result) {

@@ -10,6 +10,7 @@
 #include "cuda/cuda_handler.h"
 #include "cuda/driver.h"
 #include "python/device_kernel.h"
+#include "python/interrupts.h"
 #include "python/python_embedder.h"
 #include "python/python_kernel.h"
 #include "python/specialised_kernel.h"
@@ -153,6 +154,7 @@ PYBIND11_MODULE(_extension, module) {
   module.def("host_handler", [] { return py::capsule(reinterpret_cast<void*>(host_handler)); });
   module.def("define_dtype", [](int32_t code, py::handle dtype) { define_dtype(code, dtype.ptr()); });
   module.def("set_kernel_finder", [](py::handle find) { set_kernel_finder(find.ptr()); });
+  module.def("count_interrupts", count_interrupts);
   module.def("exit_met_a_call", exit_met_a_call);
   module.def("close", [] {
     if (!close_interpreter()) throw py::error_already_set();

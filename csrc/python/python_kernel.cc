@@ -47,6 +47,10 @@ std::exception_ptr take_failure() {
   PyObject *type, *value, *trace;
   PyErr_Fetch(&type, &value, &trace);
   PyErr_NormalizeException(&type, &value, &trace);
+  if (value && PyObject_HasAttrString(value, "_is_whole_message")) {
+    const Ref owned_type(type), owned_value(value), owned_trace(trace);
+    return std::make_exception_ptr(WholeMessage(text_of(Ref(PyObject_Str(value)).get())));
+  }
   const bool ends_call = !value || PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt) ||
                          PyObject_HasAttrString(value, "_ends_the_call");
   PyErr_Restore(type, value, trace);

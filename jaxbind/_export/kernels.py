@@ -74,6 +74,9 @@ def _refusal(definition: Definition, reason: str, remedy: str = _REMEDY) -> Valu
 
 
 def _origin_of(definition: Definition, spec: KernelSpec) -> Origin:
+    if definition.workers or definition.on_failure:
+        reason = 'workers, timeout and on_error="nan" need Python'
+        raise _refusal(definition, reason, "Bind the kernel again without them.")
     try:
         return definition.code_for(spec).origin(spec)
     except Refusal as refusal:

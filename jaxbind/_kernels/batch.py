@@ -14,10 +14,10 @@ Arrays = Sequence[np.ndarray]
 
 
 class BatchRunner:
-    """As a `vmap` would: by the op's `batching`, and on all cores if it is thread-safe."""
+    """As a `vmap` would: on the op's workers, by its `batching`, or on threads if it may."""
 
     def __init__(self, definition: Definition, spec: KernelSpec) -> None:
-        self._spec = spec.replace(batch_axes=None, n_levels=0)
+        self._spec = spec.replace(batch_axes=None, n_levels=1 if definition.workers else 0)
         self._batching, self._running = definition.batching, threading.RLock()
         # Not a method: a kernel that referred to its owner could never be freed.
         self._failures: dict[int, str] = {}
@@ -29,6 +29,10 @@ class BatchRunner:
         Every array has one leading axis for the points. An argument that is the same at all of
         them may have size 1 there. A broken contract, such as a wrong shape, raises.
         """
+        if self._spec.n_levels:
+            with self._collecting() as failures:
+                invoke(self._kernel, args, out)
+            return failures
         count = len(out[0])
         if self._batching != "sequential" and count > 1:
             full = [np.broadcast_to(x, (count, *x.shape[1:])) for x in args]

@@ -16,6 +16,7 @@ from .role import Role
 from .spec import KernelSpec
 
 Ranked = Sequence[tuple[np.dtype, int]]  # each array's dtype and rank, as the kernel sees it
+OnFailure = Callable[[int, str], None]  # gets the index and the message of a row that failed
 
 
 class Origin(NamedTuple):

@@ -12,17 +12,18 @@ from typing import Any
 
 from .. import _extension
 from .._base.errors import Refusal
-from .code import Code
+from .code import Code, OnFailure
 from .locking import Locking
 from .python_code import name_of
 from .role import F, Role
+from .row_by_row import RowByRow
 from .spec import GIVEN, KernelSpec
+from .workers.pooled_code import PooledCode, Workers
 
 # What users pass for a role. A mapping has one for each platform.
 UserCode = Callable[..., Any] | Code | Mapping[str, Callable[..., Any] | Code]
 # A source of derivatives: its code for a role of this op on a platform, or None.
 Source = Callable[["Definition", Role, str], Code | None]
-OnFailure = Callable[[int, str], None]
 
 _STALLED = (
     "has been waiting for several seconds while this process did nothing. If it calls JAX, it is "
@@ -49,6 +50,7 @@ class Definition:
         batching: The `batching=` of its functions.
         calls_jax: The `calls_jax=`: whether its functions call JAX, or None if nobody has said.
         on_failure: If set, a row that fails gives NaN, and this gets its index and message.
+        workers: If set, rows run there.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class Definition:
                 raise TypeError(f"{self.label}: {keyword} must be True or False, not {value!r}.")
         self.batching, self.calls_jax = batching, calls_jax
         self.on_failure: OnFailure | None = None
+        self.workers: Workers | None = None
         self.given = {
             role: {
                 platform: each if isinstance(each, Code) else adapt(each, role)
@@ -110,7 +113,8 @@ class Definition:
                 f"has no {platform} kernel for its {spec.role}. Run it where it has one, or "
                 'give one for each platform: {"cpu": f, "cuda": g}.'
             )
-        return codes[platform].variant(spec)
+        code = codes[platform].variant(spec)
+        return PooledCode(code, self.workers) if self.workers and not code.takes_all_rows else code
 
     def may_call_jax(self) -> bool:
         return self.calls_jax is not False and any(c.may_call_jax for c in self.given_codes())
@@ -118,16 +122,26 @@ class Definition:
     def build(
         self, spec: KernelSpec, *, with_markers: bool = True, on_failure: OnFailure | None = None
     ) -> _extension.Kernel:
-        code = self.code_for(spec)
-        return code.build(
-            self.traits(code, spec, with_markers, on_failure or self.on_failure), spec
+        code, on_failure = self.code_for(spec), on_failure or self.on_failure
+        if isinstance(code, PooledCode):
+            return code.kernel(spec, with_markers, on_failure)
+        if code.takes_all_rows or not spec.n_levels:
+            return code.build(self.traits(code, spec, with_markers, on_failure), spec)
+        row = spec.replace(n_levels=0)
+        rows = RowByRow(
+            lambda callback: code.build(self.traits(code, row, with_markers, callback), row),
+            spec,
+            "sequential" if code.takes_one_row else self.batching,
+            on_failure,
+            spec.label(self.label),
         )
+        return rows.kernel()
 
     def traits(
         self, code: Code, spec: KernelSpec, with_markers: bool, on_failure: OnFailure | None = None
     ) -> _extension.KernelTraits:
         on_host = not spec.on_device  # the extension reads and writes only host memory
-        label = self.label if spec.role == F else f"{self.label} ({spec.title})"
+        label = spec.label(self.label)
         may_stall = code.may_call_jax and self.may_call_jax() and not spec.blocks_caller
         return _extension.KernelTraits(
             label=label,

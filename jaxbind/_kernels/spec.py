@@ -6,7 +6,7 @@ from typing import Any
 
 from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs
-from .role import Role
+from .role import F, Role
 
 BatchAxes = tuple[tuple[int, ...], ...]
 
@@ -65,6 +65,10 @@ class KernelSpec:
     def title(self) -> str:
         """The role, as jaxprs and errors show it."""
         return str(self.role) if self.source == GIVEN else f"{self.source} for {self.role}"
+
+    def label(self, op_label: str) -> str:
+        """Starts every message about its kernel."""
+        return op_label if self.role == F else f"{op_label} ({self.title})"
 
     @property
     def seed_starts(self) -> list[int]:

@@ -8,6 +8,7 @@ from .._derivatives import differences
 from .._kernels.definition import Definition, UserCode
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
 from .._kernels.tree_function import TreeFunction
+from . import running
 from .function_ops import BoundOp, LinearOp
 
 Batching = Literal["sequential", "expand_dims", "broadcast_all"]
@@ -29,6 +30,9 @@ def bind(
     thread_safe: bool = False,
     name: str | None = None,
     calls_jax: bool | None = None,
+    workers: running.WorkersOption = None,
+    on_error: Literal["raise", "nan"] = "raise",
+    timeout: float | None = None,
 ) -> Callable[..., Any]:
     """Make a JAX operation of a function on NumPy arrays, or of a native kernel.
 
@@ -58,6 +62,13 @@ def bind(
         calls_jax: Whether the functions call JAX themselves. If they do, a program must keep its
             caller waiting, and stays out of the persistent cache. By default it keeps it waiting
             unless that cache is on.
+        workers: A number of processes (-1: one for each core), or a
+            `concurrent.futures.Executor`. The rows of a `vmap` and the points of finite
+            differences run on them, with the same results.
+        on_error: With `"nan"`, a row that raises, crashes its worker or times out gives NaN (0 for
+            integers, False for booleans), and the other rows stand.
+        timeout: Seconds for one row, after which its process and that process's children are
+            ended. It needs a number as `workers`, and alone it means `workers=1`.
     """
     recipe = functools.partial(bind, **locals())
     codes = {F: f, JVP: jvp, VJP: vjp}
@@ -71,6 +82,7 @@ def bind(
         batching=batching,
         calls_jax=calls_jax,
     )
+    running.configure(definition, workers, on_error, timeout)
     differences.add_source(definition, finite_differences)
     if jax_jvp is not None and not callable(jax_jvp):
         raise TypeError(f"{definition.label}: jax_jvp must be a JAX function, not {jax_jvp!r}.")
@@ -95,6 +107,9 @@ def linear(
     thread_safe: bool = False,
     name: str | None = None,
     calls_jax: bool | None = None,
+    workers: running.WorkersOption = None,
+    on_error: Literal["raise", "nan"] = "raise",
+    timeout: float | None = None,
 ) -> Callable[..., Any]:
     """Make a JAX operation, with derivatives of any order, of a linear function.
 
@@ -119,6 +134,7 @@ def linear(
         batching=batching,
         calls_jax=calls_jax,
     )
+    running.configure(definition, workers, on_error, timeout)
     if transpose is not None and adjoint is not None:
         raise ValueError(f"{definition.label}: pass transpose or adjoint, not both.")
     return LinearOp(definition, recipe, out, None, fixed, is_adjoint=adjoint is not None)

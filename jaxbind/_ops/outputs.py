@@ -1,6 +1,7 @@
 """Works out the types of a function's results, from `out=` and `residuals=`."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ from .._kernels.layout import invoke
 from .._kernels.role import F
 from .._kernels.spec import KernelSpec
 
+Arrays = Sequence[np.ndarray]
+
 _EXAMPLE = "out=lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)"
 
 
@@ -30,7 +33,7 @@ class Outputs:
         self, definition: Definition, tree: TreeDef, arguments: Types, kwargs: FrozenKwargs
     ) -> None:
         self._definition, self._tree, self._arguments = definition, tree, arguments
-        self._kwargs = Kwargs(kwargs)
+        self._frozen, self._kwargs = kwargs, Kwargs(kwargs)
         # Results that are returned are cast, so 64 bits may become 32.
         self._narrow = all(code.returns_results for code in definition.given_codes())
 
@@ -72,29 +75,44 @@ class Outputs:
 
     @functools.cached_property
     def _trial_result(self) -> Any:
-        f: Any = self._definition.f.function
-        found = []
-
-        def trial(_: object, args: list[np.ndarray], __: None) -> None:
-            with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
-                returned = f(*self._tree.unflatten(args), **self._kwargs.fresh())
-            if returned is None:
-                raise TypeError("f returned None")
-            found.append(jax.tree.map(lambda x: ArrayType.of(np.asarray(x)).struct(), returned))
-
-        # As a kernel, so that it takes the op's lock.
-        traits = self._definition.traits(self._definition.f, KernelSpec(F, ()), False)
-        kernel = _extension.python_kernel(
-            traits, _extension.Convention.BUFFERS, trial, None, 0, False
-        )
+        definition = self._definition
+        trial = functools.partial(_trial, definition.f.function, self._tree, self._frozen)
+        spec = KernelSpec(F, (), argument_tree=self._tree)
         try:
-            invoke(kernel, [np.zeros(*array) for array in self._arguments], [])
+            zeros = [np.zeros(*array) for array in self._arguments]
+            if definition.workers:
+                return definition.workers.evaluate(trial, zeros, spec)
+            return _evaluate_here(definition, trial, zeros, spec)
         except (RuntimeError, TypeError) as error:  # TypeError: a size is symbolic
             raise ValueError(
                 f'{self._definition.label}: out="infer" could not run f on zeros. Describe the '
                 f"result instead, as in {_EXAMPLE}. The trial: {error}"
             ) from None
-        return found[0]
+
+
+def _trial(f: Any, tree: TreeDef, kwargs: FrozenKwargs, args: Arrays) -> Any:
+    with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
+        returned = f(*tree.unflatten(args), **Kwargs(kwargs).fresh())
+    if returned is None:
+        raise TypeError("f returned None")
+    return jax.tree.map(lambda x: ArrayType.of(np.asarray(x)).struct(), returned)
+
+
+def _evaluate_here(
+    definition: Definition, function: Callable[[Arrays], Any], args: Arrays, spec: KernelSpec
+) -> Any:
+    """As a kernel, so that it takes the op's lock."""
+    found = []
+    kernel = _extension.python_kernel(
+        definition.traits(definition.f, spec, False),
+        _extension.Convention.BUFFERS,
+        lambda out, args, _: found.append(function(args)),
+        None,
+        0,
+        False,
+    )
+    invoke(kernel, args, [])
+    return found[0]
 
 
 def validate(definition: Definition, description: object, keyword: str) -> None:

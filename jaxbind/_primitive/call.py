@@ -95,7 +95,9 @@ class Call:
     @functools.cached_property
     def spec(self) -> KernelSpec:
         batch_axes = self.plan.batching.batch_axes(self.operand_axes)
-        n_levels = len(self.sizes) if self.plan.batching.tells_levels else 0
+        # After a failure, a batch is run again row by row: see _kernels/row_by_row.py.
+        retries = self.form.definition.on_failure and not self.plan.batching.loops
+        n_levels = len(self.sizes) if self.plan.batching.tells_levels or retries else 0
         return self.plan.spec.replace(batch_axes=batch_axes, n_levels=n_levels, needed=self.needed)
 
     @functools.cached_property

@@ -1,0 +1,39 @@
+#include "python/interrupts.h"
+
+#include <signal.h>
+
+#include <atomic>
+#include <mutex>
+
+namespace jaxbind {
+namespace {
+
+using Handler = void (*)(int);
+
+std::atomic<uint64_t> interrupts{0};
+std::atomic<Handler> wrapped{nullptr};
+
+void count_and_pass_on(int number) {
+  ++interrupts;
+  wrapped.load()(number);
+}
+
+}  // namespace
+
+uint64_t count_interrupts() {
+  static std::mutex mutex;
+  const std::lock_guard<std::mutex> guard(mutex);
+  struct sigaction action;
+  sigaction(SIGINT, nullptr, &action);
+  const Handler current = action.sa_handler;
+  const bool is_plain = !(action.sa_flags & SA_SIGINFO) && current != SIG_DFL && current != SIG_IGN;
+  // Each `signal.signal` puts Python's handler back. A later one may lead to ours, so it stays.
+  if (is_plain && (!wrapped || current == wrapped)) {
+    wrapped = current;
+    action.sa_handler = count_and_pass_on;
+    sigaction(SIGINT, &action, nullptr);
+  }
+  return interrupts;
+}
+
+}  // namespace jaxbind

@@ -1,0 +1,163 @@
+"""The rows of one call: which are waiting, and where their results go."""
+
+import collections
+import dataclasses
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._base import jax_compat
+from ..._base.array_types import ArrayType
+from ..._base.errors import Refusal
+from ..code import OnFailure
+from .job import Job
+from .parcels import SMALL_BYTES, Parcel
+from .rows import Operand, Output, describe_failure
+from .task import Reply, Surroundings, Task
+
+_TASK_SECONDS = 0.02  # quick rows share a task that takes this long, and so hides its round trip
+_TASKS_PER_WORKER = 4  # at least, so that all end at about the same time
+
+
+@dataclasses.dataclass
+class History:
+    """What a kernel remembers from one call to the next."""
+
+    seconds_per_row: float | None = None
+    has_warned: bool = False
+
+
+class Batch:
+    """A pool takes rows, makes tasks of them, and brings back each one's reply or loss.
+
+    Args:
+        job: A parcel unless the workers share this process's memory.
+        on_failure: Gets the index and message of a row that failed. Without it, that raises.
+    """
+
+    def __init__(
+        self,
+        job: Job | Parcel,
+        label: str,
+        out: Sequence[np.ndarray],
+        args: Sequence[np.ndarray],
+        n_levels: int,
+        on_failure: OnFailure | None,
+        history: History,
+        surroundings: Surroundings | None,
+    ) -> None:
+        self._job, self._label, self._on_failure = job, label, on_failure
+        self._history, self._surroundings = history, surroundings
+        self._shape = np.broadcast_shapes(*(array.shape[:n_levels] for array in (*args, *out)))
+        self._size = self._n_unfinished = math.prod(self._shape)
+        self._args = [Operand(array, self._shape) for array in args]
+        self._out = [Output(array, self._shape) for array in out]
+        self._shared = [self._share(operand) for operand in self._args]
+        self._waiting = collections.deque([range(self._size)] if self._size else [])
+
+    def _share(self, operand: Operand) -> np.ndarray | Parcel | None:
+        if len(operand.rows) != 1:
+            return None
+        is_sent = isinstance(self._job, Parcel) and operand.rows.nbytes > SMALL_BYTES
+        # A copy in any case: a cancelled task may outlive the call, whose arrays are XLA's.
+        return Parcel.of(operand.rows) if is_sent else operand.rows.copy()
+
+    def is_done(self) -> bool:
+        return not self._n_unfinished
+
+    def has_waiting_rows(self) -> bool:
+        return bool(self._waiting)
+
+    def is_timed(self) -> bool:
+        return self._history.seconds_per_row is not None
+
+    def has_slow_rows(self) -> bool:
+        return (self._history.seconds_per_row or 0) > _TASK_SECONDS / 2
+
+    def take(self, n_workers: int) -> range:
+        affordable = _TASK_SECONDS / (self._history.seconds_per_row or math.inf)
+        count = max(1, int(min(affordable, self._size / (_TASKS_PER_WORKER * n_workers))))
+        rows = self._waiting.popleft()
+        self._put_back(rows[count:])
+        return rows[:count]
+
+    def task(self, rows: range, held: frozenset[bytes] | None) -> Task:
+        """`held` is as for `Parcel.without`."""
+
+        def packed(item: Any) -> Any:
+            return item.without(held) if isinstance(item, Parcel) else item
+
+        operands = [
+            operand.select(rows) if shared is None else (packed(shared), [0] * len(rows))
+            for operand, shared in zip(self._args, self._shared)
+        ]
+        return Task(
+            packed(self._job),
+            rows,
+            args=[distinct for distinct, _ in operands],
+            places=[places for _, places in operands],
+            out=[ArrayType(each.rows.shape[1:], each.rows.dtype) for each in self._out],
+            stops_at_failure=self._on_failure is None,
+            x64=jax_compat.x64_enabled(),
+            surroundings=self._surroundings,
+        )
+
+    def receive(self, rows: range, reply: Reply) -> None:
+        if reply.fault:
+            raise Refusal(self._located(*reply.fault))
+        for row, message in reply.failures.items():
+            self._fail(row, message)
+        if reply.waited and not self._history.has_warned:
+            self._history.has_warned = True
+            warnings.warn(f"{self._label} {_TOOK_TURNS}", RuntimeWarning, stacklevel=1)
+        self._put_back(rows[reply.count :])
+        if reply.count:
+            self._history.seconds_per_row = max(reply.seconds / reply.count, 1e-7)
+            self._store(rows[: reply.count], reply.out)
+
+    def lose(self, rows: range, culprit: int | None, reason: str) -> None:
+        """The task's worker is gone. The rows other than the one that it was in run again."""
+        if culprit is None:
+            return self._put_back(rows)
+        self._fail(culprit, describe_failure(reason, self._args, culprit))
+        self._store(range(culprit, culprit + 1), [output.failed_row() for output in self._out])
+        self._put_back(range(culprit + 1, rows.stop))
+        self._put_back(range(rows.start, culprit))
+
+    def retry_singly(self, rows: range) -> None:
+        self._waiting.extendleft(range(row, row + 1) for row in reversed(rows))
+
+    def _put_back(self, rows: range) -> None:
+        if rows:
+            self._waiting.appendleft(rows)
+
+    def _store(self, rows: range, values: Sequence[np.ndarray]) -> None:
+        for output, value in zip(self._out, values):
+            output.store(rows, value)
+        self._n_unfinished -= len(rows)
+
+    def _fail(self, row: int, message: str) -> None:
+        if self._on_failure is None:
+            raise Refusal(self._located(message, row))
+        self._on_failure(row, f"{self._label} {self._located(message, row)}")
+
+    def _located(self, message: str, row: int | None) -> str:
+        """As the extension's loop words it, less the label. A worker sees each row alone."""
+        message = message.removeprefix(f"{self._label} ")
+        if row is None or not self._shape:
+            return message
+        index = tuple(map(int, np.unravel_index(row, self._shape)))
+        where = f"{index} of {self._shape}" if len(index) > 1 else f"{row} of {self._size}"
+        before, called, arguments = message.rpartition("\nIt was called on: ")
+        if not called:
+            return f"{message}\nThis was row {where}."
+        return f"{before}\nThis was row {where}. It was called on: {arguments}"
+
+
+_TOOK_TURNS = (
+    "has workers that are threads of one process, and they take turns. If its code may run on "
+    "several threads at once, pass thread_safe=True. If not, give each worker its own process."
+)

@@ -1,0 +1,117 @@
+"""The user's own `concurrent.futures.Executor`. Only its `submit` is used."""
+
+import concurrent.futures
+import dataclasses
+import queue
+import time
+
+from ..._base.errors import Refusal
+from .batch import Batch
+from .pool import POLL_SECONDS, Pool, Run
+from .task import Reply, Task
+
+_FIRST_WINDOW = 32  # tasks in flight, until they turn out to be slow
+_UNTIMED_WINDOW = 1 << 10
+_MAX_WINDOW = 1 << 14
+_SECONDS_TO_SUPPLY = 2.0  # after which the parcels for a worker must have gone to another
+_ASSUMED_WORKERS = (
+    16  # an executor does not tell; this only bounds how many quick rows share a task
+)
+
+
+class ExecutorPool(Pool):
+    def __init__(self, executor: concurrent.futures.Executor) -> None:
+        self._executor = executor
+        self.shares_memory = isinstance(executor, concurrent.futures.ThreadPoolExecutor)
+        _submit(executor, int)  # the only public way to learn whether it is shut down
+
+    def start(self, batch: Batch) -> Run:
+        return _Run(self._executor, batch)
+
+
+def _submit(
+    executor: concurrent.futures.Executor, task: Task | type
+) -> concurrent.futures.Future[Reply]:
+    try:
+        return executor.submit(task)
+    except Exception as error:  # each kind of executor has its own
+        raise Refusal(
+            f"cannot use its executor, which is shut down or broken ({error!r}). Keep it open "
+            "until the results are ready (jax.block_until_ready), or bind with a new one."
+        ) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sent:
+    rows: range
+    has_parcels: bool
+
+
+class _Run(Run):
+    """The tasks of one call.
+
+    A task cannot be sent to a chosen worker. So large parcels are left out at first, and for each
+    worker that says it lacks them one task goes with them, which an idle worker takes.
+    """
+
+    def __init__(self, executor: concurrent.futures.Executor, batch: Batch) -> None:
+        self._executor, self._batch = executor, batch
+        self._sent: dict[concurrent.futures.Future[Reply], _Sent] = {}
+        self._finished: queue.SimpleQueue[concurrent.futures.Future[Reply]] = queue.SimpleQueue()
+        self._window = _FIRST_WINDOW
+        self._supplied: dict[str, float] = {}  # by worker, until when its parcels are awaited
+        self._n_with_parcels = 0
+
+    def hand_out(self) -> None:
+        while self._batch.has_waiting_rows() and len(self._sent) < self._window:
+            self._send(self._batch.take(_ASSUMED_WORKERS), has_parcels=False)
+
+    def collect(self) -> None:
+        try:
+            future = self._finished.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            future = None
+        if future is not None:
+            self._receive(future)
+        # Slow rows go one to a task, so more in flight lose nothing, and may find more workers.
+        if self._batch.has_slow_rows():
+            self._window = _MAX_WINDOW
+        elif future is None and not self._batch.is_timed():
+            self._window = min(2 * self._window, _UNTIMED_WINDOW)
+
+    def cancel(self) -> None:
+        for future in reversed(self._sent):
+            future.cancel()
+
+    def _send(self, rows: range, *, has_parcels: bool) -> None:
+        task = self._batch.task(rows, frozenset() if has_parcels else None)
+        future = _submit(self._executor, task)
+        self._sent[future] = _Sent(rows, has_parcels)
+        self._n_with_parcels += has_parcels
+        future.add_done_callback(self._finished.put)
+
+    def _receive(self, future: concurrent.futures.Future[Reply]) -> None:
+        sent = self._sent.pop(future)
+        self._n_with_parcels -= sent.has_parcels
+        if not self._n_with_parcels:
+            self._supplied.clear()
+        try:
+            reply = future.result()
+        except Exception as error:  # a task never raises, so this is the executor's
+            return self._lose(sent.rows, error)
+        if reply.lacks_parcels and self._supplied.get(reply.worker, 0) < time.monotonic():
+            self._supplied[reply.worker] = time.monotonic() + _SECONDS_TO_SUPPLY
+            return self._send(sent.rows, has_parcels=True)
+        self._batch.receive(sent.rows, reply)
+
+    def _lose(self, rows: range, error: Exception) -> None:
+        # Dask replaces a dead worker, and gives up on a task that has killed several.
+        if type(error).__name__ != "KilledWorker":
+            raise Refusal(
+                f"lost a task in its executor ({error!r}). Its workers need the same jaxbind as "
+                "this process. To survive crashes, pass a number as workers=."
+            )
+        if len(rows) == 1:
+            self._batch.lose(rows, rows[0], f"crashed its worker ({error})")
+        else:
+            self._batch.retry_singly(rows)

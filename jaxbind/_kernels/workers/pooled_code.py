@@ -1,0 +1,106 @@
+"""The code that hands a call's rows to a pool, in place of the op's own code."""
+
+import pickle
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import _extension
+from ..._base.errors import Refusal
+from ..._base.extras import require
+from ..code import Code, OnFailure, Origin, Ranked
+from ..dispatching import dispatching_kernel
+from ..layout import invoke
+from ..locking import Locking
+from ..python_code import PythonCall, PythonCode
+from ..spec import KernelSpec
+from .batch import Batch, History
+from .job import Arrays, Job
+from .parcels import Parcel
+from .pool import Pool
+from .pytrees import Registered
+
+_MAX_VALUE_BYTES = 1 << 20
+
+
+class Workers:
+    """An op's pool."""
+
+    def __init__(self, pool: Pool, label: str, locking: Locking) -> None:
+        self.pool, self._label, self._locking, self._op_id = pool, label, locking, uuid.uuid4().hex
+
+    def job(self, code: Code, spec: KernelSpec, with_markers: bool) -> Job:
+        label = spec.label(self._label)
+        return Job(code, spec.replace(n_levels=0), label, self._op_id, self._locking, with_markers)
+
+    def pack(self, job: Job) -> Job | Parcel:
+        if self.pool.shares_memory:
+            return job
+        return parcel_of(Registered(job, (job.spec.argument_tree, job.spec.output_tree)))
+
+    def evaluate(self, function: Callable[[Arrays], Any], args: Arrays, spec: KernelSpec) -> Any:
+        """`function(args)` in a worker, for a small value. Raises RuntimeError if it fails."""
+        pickled = np.empty(_MAX_VALUE_BYTES, np.uint8)
+        invoke(PooledCode(_Pickling(function), self).kernel(spec, False, None), args, [pickled])
+        return pickle.loads(pickled.data)
+
+
+def parcel_of(code: object) -> Parcel:
+    require("cloudpickle", "workers")
+    try:
+        return Parcel.of(code)
+    except Exception as error:  # objects refuse to be pickled with every kind of error
+        raise Refusal(
+            f"cannot be sent to its workers ({type(error).__name__}: {error}). Its functions, its "
+            "kwargs and all that they refer to must be picklable. Make such an object inside the "
+            "function, or in a module that the workers import."
+        ) from None
+
+
+class PooledCode(Code):
+    takes_all_rows = True
+
+    def __init__(self, code: Code, workers: Workers) -> None:
+        self.name, self._code, self._workers = code.name, code, workers
+
+    def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
+        self._workers.pack(self._workers.job(self._code, spec, True))
+
+    def origin(self, spec: KernelSpec) -> Origin:
+        raise Refusal("it has workers, which Python runs")
+
+    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
+        return self.kernel(spec, True, None)
+
+    def kernel(
+        self, spec: KernelSpec, with_markers: bool, on_failure: OnFailure | None
+    ) -> _extension.Kernel:
+        workers, history = self._workers, History()
+        job, pool = workers.job(self._code, spec, with_markers), workers.pool
+
+        def run(out: Arrays, args: Arrays) -> None:
+            # Packed anew each time, since a function may read globals that have changed.
+            sent, surroundings = workers.pack(job), pool.surroundings()
+            options = (spec.n_levels, on_failure, history, surroundings)
+            pool.run(Batch(sent, job.label, out, args, *options))
+
+        return dispatching_kernel(job.label, spec, run)
+
+
+class _Pickling(PythonCode):
+    """Writes a function's value into an array of bytes."""
+
+    name = "trial"
+
+    def __init__(self, function: Callable[[Arrays], Any]) -> None:
+        self._function = function
+
+    def python_call(self, spec: KernelSpec) -> PythonCall:
+        return PythonCall(_write_pickle, self._function)
+
+
+def _write_pickle(out: Arrays, args: Arrays, function: Callable[[Arrays], Any]) -> None:
+    data = require("cloudpickle", "workers").dumps(function(args))
+    out[0][: len(data)] = np.frombuffer(data, np.uint8)

@@ -1,0 +1,99 @@
+"""The life of jaxbind's own processes, as a script without a `__main__` guard sees it."""
+
+import importlib
+import os
+import signal
+import time
+
+import jax
+import loky
+import numpy as np
+import pytest
+from support.process import run_python
+from support.workers import assert_ends
+
+import jaxbind
+from jaxbind._kernels.workers import parcels, process
+
+ENDS = """
+import ctypes, os, pathlib, signal, subprocess, sys, threading, time
+import jax, numpy as np, jaxbind
+
+def f(x):
+    child = subprocess.Popen(["sleep", "600"])
+    with open("pids", "a") as file:
+        print(os.getpid(), child.pid, file=file)
+    if number := int(sys.argv[1]):
+        os.kill(os.getppid(), number)
+        ctypes.PyDLL(None).sleep(600)  # with the GIL held
+    return np.float64(jax._src.xla_bridge.backends_are_initialized())
+
+op = jax.jit(jax.vmap(jaxbind.bind(f, workers=1, calls_jax=sys.argv[2] == "True")))
+try:
+    try:
+        print(op(np.zeros(1 if sys.argv[1] == "0" else 100000)).tolist())
+    except jax.errors.JaxRuntimeError as error:
+        print(error)
+except KeyboardInterrupt:  # if the call ran on another thread, the main one gets this as well
+    print("KeyboardInterrupt")
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "waits"),
+    [(0, True), (signal.SIGKILL, True), (signal.SIGINT, True), (signal.SIGINT, False)],
+)
+def test_nothing_outlives_the_parent(number, waits, tmp_path):
+    (tmp_path / "script.py").write_text(ENDS)
+    status = -number if number == signal.SIGKILL else 0
+    done = run_python("script.py", int(number), waits, cwd=tmp_path, status=status, timeout=60)
+    assert_ends(map(int, (tmp_path / "pids").read_text().split()))
+    if number == signal.SIGINT:
+        assert "KeyboardInterrupt" in done.stdout
+    elif not number:
+        assert (done.stdout, done.stderr) == ("[0.0]\n", "")
+
+
+def test_blas_threads_share_the_cores(monkeypatch):
+    op = jaxbind.bind(lambda x: np.float64(os.environ["OPENBLAS_NUM_THREADS"]), workers=2)
+    assert 1 <= op(0.0) <= max(1, loky.cpu_count() // 2)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setenv("MKL_NUM_THREADS", "64")
+    limits = process.worker_environment(8)
+    assert (limits["OMP_NUM_THREADS"], limits["MKL_NUM_THREADS"]) == ("3", "8")
+
+
+def test_an_op_made_after_a_reload_runs_the_new_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for factor in (2, 30):
+        (tmp_path / "edited.py").write_text(f"def f(x): return {factor} * x")
+        module = importlib.reload(importlib.import_module("edited"))
+        assert jaxbind.bind(module.f, timeout=60)(1.0) == factor
+
+
+@pytest.mark.parametrize("kind", ["own", "executor"])
+def test_an_unbatched_argument_is_sent_once_to_each_worker(kind, monkeypatch):
+    def f(x, table):
+        time.sleep(0.03)
+        return x + table[-1]
+
+    def counting(parcel, held):
+        sent.append(without(parcel, held))
+        return sent[-1]
+
+    table, x, sent, without = np.random.rand(1 << 17), np.arange(16.0), [], parcels.Parcel.without
+    monkeypatch.setattr(parcels.Parcel, "without", counting)
+    with loky.ProcessPoolExecutor(1) as executor:
+        op = jax.vmap(jaxbind.bind(f, workers=2 if kind == "own" else executor), (0, None))
+        for _ in range(2):
+            np.testing.assert_array_equal(op(x, table), x + table[-1])
+    assert sum(len(each.data or b"") > table.nbytes for each in sent) == (2 if kind == "own" else 1)
+
+
+def test_a_worker_keeps_a_bounded_amount(monkeypatch):
+    monkeypatch.setattr(parcels, "_KEPT_BYTES", 20_000)
+    shelf, sent = parcels.Shelf(), [parcels.Parcel.of(np.full(1000, n)) for n in range(6)]
+    for n, parcel in enumerate(sent):
+        assert shelf.open([parcel])[0][0] == n
+    assert shelf.digests() == {parcel.digest for parcel in sent[-3:]}
+    assert shelf.open([sent[0].without(frozenset([sent[0].digest]))]) is None
