@@ -3,26 +3,73 @@
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from .. import _extension
-from ._linker import is_function_of
+from ._linker import floating_point_mode_kept, is_function_of
 from ._pointer import PointerKernel
 
-_loaded: dict[Path, tuple[int, int, int]] = {}  # each file, as it was when it was loaded
+FileVersion = tuple[int, int, int]
+
+# A system update in the life of a process is no reason to refuse builds.
+_SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
+_loaded: dict[str, FileVersion | None] = {}  # each file, as it was when it was loaded
+
+
+def file_version(path: str | Path) -> FileVersion | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def open_library(path: str, inputs: Iterable[str] = (), prefers_links: bool = False) -> ctypes.CDLL:
+    """`inputs` are the files that went into it, its shared libraries among them.
+
+    With `prefers_links`, a name that those define means theirs, even if the process has it too.
+    """
+    shared = [file for file in inputs if re.search(r"\.(so(\.\d+)*|dylib)$", file)]
+    versions = {os.path.realpath(file): file_version(file) for file in shared}
+    for file, version in versions.items():
+        # The dynamic linker would silently hand back the old code.
+        if _loaded.get(file, version) != version and not file.startswith(_SYSTEM_FOLDERS):
+            raise _changed(file)
+    mode = os.RTLD_LOCAL
+    # A preloaded allocator or sanitizer must go on replacing the C library's functions.
+    if prefers_links and not os.environ.get("LD_PRELOAD"):
+        mode |= getattr(os, "RTLD_DEEPBIND", 0)
+    try:
+        with floating_point_mode_kept():
+            handle = ctypes.CDLL(path, mode)
+    except OSError as error:
+        raise OSError(f"jaxbind could not load the library {path!r}: {error}") from None
+    _loaded.update(versions)
+    return handle
+
+
+def _changed(name: str) -> OSError:
+    return OSError(
+        f"{name!r} has changed since this process loaded it, and a library cannot be "
+        "loaded twice. Restart Python, or give the new build another name."
+    )
 
 
 class Library:
     """A shared library, whose kernels are its attributes. It is never unloaded."""
 
-    def __init__(self, path: str, remake: Callable[[], "Library"]) -> None:
+    def __init__(
+        self,
+        path: str,
+        remake: Callable[[], "Library"],
+        inputs: Iterable[str] = (),
+        prefers_links: bool = False,
+    ) -> None:
         self._path, self._remake = path, remake
-        try:
-            self._handle = ctypes.CDLL(path)
-        except OSError as error:
-            raise OSError(f"jaxbind could not load the library {path!r}: {error}") from None
+        self._handle = open_library(path, inputs, prefers_links)
 
     def __repr__(self) -> str:
         return f"<jaxbind library {self._path!r}>"
@@ -65,16 +112,11 @@ def load(path: str | os.PathLike[str], /) -> Library:
     name, file = os.fspath(path), Path(path)
     if file.is_file():
         file = file.resolve()
-        status = file.stat()
-        version = (status.st_ino, status.st_mtime_ns, status.st_size)
-        # The dynamic linker would silently hand back the old code.
-        if _loaded.get(file, version) != version:
-            raise OSError(
-                f"{name!r} has changed since this process loaded it, and a library cannot be "
-                "loaded twice. Restart Python, or give the new build another name."
-            )
+        version = file_version(file)
+        if _loaded.get(str(file), version) != version:
+            raise _changed(name)
         library = Library(str(file), functools.partial(load, file))
-        _loaded[file] = version
+        _loaded[str(file)] = version
         return library
     if not name or os.sep in name or not isinstance(path, str):
         raise FileNotFoundError(f"jaxbind could not load the library {name!r}: no such file.")

@@ -1,7 +1,9 @@
 """What the dynamic linker knows about an address."""
 
+import contextlib
 import ctypes
 import os
+from collections.abc import Iterator
 
 from .._kernels.code import Origin
 
@@ -36,3 +38,14 @@ def is_function_of(address: int, library: ctypes.CDLL) -> bool:
         ctypes.c_void_p(address), ctypes.byref(_DlInfo()), ctypes.byref(symbol), want_symbol
     )
     return not symbol or symbol[4] & 0xF != variable  # the low bits of Elf64_Sym.st_info
+
+
+@contextlib.contextmanager
+def floating_point_mode_kept() -> Iterator[None]:
+    """Loading a library that was linked with -ffast-math makes the thread flush subnormals."""
+    environment = (ctypes.c_uint64 * 64)()  # more than any platform's fenv_t
+    _PROCESS.fegetenv(environment)
+    try:
+        yield
+    finally:
+        _PROCESS.fesetenv(environment)

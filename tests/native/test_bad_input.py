@@ -49,7 +49,7 @@ def test_only_the_librarys_own_functions_are_kernels(name):
 
 @pytest.mark.parametrize(
     ("variable", "language"),
-    [("CC", "c"), ("CXX", "c++"), ("NVCC", "cuda"), ("CUDACXX", "cuda")],
+    [("CC", "c"), ("CXX", "c++"), ("FC", "fortran"), ("NVCC", "cuda"), ("CUDACXX", "cuda")],
 )
 def test_missing_compiler(variable, language, monkeypatch):
     monkeypatch.delenv("NVCC", raising=False)
@@ -67,7 +67,7 @@ def test_a_compile_error_shows_the_compilers_output(tmp_path, empty_cache):
         native.compile("#include <vector>")
     with pytest.raises(RuntimeError, match=r"(?s)could not compile.*\n.*\n.*no_such_library"):
         native.compile(constant_source(1), libraries=["no_such_library"])
-    assert not list(empty_cache.iterdir())
+    assert {file.suffix for file in empty_cache.iterdir()} == {".c"}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_compile_error_shows_the_compilers_output(tmp_path, empty_cache):
     [
         ("kernels/mine.c", {}, ValueError, r"pass pathlib.Path\('kernels/mine.c'\)"),
         (KERNELS / "absent.c", {}, FileNotFoundError, "absent.c"),
-        (KERNELS / "wave.f90", {}, ValueError, "not '.f90'. Build other languages"),
+        (KERNELS / "wave.rs", {}, ValueError, "not '.rs'. Build other languages"),
         ("", {"language": "rust"}, ValueError, "not 'rust'. Build other languages"),
         ("", {"flags": "-O2 -g"}, TypeError, r"flags=\['-O2', '-g'\]"),
         ("", {"libraries": "m"}, TypeError, r"libraries=\['m'\]"),

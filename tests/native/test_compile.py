@@ -1,13 +1,19 @@
 """`compile` and its cache."""
 
+import os
+import pickle
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
-from support.native import constant_source, value_of
+from support.native import KERNELS, assert_is_wave, constant_source, value_of
 from support.process import run_python
+from support.requirements import require
 
+import jaxbind
 from jaxbind import native
 
 
@@ -30,7 +36,8 @@ def test_the_named_compiler_builds_once(variable, language, tmp_path, monkeypatc
     for _ in range(2):
         assert value_of(native.compile(constant_source("VALUE"), language=language).constant) == 5
     assert builds() == 1
-    assert [file.suffix for file in empty_cache.iterdir()] == [".so"]
+    assert sorted(file.suffix for file in empty_cache.iterdir())[-2:] == [".record", ".so"]
+    assert len(list(empty_cache.iterdir())) == 3  # with the source
 
 
 def test_the_cache_sees_flags_headers_and_static_libraries(tmp_path):
@@ -85,4 +92,100 @@ def test_racing_processes_share_one_build(tmp_path, empty_cache):
     with ThreadPoolExecutor(3) as pool:
         printed = list(pool.map(lambda _: run_python("-c", code, env=env).stdout, range(3)))
     assert printed == ["42\n"] * 3
-    assert [file.suffix for file in empty_cache.iterdir()] == [".so"]
+    assert sorted(file.suffix for file in empty_cache.iterdir())[-2:] == [".record", ".so"]
+    assert len(list(empty_cache.iterdir())) == 3  # with the source
+
+
+def test_own_variables_win_over_the_c_librarys():
+    source = "double step = 1.5;\n" + constant_source("step *= 2")
+    assert value_of(native.compile(source).constant) == 3
+
+
+def shared_library(folder, name, source, *flags):
+    (folder / "it.c").write_text(source)
+    command = ["cc", "it.c", "-shared", "-fPIC", *flags, "-o", "new.so"]
+    subprocess.run(command, cwd=folder, check=True)
+    return (folder / "new.so").replace(folder / f"lib{name}.so")
+
+
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="what is preloaded must come first")
+def test_a_linked_librarys_names_win_and_its_rebuild_is_noticed(tmp_path):
+    source = "int step(void);\n" + constant_source("step()")
+    library = shared_library(tmp_path, "steps", "int step(void) { return 7; }")
+    assert value_of(native.compile(source, libraries=[library]).constant) == 7
+    shared_library(tmp_path, "steps", "int step(void) { return 8; }")
+    with pytest.raises(OSError, match=r"libsteps\.so' has changed since this process loaded it"):
+        native.compile(source, libraries=[library])
+
+
+def test_an_edited_inline_variable_is_not_the_first_builds(tmp_path):
+    file = tmp_path / "k.CPP"
+    for value in (1, 2):
+        struct = f"struct Rule {{ static constexpr float w[2] = {{{value}, 0}}; }};\n"
+        file.write_text(struct + constant_source("Rule::w[call->n_kwargs]"))
+        assert value_of(native.compile(file).constant) == value
+
+
+def test_headers_are_found_as_the_compiler_finds_them_in_any_directory(tmp_path, monkeypatch):
+    files = {
+        "src/config.h": "#define OWN 1",
+        "src/features.h": "#error not the C library's",
+        "src/angled.h": "#define ANGLED 100",
+        "dep/config.h": "#define OWN 2",
+        "dep/other.h": "#define OTHER 10",
+        "src/k.c": '#include "config.h"\n#include "other.h"\n#include <angled.h>\n'
+        + constant_source("OWN + OTHER + ANGLED"),
+    }
+    monkeypatch.chdir(tmp_path)
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    op = jaxbind.bind(native.compile(Path("src/k.c"), flags=["-Idep"]).constant)
+    pickled = pickle.dumps(op)
+    monkeypatch.chdir("src")
+    assert op(0.0) == pickle.loads(pickled)(0.0) == 111
+
+
+def test_the_cache_sees_a_static_library_on_the_library_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIBRARY_PATH", str(tmp_path))
+    source = "int extra(void);\n" + constant_source("extra()")
+    for value in (1, 2):
+        (tmp_path / "extra.c").write_text(f"int extra(void) {{ return {value}; }}")
+        subprocess.run(["cc", "-fPIC", "-c", "extra.c"], cwd=tmp_path, check=True)
+        subprocess.run(["ar", "rcs", "libextra.a", "extra.o"], cwd=tmp_path, check=True)
+        assert value_of(native.compile(source, libraries=["extra"]).constant) == value
+
+
+def test_fast_math_leaves_the_process_alone(tmp_path):
+    native.compile(constant_source(1), flags=["-ffast-math"])
+    native.load(shared_library(tmp_path, "fast", "int nothing;", "-Ofast"))
+    assert (np.array([1e-308]) / 100).view(np.int64) > 0
+
+
+def test_an_unwritable_home_names_the_variable(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "file"))
+    monkeypatch.delenv("JAXBIND_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    with pytest.raises(OSError, match="Set the environment variable JAXBIND_CACHE_DIR"):
+        native.compile(constant_source(1))
+
+
+def test_fortran_kernels():
+    require("gfortran")
+    library = native.compile(KERNELS / "wave.f90")
+    assert_is_wave(jaxbind.bind(library.wave, jvp=library.wave_jvp, vjp=library.wave_vjp))
+
+
+def test_fortran_modules_in_any_order_with_includes_and_old_module_files(tmp_path):
+    require("gfortran")
+    folder = tmp_path / "my model"
+    folder.mkdir()
+    user, module = folder / "user.f90", folder / "constants.f90"
+    user.write_text("integer function answer() bind(C)\nuse constants\nanswer = value\nend")
+    module.write_text("module constants\ninclude 'value.inc'\nend")
+    for value in (1, 2):
+        (folder / "value.inc").write_text(f"integer, parameter :: value = {value}")
+        assert native.compile([user, module])._handle.answer() == value
+        subprocess.run(["gfortran", "-fsyntax-only", module], cwd=folder, check=True)
+        assert native.compile([user, module])._handle.answer() == value

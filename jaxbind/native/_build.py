@@ -1,0 +1,144 @@
+"""Builds a shared library, or finds it in the cache.
+
+A build's key holds all that the preprocessor makes of its sources. Its record lists the other files
+that the compiler and the linker said they read, and it is built again when one of them changes.
+"""
+
+import hashlib
+import os
+import platform
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from . import _cache, _fortran, _toolchain
+from ._library import FileVersion, file_version
+from ._sources import Sources, Unit, folders_after
+from ._toolchain import LANGUAGES, run
+
+# On the linker's command line, these add code that flushes subnormals in the whole process.
+_FAST_MATH = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
+_SEARCH_VARIABLES = ("LIBRARY_PATH", "LD_RUN_PATH", "CPATH")
+
+
+class Build(NamedTuple):
+    path: str
+    modules: dict[str, bytes]  # Fortran's module files, by name
+    inputs: dict[str, FileVersion | None]
+
+
+def build(sources: Sources, modules: Mapping[str, bytes] | None = None) -> Build:
+    """`modules` are those of an earlier build, which Fortran sources may use."""
+    link = _link_command(sources)
+    key = _key(sources, link)
+    if (record := _cache.recall(key)) and _is_current(found := Build(*record)):
+        return found
+    with _cache.scratch() as folder:
+        _fortran.write_modules(modules or {}, folder)
+        objects = {unit: os.path.join(folder, f"{i}.o") for i, unit in enumerate(sources.units)}
+        read = _compile(objects, folder)
+        library = Path(folder, "library.so")
+        trace = run([*link[0], *objects.values(), "-o", str(library), *link[1]])
+        # A member of an archive may be given as "libmine.a(member.o)".
+        linked = [re.sub(r"\([^/]*\)$", "", line) for line in os.fsdecode(trace).splitlines()]
+        files = [os.path.abspath(path) for path in (*(read or ()), *linked)]
+        inputs = {path: file_version(path) for path in files if not path.startswith(folder)}
+        path = _cache.stored(library.read_bytes(), ".so", key)
+        built = Build(path, _fortran.modules_in(folder), inputs)
+    if read is not None and key == _key(sources, link):  # or a file was saved during the build
+        _cache.remember(key, tuple(built))
+    return built
+
+
+def _is_current(found: Build) -> bool:
+    is_same = all(file_version(path) == version for path, version in found.inputs.items())
+    return is_same and os.path.exists(found.path)
+
+
+def _compile(objects: Mapping[Unit, str], folder: str) -> list[str] | None:
+    """Returns the files that were read and that the key lacks, or None if they are unknown."""
+
+    def compile(unit: Unit) -> None:
+        cwd = folder if unit.language == "fortran" else None  # where module files go
+        run([*unit.command(), "-c", "-o", objects[unit]], cwd)
+
+    fortran = [unit for unit in objects if unit.language == "fortran"]
+    _fortran.in_module_order(fortran, compile, folder)
+    for unit in objects:
+        if unit not in fortran:
+            compile(unit)
+    read = []
+    for unit in filter(_is_gfortran, fortran):
+        if (files := _fortran.files_read(unit, folder)) is None:
+            return None
+        read += [path for path in files if path != unit.path]
+    return read
+
+
+def _is_gfortran(unit: Unit) -> bool:
+    return unit.language == "fortran" and _toolchain.is_gnu(_toolchain.compiler("fortran"))
+
+
+def _key(sources: Sources, link: Sequence[Sequence[str]]) -> str:
+    arguments = [word for part in link for word in part]
+    # A library that appears earlier on the search path takes the place of the one that was read.
+    candidates = [
+        os.path.join(folder, f"lib{word[2:]}{suffix}")
+        for folder in _library_folders(arguments)
+        for word in arguments
+        for suffix in (".so", ".dylib", ".a")
+        if word.startswith("-l")
+    ]
+    return _cache.digest(
+        [_fingerprint(unit) for unit in sources.units],
+        arguments,
+        list(filter(os.path.exists, candidates)),
+        [Path(word).read_bytes() for word in sources.flags if os.path.isfile(word)],
+        [os.environ.get(name) for name in _SEARCH_VARIABLES],
+        platform.machine(),
+        platform.libc_ver(),
+    )
+
+
+def _fingerprint(unit: Unit) -> object:
+    command = unit.command()
+    context: list[object] = [command, _toolchain.version(_toolchain.compiler(unit.language))]
+    if unit.language == "fortran":
+        context += [(file, file_version(file)) for file in _fortran.visible_modules(unit)]
+        context += [platform.node() for flag in command if flag.endswith("=native")]
+        # gfortran's preprocessor does not follow `include` lines: see `files_read`.
+        text = Path(unit.path).read_bytes() if _is_gfortran(unit) else run([*command, "-E"])
+    else:
+        # With every macro, so that the CPU counts under -march=native.
+        text = run([*command, "-E", *(["-Xcompiler"] if unit.language == "cuda" else []), "-dD"])
+    return context, hashlib.sha256(text).digest()
+
+
+def _link_command(sources: Sources) -> tuple[list[str], list[str]]:
+    """What comes before the object files, and what after."""
+    present = {unit.language for unit in sources.units}
+    language = next(each for each in ("cuda", "fortran", "c++", "c") if each in present)
+    flags = [flag for flag in sources.flags if flag not in _FAST_MATH]
+    links = [*sources.libraries, "-lm"]
+    if language == "fortran" and "c++" in present:
+        links.append("-lc++" if sys.platform == "darwin" else "-lstdc++")
+    # What the linker found, the loader must find too.
+    folders = [os.path.dirname(link) for link in links if os.path.isabs(link)]
+    settings = [word for path in (*folders, *_library_folders(flags)) for word in ("-rpath", path)]
+    settings.append("-t")  # prints each file that it reads
+    if sys.platform == "linux":  # macOS binds names like this by itself
+        # Or the library's own `step` or `index` would be the C library's function of that name.
+        settings.append("-Bsymbolic")
+    start = [*_toolchain.compiler(language), *LANGUAGES[language].flags, "-shared"]
+    return start, [*flags, *links, *linker_flags(*settings)]
+
+
+def linker_flags(*settings: str) -> list[str]:
+    return [word for setting in settings for word in ("-Xlinker", setting)]
+
+
+def _library_folders(arguments: Sequence[str]) -> list[str]:
+    from_variable = filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep))
+    return [*folders_after("-L", arguments), *map(os.path.abspath, from_variable)]

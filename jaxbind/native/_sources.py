@@ -1,0 +1,140 @@
+"""What to build: the arguments of `compile`, checked, and free of the current directory."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _cache, _toolchain
+from ._toolchain import FIXED_FORM, LANGUAGES, language_of
+
+Source = str | os.PathLike[str] | Sequence[os.PathLike[str]]
+
+_FOLDER_OPTIONS = ("-I", "-L", "-isystem", "-iquote", "-idirafter")
+_FILE_OPTIONS = ("-include", "-imacros")
+
+
+def include_dir() -> str:
+    """The folder to give a compiler for `#include <jaxbind/kernel.h>`."""
+    return str(Path(__file__).resolve().parents[1] / "include")
+
+
+class Unit(NamedTuple):
+    """One source file. It is compiled where it is, so that it finds the files beside it."""
+
+    path: str
+    language: str
+    flags: tuple[str, ...] = ()
+
+    @classmethod
+    def of_text(cls, text: str, language: str, flags: Sequence[str] = ()) -> "Unit":
+        path = _cache.stored(text.encode(), LANGUAGES[language].suffixes[0])
+        return cls(path, language, tuple(flags))
+
+    def command(self, compiler: Sequence[str] | None = None) -> list[str]:
+        """Lacks only what to do with the file, such as `-c`."""
+        compiler = compiler or _toolchain.compiler(self.language)
+        folder, suffix = os.path.dirname(self.path), os.path.splitext(self.path)[1]
+        flags = [*LANGUAGES[self.language].flags, f"-I{include_dir()}"]
+        kind, last = self.language, ["-idirafter", folder]
+        if self.language == "cuda":
+            kind, last = "cu", [f"-I{folder}"]
+        elif self.language == "fortran":
+            is_preprocessed = suffix != suffix.lower() or suffix == ".fpp"
+            kind, last = "f95-cpp-input" if is_preprocessed else "f95", [f"-I{folder}"]
+            if not {"-ffixed-form", "-ffree-form"} & set(self.flags):
+                flags.append("-ffixed-form" if suffix.lower() in FIXED_FORM else "-ffree-form")
+        elif self.language == "c++" and _toolchain.is_gnu(compiler):
+            # Or every later build in the process would get the first one's inline variables.
+            flags.append("-fno-gnu-unique")
+        return [*compiler, *flags, *self.flags, *last, "-x", kind, self.path]
+
+
+class Sources(NamedTuple):
+    units: tuple[Unit, ...]
+    flags: tuple[str, ...]  # for the linker; each unit has its own
+    libraries: tuple[str, ...]  # arguments of the linker
+
+    @classmethod
+    def of(
+        cls, source: Any, language: str | None, flags: Sequence[str], libraries: Sequence[str]
+    ) -> "Sources":
+        """Takes what `anchored` returns."""
+        if language is not None and language not in LANGUAGES:
+            raise _unknown(language)
+        kept, more, links = [], [], []
+        for before, word in zip(["", *flags], flags):
+            is_input = os.path.isabs(word) and before not in (*_FILE_OPTIONS, *_FOLDER_OPTIONS)
+            if is_input and (other := language_of(os.path.splitext(word)[1])):
+                more.append((word, other))
+            elif is_input and word.endswith((".a", ".o", ".so", ".dylib")):
+                links.append(word)
+            else:
+                kept.append(word)
+        if isinstance(source, str):
+            units = [Unit.of_text(source, language or "c", kept)]
+        else:
+            paths = source if isinstance(source, list) else [source]
+            units = [Unit(str(path), _language(path, language), tuple(kept)) for path in paths]
+        units += [Unit(path, other, tuple(kept)) for path, other in more]
+        links += [name if os.path.isabs(name) else f"-l{name}" for name in libraries]
+        return cls(tuple(dict.fromkeys(units)), tuple(kept), tuple(links))
+
+
+def anchored(source: Source, flags: Sequence[str], libraries: Sequence[str]) -> dict[str, Any]:
+    """These arguments with absolute paths, so that a pickle means the same in any directory."""
+    for keyword, value in (("flags", flags), ("libraries", libraries)):
+        if isinstance(value, str):
+            raise TypeError(
+                f"{keyword} must be a list of strings, as in {keyword}={value.split()}."
+            )
+    if isinstance(source, str):
+        if language_of(os.path.splitext(source)[1]) and (
+            len(source.split()) == 1 or os.path.isfile(source)
+        ):
+            raise ValueError(f"A string is source code. For a file, pass pathlib.Path({source!r}).")
+    elif isinstance(source, os.PathLike):
+        source = Path(source).absolute()
+    elif isinstance(source, list | tuple) and source:
+        source = [Path(path).absolute() for path in source]
+    else:
+        raise TypeError(f"source must be a string, a path or a list of paths, not {source!r}.")
+    words = list(map(os.fspath, flags))
+    names = map(os.fspath, libraries)
+    return {
+        "source": source,
+        "flags": [_anchored_flag(*pair) for pair in zip(["", *words], words)],
+        "libraries": [os.path.abspath(name) if _is_file_name(name) else name for name in names],
+    }
+
+
+def folders_after(option: str, words: Sequence[str]) -> list[str]:
+    pairs = zip(words, [*words[1:], ""])
+    return [word.removeprefix(option) or after for word, after in pairs if word.startswith(option)]
+
+
+def _anchored_flag(before: str, word: str) -> str:
+    if before in _FOLDER_OPTIONS or (not word.startswith("-") and os.path.isfile(word)):
+        return os.path.abspath(word)
+    for option in _FOLDER_OPTIONS:
+        if word.startswith(option) and word != option:
+            return option + os.path.abspath(word.removeprefix(option))
+    return word
+
+
+def _is_file_name(library: str) -> bool:
+    return os.sep in library or library.endswith((".a", ".o", ".so", ".dylib"))
+
+
+def _language(path: Path, language: str | None) -> str:
+    path.stat()  # names a missing file better than a compiler does
+    if found := language or (language_of(path.suffix) if path.suffix else "c"):
+        return found
+    raise _unknown(path.suffix)
+
+
+def _unknown(name: str) -> ValueError:
+    return ValueError(
+        f"language must be one of {list(LANGUAGES)}, not {name!r}. Build other languages into a "
+        "shared library, and use jaxbind.native.load."
+    )

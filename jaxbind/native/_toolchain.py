@@ -1,0 +1,80 @@
+"""The languages that jaxbind compiles, and their compilers."""
+
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Language(NamedTuple):
+    variables: tuple[str, ...]  # the environment variables that name the compiler
+    compiler: str
+    suffixes: tuple[str, ...]  # in any letter case; source in a string gets the first
+    flags: tuple[str, ...]
+
+
+FIXED_FORM = (".f", ".for", ".ftn", ".f77", ".fpp")
+HEADERS = (".h", ".hh", ".hpp", ".hxx")
+LANGUAGES = {
+    "c": Language(("CC",), "cc", (".c", ".h"), ("-O3", "-fPIC")),
+    "c++": Language(
+        ("CXX",),
+        "c++",
+        (".cc", ".cpp", ".cxx", ".c++", *HEADERS[1:]),
+        ("-O3", "-fPIC", "-std=c++17"),
+    ),
+    "fortran": Language(
+        ("FC",), "gfortran", (".f90", ".f95", ".f03", ".f08", ".f18", *FIXED_FORM), ("-O3", "-fPIC")
+    ),
+    "cuda": Language(("NVCC", "CUDACXX"), "nvcc", (".cu",), ("-Xcompiler", "-fPIC,-O3")),
+}
+
+
+class CompileError(RuntimeError):
+    """A compiler or a linker failed."""
+
+
+def language_of(suffix: str) -> str | None:
+    if suffix == ".C":  # as compilers have it
+        return "c++"
+    return next((name for name, each in LANGUAGES.items() if suffix.lower() in each.suffixes), None)
+
+
+def compiler(language: str) -> list[str]:
+    variables = LANGUAGES[language].variables
+    variable = next(filter(os.environ.get, variables), variables[0])
+    command = shlex.split(os.environ.get(variable, "")) or [LANGUAGES[language].compiler]
+    if (program := shutil.which(command[0])) is None:
+        raise FileNotFoundError(
+            f"jaxbind found no compiler {command[0]!r}. Install one, or set {variable} to it."
+        )
+    return [os.path.abspath(program), *command[1:]]
+
+
+def version(command: Sequence[str]) -> str:
+    return _version(tuple(command), os.stat(command[0]).st_mtime_ns)
+
+
+@functools.cache
+def _version(command: tuple[str, ...], modified: int) -> str:
+    done = subprocess.run([*command, "--version"], stdin=subprocess.DEVNULL, capture_output=True)
+    return done.stdout.decode(errors="replace")
+
+
+def is_gnu(command: Sequence[str]) -> bool:
+    return "Free Software Foundation" in version(command)
+
+
+def run(command: Sequence[str], cwd: str | None = None) -> bytes:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=cwd)
+    if done.returncode != 0:
+        is_c = ("-x", "c") in zip(command, command[1:])
+        hint = ' as C (for C++, pass language="c++")' if is_c else ""
+        raise CompileError(
+            f"jaxbind could not compile the source{hint}.\n"
+            f"$ {shlex.join(command)}\n{done.stderr.decode(errors='replace')}"
+        )
+    return done.stdout
