@@ -9,6 +9,8 @@ ROOT = Path(__file__).parents[2]
 _EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.DOTALL | re.M)
 _SUITE = re.compile(r"<!-- test: (\S+) -->")
 _END = "-- end of an example --\n"
+# Not in the processes that import the script again, as Dask's do.
+_PRINT_END = f"if __name__ == '__main__': print({_END!r}, end='')\n"
 
 
 def pages(suite=None):
@@ -27,7 +29,7 @@ def run_page(page, folder):
     """In order, in one namespace. A text block straight after an example is its output."""
     examples = _EXAMPLE.findall(page.read_text())
     script = folder / "page.py"
-    script.write_text("".join(f"{code}print({_END!r}, end='')\n" for code, _ in examples))
+    script.write_text("".join(code + _PRINT_END for code, _ in examples))
     printed = run_python(script, cwd=folder, timeout=300).stdout.split(_END)
     for (code, shown), output in zip(examples, printed):
         if shown:
