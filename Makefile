@@ -24,7 +24,7 @@ RUN := PYTHONPATH="$(CURDIR)/build/offline:$(CURDIR)" $(PYTHON) -P
 BENCH_READY := offline
 endif
 
-.PHONY: demo test test-gpu bench docs runtime lint install peer offline clean
+.PHONY: demo test test-cuda test-gpu bench docs runtime lint install peer offline clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-scipy
@@ -37,6 +37,16 @@ test: $(VENV)/.extra-test
 # The suites in tests/heavy, each with an extra of its own. For example: make test-torch
 test-%: $(VENV)/.extra-test-%
 	$(BIN)/python -m pytest -n 2 $(or $(TESTS),tests/heavy/$*)
+
+# Compiles with JAX's CUDA plugin, and needs no GPU. In the environment itself, the plugin would
+# look for a GPU in every other test.
+test-cuda: $(VENV)/.extra-test $(VENV)/cuda-plugin
+	JAXBIND_CUDA_PLUGIN="$(abspath $(VENV)/cuda-plugin)" $(BIN)/python -m pytest -n 2 tests/heavy/cuda
+
+$(VENV)/cuda-plugin: $(VENV)/.extra-test
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)'); rm -rf $@; \
+	  $(PIP) install --no-deps --target $@ jax-cuda12-plugin==$$version jax-cuda12-pjrt==$$version \
+	  nvidia-cuda-nvcc-cu12
 
 # JAX puts every program on the GPU if it sees one, so these are the CPU's tests and more.
 test-gpu: $(READY)

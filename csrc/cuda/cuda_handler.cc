@@ -1,6 +1,8 @@
 #include "cuda/cuda_handler.h"
 
+#include <atomic>
 #include <stdexcept>
+#include <string_view>
 
 #include "core/batch_loop.h"
 #include "core/ffi_frame.h"
@@ -51,13 +53,49 @@ void execute(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan, void* c
   const ContextScope scope(stream);
   if (!kernel.traits.on_device) return run_staged(kernel, plan, buffers, scope.context, stream);
   if (!plan.plain_outputs) throw std::logic_error("cannot sum or pad its outputs on the GPU");
+  // A kernel that waits for its stream holds its locks meanwhile. If a collective is ahead of it on
+  // the stream, another GPU may need those locks to get there. So wait first, without them.
+  if (!kernel.traits.locks.empty() && has_several_devices()) synchronize(stream);
   run_rows(kernel, plan, buffers, nullptr, placement);
+}
+
+void execute_offloaded(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
+                       void* const* buffers) {
+  if (kernel.traits.on_device) throw std::runtime_error("cannot run its GPU kernel on the host");
+  execute_on_host(frame, kernel, plan, buffers);
+}
+
+XLA_FFI_Error* offloaded_handler(XLA_FFI_CallFrame* frame) {
+  static XLA_FFI_TypeId state_type = XLA_FFI_UNKNOWN_TYPE_ID;
+  return handle(frame, state_type, execute_offloaded);
+}
+
+// Under compute_on("device_host"), the CUDA plugin's own CPU compiler looks in the plugin's own
+// registry, and aborts if the target is not there. JAX has no way to put a host handler into it.
+void register_for_offloading(const XLA_FFI_Api* api) {
+  constexpr std::string_view platform = "Host";
+  for (const std::string_view target : {"jaxbind", "jaxbind_partitioned"}) {
+    XLA_FFI_Handler_Register_Args args{XLA_FFI_Handler_Register_Args_STRUCT_SIZE,
+                                       nullptr,
+                                       {target.data(), target.size()},
+                                       {platform.data(), platform.size()},
+                                       {offloaded_handler, nullptr, nullptr, offloaded_handler},
+                                       0};
+    // It is refused only by an XLA that has jaxbind's host handler already.
+    succeeded(api, api->XLA_FFI_Handler_Register(&args));
+  }
 }
 
 }  // namespace
 
 XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
   static XLA_FFI_TypeId state_type = XLA_FFI_UNKNOWN_TYPE_ID;
+  // XLA asks for metadata when the handler is registered, which is our first sight of that XLA.
+  static std::atomic<bool> is_introduced{false};
+  const XLA_FFI_Extension_Base* extension = frame->extension_start;
+  const bool is_metadata = extension && extension->type == XLA_FFI_Extension_Metadata;
+  if (is_metadata && frame->api && !is_introduced.exchange(true))
+    register_for_offloading(frame->api);
   return handle(frame, state_type, execute);
 }
 

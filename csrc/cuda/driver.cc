@@ -37,6 +37,7 @@ struct Driver {
   Function<void*> free{"cuMemFreeHost"};
   Function<void*, const void*, size_t, Stream> to_host{"cuMemcpyDtoHAsync_v2"},
       to_device{"cuMemcpyHtoDAsync_v2"}, on_device{"cuMemcpyDtoDAsync_v2"};
+  Function<int*> count_devices{"cuDeviceGetCount"};
   Function<Stream> synchronize{"cuStreamSynchronize"};
   Function<Stream, Event, unsigned> stream_wait{"cuStreamWaitEvent"};
   Function<Stream, Context*> context_of{"cuStreamGetCtx"};
@@ -91,6 +92,12 @@ void copy_on_device(void* to, const void* from, size_t bytes, Stream stream) {
 }
 
 void synchronize(Stream stream) { driver().synchronize(stream); }
+
+bool has_several_devices() {
+  int count = 0;
+  driver().count_devices(&count);
+  return count > 1;
+}
 
 Event create_event() {
   Event event = nullptr;

@@ -19,6 +19,7 @@ void copy_to_host(void* host, const void* device, size_t bytes, Stream stream);
 void copy_to_device(void* device, const void* host, size_t bytes, Stream stream);
 void copy_on_device(void* to, const void* from, size_t bytes, Stream stream);
 void synchronize(Stream stream);
+bool has_several_devices();  // that this process can see
 
 Event create_event();
 void destroy_event(Event event) noexcept;

@@ -109,14 +109,21 @@ class ForeignArray:
     """A GPU array that a kernel has made. Its own library converts it where that is needed."""
 
     def __init__(self, value: Any) -> None:
-        if (interface := getattr(value, "__cuda_array_interface__", None)) is None:
+        shown, dtype_name = value, str(getattr(value, "dtype", "")).removeprefix("torch.")
+        if hasattr(value, "resolve_conj"):
+            # PyTorch's interface refuses a tensor that requires a gradient or has an 8-bit float,
+            # and shows the memory of a lazy conjugate or negation without applying that.
+            shown = value = value.detach().resolve_conj().resolve_neg()
+            if dtype_name.startswith("float8"):
+                shown = value.view(sys.modules["torch"].uint8)
+        if (interface := getattr(shown, "__cuda_array_interface__", None)) is None:
             raise TypeError(
                 f"A device kernel's result must be an array on the GPU, not {type(value).__name__}."
             )
         self.value, self.interface = value, interface
-        self.shape, self.dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
-        if self.dtype.kind == "V":  # the interface has no name for bfloat16 and float8
-            self.dtype = np.dtype(str(value.dtype).removeprefix("torch."))
+        self.shape = tuple(interface["shape"])
+        # The interface has no names for bfloat16 and the 8-bit floats.
+        self.dtype = np.dtype(dtype_name if dtype_name in _DLPACK_NAMES else interface["typestr"])
 
     @property
     def real(self) -> "ForeignArray":

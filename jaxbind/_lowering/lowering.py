@@ -63,7 +63,8 @@ def lower(
 
 def _block_caller(ctx: mlir.LoweringRuleContext, definition: Definition) -> bool:
     """XLA queues 32 programs for a device. One that a function starts waits behind them all."""
-    if jax_compat.is_exporting(ctx) or not definition.may_call_jax():
+    is_offloaded = "cuda" in ctx.module_context.platforms  # by compute_on("device_host")
+    if is_offloaded or jax_compat.is_exporting(ctx) or not definition.may_call_jax():
         return False
     if definition.calls_jax is None and jax_compat.has_persistent_cache():
         return False

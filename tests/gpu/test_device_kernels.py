@@ -1,6 +1,8 @@
 """Device kernels, on a stand-in driver whose "GPU" work runs late."""
 
 import ctypes
+import threading
+import time
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,8 @@ from support.process import isolated
 from support.requirements import require
 
 import jaxbind
+from jaxbind._base.array_types import DTYPE_CODES
+from jaxbind._lowering import custom_call
 
 pytestmark = pytest.mark.extension
 
@@ -152,3 +156,55 @@ def test_misuse_and_failures():
     driver.fail_once("cuStreamWaitEvent")
     fails(lambda x, out: out.__setitem__(..., x), "on_gpu.*cuStreamWaitEvent.*ILLEGAL_ADDRESS")
     assert_trees_close(jaxbind.bind(lambda x: x, device="cuda")(WEIGHTS), WEIGHTS)
+
+
+@isolated
+def test_assignment_copies_every_dtype():
+    stand_in_cuda.activate()
+    op = jaxbind.bind(
+        lambda x, out: [a.__setitem__(..., b) for a, b in zip(out, x)], inplace=True, device="cuda"
+    )
+    arrays = [np.array([1, 2, 4]).astype(dtype) for dtype in DTYPE_CODES]
+    for copy, array in zip(op(arrays), arrays, strict=True):
+        assert (copy.dtype, copy.tobytes()) == (array.dtype, array.tobytes())
+
+
+@isolated
+def test_a_gpu_that_waits_in_a_collective_leaves_the_lock_to_its_peer():
+    driver = stand_in_cuda.activate()
+    driver.set("devices", 2)
+
+    def waits_for_its_stream(x, *, out):  # as `tensor.item()` does
+        driver.library.cuStreamSynchronize(ctypes.c_void_p(DEFAULT_STREAM))
+        out[...] = x
+
+    op = jax.jit(jaxbind.bind(waits_for_its_stream, inplace=True, device="cuda"))
+    first, second = (jax.device_put(WEIGHTS, device) for device in jax.devices()[:2])
+    run(lambda: [op(first), op(second)])
+
+    # The first GPU is at the op after the collective, and the second at the op before it.
+    driver.set("late_peers", 1)
+    waits = driver.count("cuStreamSynchronize")
+    ahead, behind = (threading.Thread(target=run, args=(op, x)) for x in (first, second))
+    ahead.start()
+    while driver.count("cuStreamSynchronize") == waits:
+        time.sleep(0.001)
+    behind.start()
+    behind.join(20)
+    is_deadlocked = behind.is_alive()
+    driver.set("late_peers", 0)
+    ahead.join()
+    assert not is_deadlocked
+
+
+@isolated
+def test_the_handler_for_offloaded_calls_runs_host_kernels():
+    driver = stand_in_cuda.activate()
+    jax.devices()  # the backend registers the CUDA handler, and that one the other
+    address = ctypes.c_void_p.in_dll(driver.library, "stand_in_offloaded_handler")
+    handler, custom_call.TARGET = jax.ffi.pycapsule(address), "offloaded"
+    jax.ffi.register_ffi_target("offloaded", {"instantiate": handler, "execute": handler})
+    assert_trees_close(jax.vmap(jaxbind.bind(np.negative))(ROWS), -ROWS)
+    assert driver.count("cuStreamSynchronize") == 0
+    with pytest.raises(jax.errors.JaxRuntimeError, match="GPU kernel on the host"):
+        run(jaxbind.bind(lambda x: x, device="cuda"), ROWS)

@@ -49,8 +49,12 @@ class Driver:
         """The calls of a driver function so far, or the "pinned" bytes, or their "peak"."""
         return self.library.stand_in_count(name.encode())
 
+    def set(self, name, value):
+        """The number of "devices", or of "late_peers", which the first device waits for."""
+        self.library.stand_in_set(name.encode(), ctypes.c_int64(value))
+
     def delay(self, seconds):
-        self.library.stand_in_set(b"delay_us", ctypes.c_int64(round(seconds * 1e6)))
+        self.set("delay_us", round(seconds * 1e6))
 
     def fail_once(self, function):
         self.library.stand_in_fail_once(function.encode())

@@ -37,7 +37,7 @@ struct State {
   std::map<intptr_t, Stream*> default_streams;
   std::map<char*, size_t> pinned;
   std::multimap<const char*, int> in_flight;  // host addresses of copies that have yet to run
-  std::map<std::string, int64_t> counts{{"delay_us", 50}};
+  std::map<std::string, int64_t> counts{{"delay_us", 50}, {"devices", 1}};
   std::string failing;
 };
 State& state = *new State;
@@ -120,6 +120,10 @@ int cuStreamGetCtx(Stream* stream, intptr_t* context) { return *context = stream
 int cuCtxPushCurrent_v2(intptr_t context) { return contexts.push_back(context), 0; }
 int cuCtxPopCurrent_v2(intptr_t* context) { return *context = contexts.back(), contexts.pop_back(), 0; }
 
+int cuDeviceGetCount(int* count) {
+  return entry(__func__, [&](Guard&) { return *count = static_cast<int>(state.counts["devices"]), 0; });
+}
+
 int cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
   return entry(__func__, [&](Guard&) {
     *memory = std::memset(std::aligned_alloc(64, bytes), 0xEE, bytes);
@@ -200,6 +204,21 @@ void stand_in_copy(Stream* stream, void* to, const void* from, size_t bytes) {
 void stand_in_drain(Stream* stream) {
   Guard guard(state.mutex);
   await(guard, stream, stream->submitted);
+}
+
+// While "late_peers" is set, the stream stands still, as in a collective that another GPU has yet
+// to join.
+void stand_in_await_peers(Stream* stream) {
+  const Guard guard(state.mutex);
+  if (!state.counts["late_peers"]) return;
+  submit(stream, [] {
+    Guard guard(state.mutex);
+    while (state.counts["late_peers"]) {
+      guard.unlock();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      guard.lock();
+    }
+  });
 }
 
 // A GPU kernel.

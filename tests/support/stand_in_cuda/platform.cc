@@ -10,7 +10,9 @@ extern "C" {
 void* stand_in_stream(int device);
 void stand_in_copy(void* stream, void* to, const void* from, size_t bytes);
 void stand_in_drain(void* stream);
+void stand_in_await_peers(void* stream);
 XLA_FFI_Handler* stand_in_cuda_handler;
+XLA_FFI_Handler* stand_in_offloaded_handler;  // what that one has registered for the host
 }
 
 namespace {
@@ -33,11 +35,22 @@ size_t size_of(const XLA_FFI_Buffer& buffer) {
   return bytes;
 }
 
+// As the plugin would, which has a registry of its own.
+XLA_FFI_Error* ask_for_metadata(XLA_FFI_CallFrame frame) {
+  XLA_FFI_Api api = *frame.api;
+  api.XLA_FFI_Handler_Register = [](XLA_FFI_Handler_Register_Args* args) -> XLA_FFI_Error* {
+    stand_in_offloaded_handler = args->bundle.execute;
+    return nullptr;
+  };
+  frame.api = &api;
+  return stand_in_cuda_handler(&frame);
+}
+
 }  // namespace
 
 extern "C" XLA_FFI_Error* stand_in_handler(XLA_FFI_CallFrame* frame) {
-  if (frame->extension_start || frame->stage != XLA_FFI_ExecutionStage_EXECUTE)
-    return stand_in_cuda_handler(frame);
+  if (frame->extension_start) return ask_for_metadata(*frame);
+  if (frame->stage != XLA_FFI_ExecutionStage_EXECUTE) return stand_in_cuda_handler(frame);
 
   XLA_FFI_DeviceOrdinal_Get_Args device{XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr,
                                         frame->ctx, 0};
@@ -46,6 +59,7 @@ extern "C" XLA_FFI_Error* stand_in_handler(XLA_FFI_CallFrame* frame) {
   void*& stream = streams[device.device_ordinal];
   if (!stream) stream = stand_in_stream(device.device_ordinal);
   current_stream = stream;
+  if (device.device_ordinal == 0) stand_in_await_peers(stream);
 
   XLA_FFI_Api api = *frame->api;
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args* args) -> XLA_FFI_Error* {
