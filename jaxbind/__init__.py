@@ -5,6 +5,7 @@ import sys
 from . import _lowering, native  # noqa: F401
 from ._base.errors import FailedCallWarning
 from ._check import CheckError, check
+from ._derivatives.differences import Differences, InexactDerivativeWarning
 from ._export.bundle import export
 from ._export.checks import export_checks
 from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call, load_kwargs
@@ -15,7 +16,9 @@ __version__ = "2.0.0"
 
 __all__ = [
     "CheckError",
+    "Differences",
     "FailedCallWarning",
+    "InexactDerivativeWarning",
     "bind",
     "check",
     "elementwise",

@@ -1,6 +1,7 @@
-"""The derivative of an `elementwise` op: each partial derivative, in JAX, times its tangent."""
+"""The derivative of an `elementwise` op: each partial derivative times its tangent."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +12,12 @@ from jax import lax
 from .._base.array_types import ArrayType
 from .._base.kwargs import Kwargs
 from .._kernels.python_code import has_parameter
+from .._kernels.role import RESULTS, Role, ordinal
+from .._primitive.batching import ALL_ROWS
 from .._primitive.call import Call
-from .._primitive.form import Arrays, Rule, Tangents
+from .._primitive.call_plan import CallPlan
+from .._primitive.form import Arrays, Form, Rule, Slot, SlotPlan, Tangents
+from . import differences
 from .jax_rule import conforming
 
 Derivative = Callable[..., Any] | None
@@ -20,10 +25,13 @@ Derivative = Callable[..., Any] | None
 
 @dataclasses.dataclass(frozen=True)
 class ChainRule(Rule):
+    """`by_differences(i)` is the form of the partial derivative whose entry is None."""
+
     derivatives: Sequence[Derivative]
     label: str
     kwargs: Kwargs
     is_tuple: bool
+    by_differences: Callable[[int], Form]
     is_elementwise = True
 
     def __call__(
@@ -38,17 +46,23 @@ class ChainRule(Rule):
         for i, tangent in enumerate(tangents):
             if tangent is None:
                 continue
+            if (derivative := self.derivatives[i]) is None:
+                axes = (call.sizes, call.operand_axes, call.result_axes)
+                slopes = CallPlan(self.by_differences(i), 0, *axes).run(operands)
+            else:
+                slopes = self._slopes(derivative, i, arguments, results)
             # One product for each result: JAX drops those whose cotangent is a symbolic zero.
-            for k, slope in enumerate(self._slopes(i, arguments, results)):
+            for k, slope in enumerate(slopes):
                 if call.result_types[k].inexact:
                     subject = f"{self.label}: derivatives[{i}]"
                     term = _times(slope, broadcastable(i, tangent), call.result_types[k], subject)
                     totals[k] = term if (total := totals[k]) is None else total + term
         return totals
 
-    def _slopes(self, i: int, arguments: Arrays, results: Arrays) -> Sequence[Any]:
-        derivative, kwargs = self.derivatives[i], self.kwargs.fresh()
-        assert derivative is not None  # the form has refused that argument
+    def _slopes(
+        self, derivative: Callable[..., Any], i: int, arguments: Arrays, results: Arrays
+    ) -> list[Any]:
+        kwargs = self.kwargs.fresh()
         if has_parameter(derivative, "result"):
             kwargs["result"] = tuple(results) if self.is_tuple else results[0]
         slopes = derivative(*arguments, **kwargs)
@@ -59,7 +73,32 @@ class ChainRule(Rule):
                 f"{self.label}: derivatives[{i}] must return a tuple of {len(results)}, with the "
                 "derivative of each result."
             )
-        return slopes
+        return list(slopes)
+
+
+def elementwise_form(
+    f: Form, derivatives: Sequence[Derivative], is_tuple: bool, taken: tuple[int, ...] = ()
+) -> Form:
+    """`f` with its rule, or its partial derivative by differences for the arguments `taken`."""
+    definition, order = f.definition, len(taken)
+    slot, spec = f.slots[0], f.slots[0].plan.spec
+    if taken:
+        spec = spec.replace(role=Role(order, RESULTS), source=differences.SOURCE, ufunc_loop=())
+        spec = spec.replace(partials=taken, free=tuple(range(len(f.primals))))
+        slot = Slot(slot.types, lambda: SlotPlan(spec, ALL_ROWS))
+    if taken and not definition.source_of(Role(order + 1, RESULTS)):
+        reason = (
+            f"{definition.label} has no {ordinal(order + 1)} derivative by finite differences"
+            f"{' with a fixed step' if order == 1 else ''}. Give a function in derivatives=."
+        )
+        return Form(definition, f.primals, (slot,), dict.fromkeys(range(len(f.primals)), reason))
+
+    @functools.cache
+    def by_differences(i: int) -> Form:
+        return elementwise_form(f, (None,) * len(derivatives), is_tuple, (*taken, i))
+
+    rule = ChainRule(derivatives, definition.label, Kwargs(spec.kwargs), is_tuple, by_differences)
+    return Form(definition, f.primals, (slot,), f.not_differentiable, rule)
 
 
 def _times(slope: Any, tangent: jax.Array, result: ArrayType, subject: str) -> jax.Array:

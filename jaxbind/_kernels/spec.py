@@ -31,6 +31,7 @@ class KernelSpec:
         free: The positions of the arguments that are not fixed.
         diff_arguments: The leaves of the arguments that have tangents.
         diff_results: The leaves of the result that have tangents.
+        partials: For a partial derivative of an elementwise op, the argument of each order.
         vjp_dtypes: What a vjp of the buffer API writes, which need not be the arguments' dtypes.
         ufunc_loop: The dtypes of the ufunc's compiled loop, if that runs in place of Python.
         batch_axes: For each operand, where its batch axes lie, if the kernel is told that.
@@ -52,6 +53,7 @@ class KernelSpec:
     free: tuple[int, ...] = ()
     diff_arguments: tuple[int, ...] = ()
     diff_results: tuple[int, ...] = ()
+    partials: tuple[int, ...] = ()
     vjp_dtypes: tuple[str, ...] = ()
     ufunc_loop: tuple[str, ...] = ()
     batch_axes: BatchAxes | None = None

@@ -11,8 +11,9 @@ from jax import lax
 
 from .._base.array_types import ArrayType, declared_type, is_complex
 from .._base.jax_compat import x64_enabled
-from .._base.kwargs import FrozenKwargs, Kwargs, capture
-from .._derivatives.chain_rule import ChainRule, Derivative
+from .._base.kwargs import FrozenKwargs, capture
+from .._derivatives import differences
+from .._derivatives.chain_rule import Derivative, elementwise_form
 from .._kernels import ufuncs
 from .._kernels.definition import Definition, UserCode
 from .._kernels.python_code import has_parameter
@@ -28,6 +29,7 @@ def elementwise(
     f: UserCode,
     *,
     derivatives: Sequence[Derivative] | None = None,
+    finite_differences: bool | float | differences.Differences = False,
     dtype: Any = None,
     thread_safe: bool | None = None,
     name: str | None = None,
@@ -42,6 +44,9 @@ def elementwise(
             partial derivative (a tuple for several results), or None where there is none. If it has
             a parameter `result`, it gets the op's result there. It may call this op. With complex
             arguments, `f` must be holomorphic.
+        finite_differences: True, a `Differences` or a relative step. Differences then supply the
+            first and second derivatives for the arguments whose `derivatives` entry is missing or
+            None. All elements move at once.
         dtype: The result's dtype, a tuple of them, or a function of the arguments' dtypes. By
             default that of the ufunc's loop, or of the promoted arguments.
         thread_safe: Whether `f` may run on several threads at once. By default, if it is a ufunc.
@@ -51,6 +56,9 @@ def elementwise(
     if thread_safe is None:
         thread_safe = isinstance(f, np.ufunc)
     definition = Definition({F: f}, ufuncs.ElementwiseFunction, name=name, thread_safe=thread_safe)
+    if definition.f.returns_results:  # so it gets all the probes of differences in one call
+        definition.batching = "broadcast_all"
+    differences.add_source(definition, finite_differences, is_elementwise=True)
     if isinstance(f, np.ufunc) and f.signature is not None:
         raise ValueError(
             f"{definition.label} works on whole axes ({f.signature}). Use jaxbind.bind for it."
@@ -108,6 +116,9 @@ class ElementwiseOp(Op):
         definition, label, f = self._definition, self._definition.label, self._definition.f.function
         self._types(avals)
         derivatives = self._derivatives or (None,) * len(avals)
+        has_differences = differences.SOURCE in definition.sources
+        if has_differences:
+            derivatives = (*derivatives, *[None] * (len(avals) - len(derivatives)))
         expected = f.nin if isinstance(f, np.ufunc) else len(derivatives)
         if not avals or not len(avals) == len(derivatives) == expected:
             raise TypeError(
@@ -137,21 +148,19 @@ class ElementwiseOp(Op):
         not_differentiable = {}
         has_real_result = any(each.inexact and not is_complex(each.dtype) for each in results)
         for i, derivative in enumerate(derivatives):
-            if derivative is None:
+            if derivative is None and not has_differences:
                 not_differentiable[i] = (
-                    f"{label} has no derivative by argument {i}. Give one in derivatives=, or wrap "
-                    "the argument in jax.lax.stop_gradient."
+                    f"{label} has no derivative by argument {i}. Give one in derivatives=, pass "
+                    "finite_differences=True, or wrap the argument in jax.lax.stop_gradient."
                 )
             elif is_complex(inputs[i]) and has_real_result:
                 not_differentiable[i] = (
                     f"{label} maps a complex argument to a real result, so it is not holomorphic "
                     "and has no complex derivative. Use jaxbind.bind with jax_jvp=."
                 )
-        rule = ChainRule(derivatives, label, Kwargs(kwargs), is_tuple)
         primals = tuple(ArrayType((), dtype) for dtype in inputs)
-        return Form(
-            definition, primals, (Slot(results, lambda: plan),), not_differentiable, rule
-        ), is_tuple
+        form = Form(definition, primals, (Slot(results, lambda: plan),), not_differentiable)
+        return elementwise_form(form, derivatives, is_tuple), is_tuple
 
     def _dtypes(self, avals: Sequence[Any]) -> tuple[ufuncs.Dtypes, Any, tuple[str, ...]]:
         """What `f` gets, the result's dtype or dtypes, and the names of a ufunc's loop."""

@@ -22,7 +22,7 @@ def bind(
     jvp: UserCode | None = None,
     vjp: UserCode | None = None,
     jax_jvp: Callable[..., Any] | None = None,
-    finite_differences: bool | float = False,
+    finite_differences: bool | float | differences.Differences = False,
     fixed: int | Sequence[int] = (),
     batching: Batching = "sequential",
     inplace: bool = False,
@@ -50,8 +50,8 @@ def bind(
             bool for each entry, and may return None for those that are False.
         jax_jvp: Like `jvp`, but written in JAX. It may call this op, and gives both modes at any
             order.
-        finite_differences: True, or a relative step: central differences supply a missing rule,
-            and the second derivative.
+        finite_differences: True, a `Differences` or a relative step. Differences then supply a
+            missing rule, and the second derivative.
         fixed: The positions of the arguments that are not differentiable.
         batching: How the functions serve `vmap`; the values of JAX's `vmap_method`.
         inplace: The functions write into arrays that they get as `out=`, or for the rules as

@@ -323,7 +323,7 @@ def test_is_caught(name, make):
 
 def test_differences_that_are_off_by_one_factor_need_another_step():
     with pytest.raises(jaxbind.CheckError, match="Pass a step that suits f"):
-        jaxbind.check(bind(lambda x: np.tanh(1e7 * x), finite_differences=True), np.zeros(2))
+        jaxbind.check(bind(lambda x: np.tanh(1e7 * x), finite_differences=6e-6), np.zeros(2))
 
 
 def test_both_rules_are_named_if_both_are_wrong():

@@ -97,8 +97,13 @@ def test_first_order_with_no_rule_at_all(make):
         in_one_program(MODES, jax.vmap(f, (0, None)), ROWS, Y) for f in (make(()), twin)
     )
     assert_trees_close(actual, expected, 1e-9)
+
+
+def test_second_order_with_no_rule_at_all():
+    actual = second_order(with_bind(()), itertools.product([jax.jacfwd, jax.jacrev], repeat=2))
+    assert_trees_close(actual, 4 * second_order(twin, [(jax.jacfwd, jax.jacrev)]), 1e-6)
     with pytest.raises(NotImplementedError, match="Differences of differences"):
-        jax.jit(jax.hessian(make(())))(X, Y)
+        jax.jit(jax.hessian(jaxbind.bind(f, finite_differences=1e-5)))(X, Y)
 
 
 def test_no_third_order():
@@ -141,9 +146,9 @@ def test_second_order_of_a_vjp_that_writes_complex_cotangents_for_a_real_argumen
     assert_trees_close(hessian, np.diag(-np.sin(X)), 1e-8)
 
 
-@pytest.mark.parametrize(("option", "step"), [(True, 2.0 ** (-52 / 3)), (1e-3, 1e-3)])
-def test_the_step_rule_and_the_cost(option, step):
-    seen = []
+@pytest.mark.parametrize("option", [1e-3, jaxbind.Differences(step=1e-3)])
+def test_a_fixed_step_and_its_cost(option):
+    seen, step = [], 1e-3
 
     def record(out, args, _):
         seen.append(args[0].copy())
@@ -152,7 +157,7 @@ def test_the_step_rule_and_the_cost(option, step):
     op = jaxbind.get_nonlinear_call(record, None, like_first, None, finite_differences=option)
     x = np.array([1e-3, 100.0])
     run(jax.jit(jax.grad(lambda x: op(x)[0].sum())), x)
-    moves = [[0, 0]] * (option is True) + [[step, 0], [-step, 0], [0, 100 * step], [0, -100 * step]]
+    moves = [[step, 0], [-step, 0], [0, 100 * step], [0, -100 * step]]
     np.testing.assert_allclose(np.array(seen) - x, moves, rtol=1e-6)
 
 

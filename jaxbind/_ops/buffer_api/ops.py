@@ -90,7 +90,7 @@ def get_nonlinear_call(
     *,
     first_n_args_fixed: int = 0,
     func_can_batch: bool = False,
-    finite_differences: bool | float = False,
+    finite_differences: bool | float | differences.Differences = False,
     name: str | None = None,
     device: str = "host",
     thread_safe: bool | None = None,
@@ -105,8 +105,8 @@ def get_nonlinear_call(
             argument not fixed.
         abstract: `abstract(*args, **kwargs)` returns `((shape, dtype), ...)` for the results.
         abstract_reverse: The same for `vjp`.
-        finite_differences: True, or a relative step: central differences supply a missing rule,
-            and the second derivative.
+        finite_differences: True, a `Differences` or a relative step. Differences then supply a
+            missing rule, and the second derivative.
 
     The other arguments, and the result, are those of `get_linear_call`.
     """

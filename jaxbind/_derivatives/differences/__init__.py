@@ -1,0 +1,22 @@
+"""Derivatives by finite differences. `_numerics` has the method, and this applies it to ops.
+
+source.py       Which roles it serves, and the warning.
+kernel.py       From the rows of a call to points and seeds, and back.
+targets.py      What is differenced: `f`, a rule, or a first derivative by differences.
+derivative.py   A target's jvp, vjp or Jacobian, in the precision that it can take.
+lines.py        The lines along which the arguments move, and the probes on them.
+"""
+
+from .options import Differences, InexactDerivativeWarning
+from .packing import wide
+from .source import SOURCE, DifferenceSource, add_source, remedy
+
+__all__ = [
+    "SOURCE",
+    "DifferenceSource",
+    "Differences",
+    "InexactDerivativeWarning",
+    "add_source",
+    "remedy",
+    "wide",
+]

@@ -1,0 +1,129 @@
+"""The kernels that finite differences supply. Each gets all the rows of a call at once."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from ..._base.array_types import ArrayType, Types
+from ..._base.jax_compat import TreeDef
+from ..._kernels.role import JVP, VJP
+from ..._kernels.spec import KernelSpec
+from .derivative import Derivative, Doubt, batches
+from .lines import Array, Space, Target
+from .options import Differences, bounds_by_leaf
+from .packing import Arrays, packing_of, types_of
+from .rows import Rows
+from .targets import Differenced, ElementwiseFunction, Function, Rule, Runners
+
+Bounds = tuple[Arrays, Arrays]
+
+
+def bounds_of(options: Differences, spec: KernelSpec) -> Bounds | None:
+    """The lower and the upper bound of each leaf of the arguments."""
+    if options.bounds is None:
+        return None
+    trees: list[TreeDef]
+    if spec.argument_tree is None:  # the buffer API, whose fixed arguments come first
+        trees, free = [jax.tree.structure(0)] * spec.n_primals, spec.diff_arguments
+    else:
+        trees, free = spec.argument_tree.children(), spec.free
+    owners = [position for position, tree in enumerate(trees) for _ in range(tree.num_leaves)]
+
+    def side(bound: object, missing: float) -> Arrays:
+        given = iter(bounds_by_leaf(bound, [trees[position] for position in free], missing))
+        return [next(given) if owner in free else np.array(missing) for owner in owners]
+
+    return side(options.bounds[0], -math.inf), side(options.bounds[1], math.inf)
+
+
+class Kernel:
+    """A jvp or a vjp, of the first or the second order."""
+
+    def __init__(
+        self, runners: Runners, options: Differences, on_doubt: Callable[[Doubt, str], None]
+    ) -> None:
+        self.runners, self.spec, self.options = runners, runners.spec, options
+        self.bounds, self._on_doubt = bounds_of(options, self.spec), on_doubt
+
+    def __call__(self, out: Arrays, args: Arrays, _: None) -> None:
+        spec = self.spec
+        n_known = spec.n_primals + spec.n_results
+        # At the second order the inner seeds are part of what is differenced: no rows share it.
+        rows = Rows(args, out, spec.n_levels, n_known if spec.role.order == 1 else len(args))
+        types = tuple(ArrayType(x.shape[spec.n_levels :], x.dtype) for x in out)
+        kept = [i for i in range(len(out)) if not spec.needed or spec.needed[i]]
+        results = packing_of(tuple(types[i] for i in kept))
+        totals = [rows.accumulator(array) for array in out]
+        row_size = sum(math.prod(x.shape[spec.n_levels :]) for x in (*args, *out))
+        self.runners.failure = ""
+        with np.errstate(all="ignore"):  # probes may leave the domain
+            for points in batches(rows.n_points if rows.n_seeds else 0, rows.n_seeds * row_size):
+                known = [rows.at_points(x, points) for x in args[:n_known]]
+                seeds = [rows.in_rows(x, points) for x in args[n_known:]]
+                shape = (points.stop - points.start, rows.n_seeds)
+                found = self.compute(known, seeds, shape, types, kept)
+                found = found.reshape(math.prod(shape), results.size)
+                for i, values in zip(kept, results.unpack(found, keep_wide=True)):
+                    rows.add(totals[i], points, values)
+            for array, total in zip(out, totals):
+                array[...] = total
+
+    def compute(
+        self, known: Arrays, seeds: Arrays, shape: tuple[int, int], types: Types, kept: list[int]
+    ) -> Array:
+        """The outputs `kept`, packed, for `shape[1]` rows at each of `shape[0]` points."""
+        spec, rules, count = self.spec, self.runners.rules, shape[0]
+        x, results = known[: spec.n_primals], known[spec.n_primals :]
+        n_outer = len(spec.diff_arguments) if spec.role.order == 2 else 0
+        outer, seeds = seeds[:n_outer], seeds[n_outer:]
+        if spec.role.is_reverse:
+            role, moving = VJP, [spec.diff_arguments[i] for i in kept]
+            f = Function(self.runners, types_of(results or seeds), spec.diff_results)
+        else:
+            role, moving = JVP, list(spec.diff_arguments)
+            wanted = [spec.diff_results[i] for i in kept]
+            f = Function(self.runners, types_of(results) or types, wanted)
+
+        if spec.role.order == 2:
+            target: Target = Differenced(
+                f, self.around, moving, role, tuple(types[i] for i in kept)
+            )
+            if rules:
+                target = Rule(f, role, types, kept)
+            space = self.around(target, [*x, *seeds], count, spec.diff_arguments)
+            return Derivative(space, None, self.doubt).jvp(_packed(outer, shape)).values
+        if role == VJP and JVP in rules:
+            rule = Rule(f, VJP, types, kept)
+            return rule.transposed(known, types_of(seeds), _packed(seeds, shape), True)
+        centre = f.results.pack([results[i] for i in f.kept], count) if results else None
+        derivative = Derivative(self.around(f, x, count, moving), centre, self.doubt)
+        return (derivative.vjp if role == VJP else derivative.jvp)(_packed(seeds, shape)).values
+
+    def around(self, target: Target, operands: Arrays, count: int, moving: Sequence[int]) -> Space:
+        return Space(target, operands, count, moving, self.options, self.bounds)
+
+    def doubt(self, doubt: Doubt) -> None:
+        self._on_doubt(doubt, self.runners.failure)
+
+
+class PartialKernel(Kernel):
+    """A partial derivative of an elementwise op, with respect to each of `spec.partials`."""
+
+    def compute(
+        self, known: Arrays, seeds: Arrays, shape: tuple[int, int], types: Types, kept: list[int]
+    ) -> Array:
+        *inner, outer = self.spec.partials
+        target: Target
+        target = f = ElementwiseFunction(self.runners, types, kept)
+        if inner:
+            target = Differenced(f, self.around, inner, None, f.results.types)
+        space = self.around(target, known, shape[0], [outer])
+        values = Derivative(space, None, self.doubt).along_first_column().values
+        return np.repeat(values, shape[1], axis=0)
+
+
+def _packed(seeds: Arrays, shape: tuple[int, int]) -> Array:
+    packing = packing_of(types_of(seeds))
+    return packing.pack(seeds, math.prod(shape)).reshape(*shape, packing.size)

@@ -1,0 +1,124 @@
+"""Arrays of any dtypes as the columns of one real matrix. A complex element takes two."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..._base.array_types import ArrayType, Types, is_complex, is_inexact
+
+Arrays = Sequence[np.ndarray]
+
+
+def wide(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, np.complex128 if is_complex(array.dtype) else np.float64)
+
+
+@functools.cache
+def wide_dtype(dtype: np.dtype) -> np.dtype:
+    """Integers stay as they are."""
+    if not is_inexact(dtype):
+        return dtype
+    return np.dtype(np.complex128 if is_complex(dtype) else np.float64)
+
+
+def widened(types: Types) -> Types:
+    return tuple(ArrayType(each.shape, wide_dtype(each.dtype)) for each in types)
+
+
+def types_of(arrays: Arrays) -> Types:
+    """Without the leading axis."""
+    return tuple(ArrayType(array.shape[1:], array.dtype) for array in arrays)
+
+
+def take(arrays: Arrays, rows: np.ndarray) -> list[np.ndarray]:
+    """An array with one row stands for all rows."""
+    return [array if len(array) == 1 else array[rows] for array in arrays]
+
+
+class Packing:
+    """Arrays have one leading axis, for the matrix's rows. Integers take no columns.
+
+    Attributes:
+        types: Of the arrays, without that axis.
+        size: The number of columns.
+        starts: The first column of each array that has any.
+    """
+
+    def __init__(self, types: Types) -> None:
+        self.types = types
+        self._parts = [2 if is_complex(t.dtype) else int(t.inexact) for t in types]
+        self._widths = [math.prod(t.shape) * parts for t, parts in zip(types, self._parts)]
+        self._edges = [0, *itertools.accumulate(self._widths)]
+        self._epsilons = [float(jnp.finfo(t.dtype).eps) if t.inexact else 0.0 for t in types]
+        self.size = self._edges[-1]
+        self.starts = np.array([at for at, width in zip(self._edges, self._widths) if width], int)
+
+    @property
+    def epsilon(self) -> np.ndarray:
+        """The machine epsilon of each column."""
+        return np.repeat(self._epsilons, self._widths)
+
+    def pack(self, arrays: Arrays, count: int) -> np.ndarray:
+        matrix = np.empty((count, self.size))
+        for array, parts, start, width in zip(arrays, self._parts, self._edges, self._widths):
+            if parts == 2:
+                flat = np.ascontiguousarray(array, np.complex128).reshape(len(array), width // 2)
+                matrix[:, start : start + width] = flat.view(np.float64)
+            elif parts:
+                matrix[:, start : start + width] = array.real.reshape(len(array), width)
+        return matrix
+
+    def unpack(self, matrix: np.ndarray, *, keep_wide: bool = False) -> list[np.ndarray]:
+        arrays = []
+        for (shape, dtype), parts, start, width in zip(
+            self.types, self._parts, self._edges, self._widths
+        ):
+            block = np.ascontiguousarray(matrix[:, start : start + width])
+            if not parts:
+                arrays.append(np.zeros((len(matrix), *shape), dtype))
+                continue
+            block = (block.view(np.complex128) if parts == 2 else block).reshape(len(block), *shape)
+            arrays.append(block if keep_wide else block.astype(dtype, copy=False))
+        return arrays
+
+    def conjugate(self, matrix: np.ndarray) -> np.ndarray:
+        """JAX's cotangents pair with tangents without conjugation, and real columns with it."""
+        if 2 not in self._parts:
+            return matrix
+        signs = [np.resize([1, -1] if p == 2 else 1, n) for p, n in zip(self._parts, self._widths)]
+        return matrix * np.concatenate(signs)
+
+    def rounded(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Each value as its column's dtype holds it."""
+        for array, start, end in zip(self.types, self._edges, self._edges[1:]):
+            if array.dtype != wide_dtype(array.dtype):
+                held = values.astype(jnp.finfo(array.dtype).dtype).astype(np.float64)
+                values = np.where((start <= columns) & (columns < end), held, values)
+        return values
+
+    def limits(self, bounds: Arrays, missing: float) -> np.ndarray:
+        """One bound for each column, from one for each array. Complex arrays have none."""
+        for bound, (shape, _) in zip(bounds, self.types):
+            if bound.shape not in ((), shape):
+                raise ValueError(
+                    f"Differences(bounds=) has a bound of shape {bound.shape} for an argument of "
+                    f"shape {shape}. Give a number, or one for each element."
+                )
+        columns = [
+            np.broadcast_to(bound, array.shape).ravel() if parts == 1 else np.full(width, missing)
+            for bound, array, parts, width in zip(bounds, self.types, self._parts, self._widths)
+        ]
+        return np.concatenate(columns)
+
+    def locate(self, column: int) -> tuple[int, tuple[int, ...]]:
+        """The array that a column belongs to, and the element's index in it."""
+        k = int(np.searchsorted(self._edges, column, side="right")) - 1
+        flat = (column - self._edges[k]) // self._parts[k]
+        return k, tuple(map(int, np.unravel_index(flat, self.types[k].shape)))
+
+
+packing_of = functools.lru_cache(maxsize=256)(Packing)
