@@ -42,6 +42,50 @@ def test_the_inverse_function_undoes_value_and_derivative(name, kind):
     np.testing.assert_allclose(np.sum(pulled * tangent), np.sum(cotangent * dx), rtol=1e-12)
 
 
+@pytest.mark.parametrize("name", INVERSES)
+def test_second_derivatives(name):
+    """Along a line of matrices A, g(X) has no curvature, where g is the inverse function."""
+    a = np.stack([MATRICES[kind] for kind in ("complex", "identity", "defective", "rotation")])
+    tangent, weights = random_array(np.random.default_rng(1), (2, 3, 3), complex)
+
+    def results(a):
+        def line(t):
+            return getattr(linalg, name)(a + t * tangent)
+
+        reverse = jax.grad(jax.grad(lambda t: jnp.sum(weights * line(t)).real))(0.0)
+        return jax.jvp(lambda t: jax.jvp(line, (t,), (1.0,)), (0.0,), (1.0,)), reverse
+
+    ((x, dx), (_, ddx)), reverse = jax.tree.map(np.asarray, jax.jit(jax.vmap(results))(a))
+    np.testing.assert_allclose(reverse, np.sum(weights * ddx, (1, 2)).real, rtol=1e-10)
+    with mp.workdps(40):
+        for each in zip(x, dx, ddx / 2):
+            (c0, c1, c2), h = (mp.matrix(c.tolist()) for c in each), mp.mpf("1e-10")
+            below, at, above = (INVERSES[name](c0 + t * c1 + t**2 * c2) for t in (-h, 0, h))
+            assert mp.norm(below - 2 * at + above) / h**2 < 1e-10 * mp.norm(c2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_eigenvalue_that_is_negative_by_rounding_counts_as_zero(dtype):
+    v, w = random_array(np.random.default_rng(0), (2, 8, 5, 2), dtype)
+    graded = v * np.array([[1e-3], [1], [1e3], [10], [0.1]], dtype)
+    a = np.concatenate([v @ v.mT, graded @ graded.mT, (v @ v.mT) @ (w @ w.mT)])
+    root = np.asarray(linalg.sqrtm(a))
+    errors = np.linalg.norm(root @ root - a, axis=(1, 2)) / np.linalg.norm(a, axis=(1, 2))
+    assert root.dtype == dtype and errors[:16].max() < 100 * np.finfo(dtype).eps
+    assert errors.max() < 1e5 * np.finfo(dtype).eps  # a product's null space is ill-conditioned
+    for hidden in ([[1e30, 0], [0, -1]], [[1e30, 1], [0, -1]], [[-1, 1], [0, -1]]):
+        with pytest.raises(ERRORS_AFTER_SUCCESS, match="negative eigenvalue"):
+            run(linalg.sqrtm, np.array(hidden, dtype))
+
+
+@pytest.mark.parametrize("f", [linalg.sqrtm, linalg.logm])
+def test_units_do_not_matter(f):
+    a, units = MATRICES["general"], np.array([1e-12, 1e12, 1])
+    scale = units[:, None] / units
+    scaled = jax.jvp(lambda a: f(a * scale) / scale, (a,), (a.T,))
+    assert_trees_close(scaled, jax.jvp(f, (a,), (a.T,)))
+
+
 def test_stacks_in_single_precision(x64_off):
     a = np.stack([MATRICES["general"], MATRICES["defective"]])
     gradient = jax.jit(jax.grad(lambda a: jnp.trace(linalg.logm(a), 0, 1, 2).sum()))(a)
@@ -108,6 +152,14 @@ def test_solve_banded_stacks_in_single_precision(x64_off):
     found = linalg.solve_banded((1, 2), np.stack([ab, 2 * ab]), b)
     x = dense_solve((1, 2), ab, b)
     assert_trees_close(found, jnp.stack([x, x / 2]), 1e-5)
+
+
+def test_the_program_of_solve_banded_does_not_grow_with_the_bands():
+    def lines(bands):
+        gradient = jax.grad(lambda ab, b: linalg.solve_banded((bands, bands), ab, b).sum())
+        return jax.jit(gradient).lower(*banded_system((bands, bands), (500,))).as_text().count("\n")
+
+    assert lines(200) == lines(5)
 
 
 def test_solve_banded_edges():

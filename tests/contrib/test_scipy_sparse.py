@@ -218,7 +218,7 @@ def test_the_null_space_of_a_low_rank_matrix_is_a_repeated_eigenvalue():
         run(jax.jit(jax.grad(ours)), A.data)
 
 
-def test_eigenvectors_are_orthonormal_and_have_no_derivative():
+def test_eigenvectors_are_orthonormal_and_repeated_ones_have_no_derivative():
     A = BCOO.from_scipy_sparse(poisson(4).astype(complex))
     values, vectors = map(np.asarray, eigsh(A, 3))
     np.testing.assert_allclose(poisson(4) @ vectors, vectors * values, atol=1e-12)
@@ -227,7 +227,7 @@ def test_eigenvectors_are_orthonormal_and_have_no_derivative():
     def entry(scale):
         return eigsh(A * scale, 3)[1][0, 0].real
 
-    with pytest.raises(ERRORS_AFTER_SUCCESS, match="eigenvalues only"):
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match="eigenvectors of a repeated"):
         run(jax.grad(entry), 1.0)
     assert np.isnan(jax.jvp(entry, (1.0,), (1.0,))[1])
 
@@ -275,7 +275,7 @@ def test_check():
         (lambda A: spsolve(A, np.ones(2)), ValueError, r"expected shape \(3,\)"),
         (lambda A: spsolve(scipy.sparse.eye_array(2, 3), np.ones(2)), ValueError, "square"),
         (lambda A: eigsh(A, 3), ValueError, "k < 3"),
-        (lambda A: eigsh(A, 1, M=A), NotImplementedError, "M="),
+        (lambda A: eigsh(A, 1, Minv=A), NotImplementedError, "Minv="),
         (lambda A: eigsh(A, 1, mode="cayley"), NotImplementedError, "mode="),
         (lambda A: as_op(A), TypeError, "LinearOperator"),
     ],

@@ -1,1 +1,1 @@
-"""The parts of SciPy that JAX lacks: `fft`, `special`, `linalg` and `sparse`."""
+"""The parts of SciPy that JAX lacks: `fft`, `special`, `linalg`, `sparse` and `signal`."""

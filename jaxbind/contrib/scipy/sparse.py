@@ -15,9 +15,9 @@ import jaxbind
 
 from .._arrays import refuse, working_dtype
 from . import _factors
-from ._eigenvalues import eigenpairs
 from ._factors import scipy_sparse, sparse_linalg
 from ._solves import solver
+from ._sparse_eigenvalues import eigenpairs
 
 __all__ = ["as_op", "eigsh", "spsolve"]
 
@@ -91,7 +91,7 @@ def _spsolve(A: BCOO | BCSR, b: jax.Array, permc_spec: str | None) -> jax.Array:
 def eigsh(
     A: Any,
     k: int = 6,
-    M: None = None,
+    M: Any = None,
     sigma: float | None = None,
     which: str = "LM",
     v0: ArrayLike | None = None,
@@ -104,20 +104,37 @@ def eigsh(
     mode: str = "normal",
     rng: None = None,
 ) -> Any:
-    """`scipy.sparse.linalg.eigsh`, with first derivatives of the eigenvalues by the entries of `A`.
+    """`scipy.sparse.linalg.eigsh`, with derivatives of any order of eigenvalues and eigenvectors.
 
-    As `jnp.linalg.eigh` does, it works on the Hermitian part of `A`, and returns the eigenvalues in
-    ascending order. All arguments but `A` are static.
+    As `jnp.linalg.eigh` does, it works on the Hermitian parts of the matrices, and returns the
+    eigenvalues in ascending order. All arguments but `A` and `M` are static.
+
+    Args:
+        A: A square BCOO, BCSR or SciPy sparse matrix.
+        k: How many eigenpairs to find.
+        M: A positive definite matrix of the same kind, for `A v = w M v`. With `sigma` it may be
+            semidefinite.
+
+    Returns:
+        The eigenvalues, and with `return_eigenvectors` their vectors as columns.
+
+    Raises:
+        NotImplementedError: For `Minv`, `OPinv`, `mode` and `rng`.
     """
-    unsupported = {"M": M, "Minv": Minv, "OPinv": OPinv, "rng": rng}
+    unsupported = {"Minv": Minv, "OPinv": OPinv, "rng": rng}
     given = {option: value is not None for option, value in unsupported.items()}
     refuse("eigsh", mode=mode != "normal", **given)
-    data, rows, columns = _entries(_square(A, "eigsh"))
+    matrices = [_square(each, "eigsh") for each in ([A] if M is None else [A, M])]
+    if matrices[-1].shape != A.shape:
+        raise ValueError(f"eigsh needs an M of the shape of A, {A.shape}, not {M.shape}.")
+    dtype, entries = working_dtype(*(each.data for each in matrices)), []
+    for data, rows, columns in map(_entries, matrices):
+        entries += [data.astype(dtype), rows, columns]
     n, k = A.shape[0], operator.index(k)
-    if not 0 < k < (limit := n - jnp.iscomplexobj(data)):
-        raise ValueError(f"eigsh needs 0 < k < {limit}, not {k}. For more, use jnp.linalg.eigh.")
+    if not 0 < k < (limit := n - (dtype.kind == "c")):
+        raise ValueError(f"eigsh needs 0 < k < {limit}, not {k}. For more, use linalg.eigh.")
     options = {"sigma": sigma, "which": which, "v0": v0, "ncv": ncv, "maxiter": maxiter, "tol": tol}
-    values, vectors = eigenpairs(data, rows, columns, n=n, k=k, **options)
+    values, vectors = eigenpairs(*entries, n=n, k=k, **options)
     return (values, vectors) if return_eigenvectors else values
 
 

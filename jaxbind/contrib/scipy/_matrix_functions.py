@@ -1,0 +1,156 @@
+"""The square root and the logarithm of one matrix.
+
+X = f(A) is defined by g(X) = A, where g is the square or the exponential. So dX solves the linear
+equation Dg(X)[dX] = dA. The host solves it, and JAX differentiates it for the higher orders.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxbind
+
+from .._arrays import double
+from ._schur import EPSILON, balanced, schur, scipy_linalg
+from ._solves import solver
+
+Array = np.ndarray
+TriangularSolve = Callable[[Array, Array, float], Array]
+
+_SERIES_NORM = 2.0**-6  # below it, the terms of _LOG_SERIES reach double precision
+_LOG_SERIES = (1, -1 / 24, 7 / 5760, -31 / 967680)  # (x/2) / sinh(x/2), in powers of x**2
+_NO_DERIVATIVE = (
+    "sqrtm and logm have no derivative at this matrix: it is singular, or has equal eigenvalues on "
+    "both sides of the branch cut. Add a multiple of the identity."
+)
+
+
+def _negative_eigenvalue(function: str) -> ValueError:
+    return ValueError(
+        f"{function} of this real matrix is complex, since it has a negative eigenvalue. A "
+        "result's dtype cannot depend on values: pass A.astype(complex)."
+    )
+
+
+def _evaluate(function: Callable[[Array, float], Array], a: Array) -> Array:
+    if a.size == 0 or not np.isfinite(a).all():
+        return np.full_like(a, np.nan)
+    b, scale = balanced(a)
+    return scale[:, None] * function(b, float(np.finfo(a.dtype).eps)) / scale
+
+
+def _root(a: Array, epsilon: float) -> Array:
+    """`epsilon` is the precision of the entries: an eigenvalue may be negative by that much."""
+    if np.iscomplexobj(a):
+        return scipy_linalg.sqrtm(a)
+    rounding, sizes = 8 * len(a) * epsilon, np.sqrt(abs(np.diag(a)))
+    if np.all(abs(a - a.T) <= 8 * epsilon * np.outer(sizes, sizes)):
+        return _symmetric_root((a + a.T) / 2, np.where(sizes > 0, sizes, 1), rounding)
+    root = scipy_linalg.sqrtm(a)
+    if root.imag.any():
+        values, left, right = scipy_linalg.eig(a, left=True)
+        changes = rounding * np.sum(abs(left) * (abs(a) @ abs(right)), 0)
+        is_sure = abs(values * np.sum(left.conj() * right, 0)) > changes
+        is_negative = (values.imag == 0) & (values.real < 0)
+        # A defective eigenvalue is never sure, so the dropped part of `a` must be small too.
+        dropped = np.linalg.norm(root.imag @ root.imag) / np.linalg.norm(a)
+        if np.any(is_negative & is_sure) or not dropped <= 30 * math.sqrt(epsilon):
+            raise _negative_eigenvalue("sqrtm")
+    return root.real
+
+
+def _symmetric_root(a: Array, sizes: Array, rounding: float) -> Array:
+    values, vectors = np.linalg.eigh(a)
+    if values[0] < 0:
+        # Scaling to a unit diagonal keeps the signs, and no large entry can then hide one.
+        scaled = np.linalg.eigvalsh(a / sizes / sizes[:, None])
+        if scaled[0] < -rounding * scaled[-1]:
+            raise _negative_eigenvalue("sqrtm")
+    return (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+
+
+def _log(a: Array, _: float) -> Array:
+    log = scipy_linalg.logm(a)
+    if np.iscomplexobj(a):
+        return log
+    if np.linalg.norm(log.imag) > 100 * len(a) * EPSILON * np.linalg.norm(log):
+        raise _negative_eigenvalue("logm")
+    return log.real
+
+
+def _derivatives(solve: TriangularSolve, a: Array, x: Array, changes: Array) -> Array:
+    """For a stack of changes of `a`. They come from `x`, to be on the branch that SciPy chose."""
+    if x.size == 0 or not np.isfinite(x).all():
+        return np.full_like(changes, np.nan)
+    if np.linalg.slogdet(double(a)).sign == 0:  # SciPy's logm then makes up a finite result
+        raise np.linalg.LinAlgError(_NO_DERIVATIVE)
+    basis, triangle, inverse = schur(x)
+    # A singular matrix has a root whose least eigenvalue is the root of a rounding error.
+    noise = max(2 * math.sqrt(len(x) * EPSILON), 4 * float(np.finfo(x.dtype).eps))
+    solved = np.stack([solve(triangle, each, noise) for each in inverse @ changes @ basis])
+    result = basis @ solved @ inverse
+    return result if np.iscomplexobj(changes) else result.real
+
+
+def _root_derivative(root: Array, e: Array, noise: float) -> Array:
+    """Solves root @ d + d @ root = e. Unlike eigenvectors, this bears repeated eigenvalues."""
+    eigenvalues = np.diag(root)
+    if abs(eigenvalues[:, None] + eigenvalues).min() <= noise * abs(eigenvalues).max():
+        raise np.linalg.LinAlgError(_NO_DERIVATIVE)
+    solution, scale, _ = scipy_linalg.lapack.ztrsyl(root, root, e)
+    return solution / scale
+
+
+def _log_derivative(log: Array, e: Array, noise: float) -> Array:
+    """By log(A) = 2 log(sqrt(A)), until a series inverts the derivative of the exponential."""
+    while True:
+        log = log / 2
+        e = 2 * _root_derivative(scipy_linalg.expm(log), e, noise)
+        if np.linalg.norm(log, 1) < _SERIES_NORM:
+            break
+    inverse_root = scipy_linalg.expm(-log / 2)
+    term, total = inverse_root @ e @ inverse_root, np.zeros_like(e)
+    for coefficient in _LOG_SERIES:
+        total += coefficient * term
+        for _ in range(2):
+            term = log @ term - term @ log
+    return total
+
+
+def _matrix_function(
+    name: str,
+    evaluate: Callable[[Array, float], Array],
+    inverse: Callable[[jax.Array], jax.Array],
+    solve: TriangularSolve,
+) -> Callable[[jax.Array], jax.Array]:
+    name, derivatives = f"jaxbind.contrib.scipy.linalg.{name}", partial(_derivatives, solve)
+    # Programs that version 2.0.0 exported find this op by its name.
+    jaxbind.bind(
+        partial(_evaluate, evaluate),
+        jvp=lambda args, x, tangents: derivatives(args[0], x, tangents[0][None])[0],
+        vjp=lambda args, x, cotangent: (derivatives(args[0], x, cotangent.T[None])[0].T,),
+        name=name,
+    )
+
+    def solve_block(a: Array, x: Array, columns: Array, *, transposed: bool) -> Array:
+        changes = columns.T.reshape(-1, *a.shape)
+        found = derivatives(a, x, changes.mT).mT if transposed else derivatives(a, x, changes)
+        return found.reshape(len(changes), -1).T
+
+    def product(_: jax.Array, x: jax.Array, dx: jax.Array) -> jax.Array:
+        return jax.linearize(inverse, x)[1](dx.reshape(x.shape)).ravel()
+
+    solve_for_change = solver(solve_block, f"{name}.derivative")
+
+    def jvp(args: Any, x: jax.Array, tangents: Any) -> jax.Array:
+        return solve_for_change(product, [*args, x], tangents[0].ravel()).reshape(x.shape)
+
+    return jax.jit(jaxbind.bind(partial(_evaluate, evaluate), jax_jvp=jvp, name=f"{name}.value"))
+
+
+sqrtm = _matrix_function("sqrtm", _root, lambda x: x @ x, _root_derivative)
+logm = _matrix_function("logm", _log, jax.scipy.linalg.expm, _log_derivative)
