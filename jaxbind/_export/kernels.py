@@ -12,6 +12,8 @@ from .._kernels.code import Origin
 from .._kernels.definition import Definition
 from .._kernels.spec import KernelSpec
 from ..native._kwargs import native_kwargs
+from ..native._routines.routine import Routine
+from ..native._routines.scalar_function import ScalarFunction
 from .archive import Archive
 
 _DTYPE_NAMES = {code: dtype.name for dtype, code in DTYPE_CODES.items()} | {STRING_CODE: "string"}
@@ -29,21 +31,44 @@ class Kernels:
         self._libraries: dict[str | None, bytes] = {}
 
     def key(self, definition: Definition, spec: KernelSpec) -> str:
-        origin = _origin_of(definition, spec)
-        if origin.path not in self._libraries:
-            self._libraries[origin.path] = _read_library(definition, spec, origin)
+        code = definition.code_for(spec)
+        if not isinstance(code, Routine) or isinstance(code, ScalarFunction):
+            origin = _origin_of(definition, spec)
+            if origin.path not in self._libraries:
+                self._libraries[origin.path] = _read_library(definition, spec, origin)
         return str(self._indices.setdefault((definition, spec), len(self._indices)))
 
     def store(self, archive: Archive) -> dict[str, Any]:
         """Adds the libraries and the kwargs to the archive, and returns the manifest's part."""
+        self._link_routines()
         entries = {path: archive.add("lib", code, ".so") for path, code in self._libraries.items()}
         kernels = []
         for definition, spec in self._indices:
-            origin = _origin_of(definition, spec)
-            place = {"library": entries[origin.path], "symbol": origin.symbol}
+            path, symbol = _place_of(definition, spec)
+            place = {"library": entries[path], "symbol": symbol}
             kernels.append(place | _describe(definition, spec, archive))
         target = f"{sys.platform}-{platform.machine()}" if kernels else None
         return {"target": target, "kernels": kernels}
+
+    def _link_routines(self) -> None:
+        """Routines that share their globals go into one library, together with their source."""
+        groups: dict[str, list[tuple[Definition, Routine]]] = {}
+        for definition, spec in self._indices:
+            if isinstance(code := definition.code_for(spec), Routine):
+                groups.setdefault(code.project.build.path, []).append((definition, code))
+        for path, group in groups.items():
+            units = dict.fromkeys(unit for _, routine in group for unit in routine.units)
+            definition, routine = group[0]
+            try:
+                self._libraries[path] = routine.project.standalone(list(units))
+            except Refusal as refusal:
+                raise _refusal(definition, str(refusal), "Bind the routine again.") from None
+
+
+def _place_of(definition: Definition, spec: KernelSpec) -> tuple[str | None, str | None]:
+    if isinstance(code := definition.code_for(spec), Routine):
+        return code.project.build.path, code.symbol(spec)
+    return _origin_of(definition, spec)[1:]
 
 
 def _describe(definition: Definition, spec: KernelSpec, archive: Archive) -> dict[str, Any]:

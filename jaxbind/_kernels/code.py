@@ -5,12 +5,13 @@ code builds a kernel: the extension's object that runs the rows of a call.
 """
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _extension
+from .._base.array_types import Types
 from .._base.errors import Refusal
 from .role import Role
 from .spec import KernelSpec
@@ -25,6 +26,18 @@ class Origin(NamedTuple):
     base: int
     path: str | None
     symbol: str | None
+
+
+class MemoryPlan(NamedTuple):
+    """What XLA can do to spare a kernel its copies. The kernel must also work without.
+
+    Attributes:
+        column_major: Each row's axes are reversed, in memory and in the shapes that it sees.
+        in_place: For an operand, the output that may be given its memory.
+    """
+
+    column_major: bool
+    in_place: Mapping[int, int]
 
 
 class Code(abc.ABC):
@@ -74,6 +87,10 @@ class Code(abc.ABC):
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:  # noqa: B027
         """Raises, while JAX lowers the call, what would otherwise fail inside XLA."""
 
+    def memory_plan(self, spec: KernelSpec, args: Types, out: Types) -> MemoryPlan | None:
+        """Gets the types of one row while JAX lowers the call, and may refuse them."""
+        return None
+
     def inline(self, spec: KernelSpec) -> Callable[..., Sequence[Any]] | None:
         """A JAX function `(operands, result_types)` of one row, if XLA is to call it by itself."""
         return None
@@ -81,6 +98,10 @@ class Code(abc.ABC):
     def origin(self, spec: KernelSpec) -> Origin:
         """The exported C function that a bundle can call in its place."""
         raise Refusal(f"its {spec.role}, {self.name}, is no kernel that a library exports")
+
+
+# Each makes code of a compiled function of numbers, for `elementwise`, or returns None.
+scalar_adapters: list[Callable[[Any], Code | None]] = []
 
 
 class NativeCode(Code):

@@ -38,6 +38,7 @@ class KernelSpec:
         n_levels: How many batch axes lead each array, for code that takes all rows.
         needed: For each output, whether anything reads it. Empty if all are read.
         elementwise: Rows are single elements, which a native kernel takes in runs.
+        column_major: Each array's axes are reversed, as the code's `MemoryPlan` asked.
         on_device: It is for the role's CUDA code, not its host code.
         blocks_caller: Whoever calls the program waits for it, so that no others queue up.
     """
@@ -60,6 +61,7 @@ class KernelSpec:
     n_levels: int = 0
     needed: tuple[bool, ...] = ()
     elementwise: bool = False
+    column_major: bool = False
     on_device: bool = False
     blocks_caller: bool = False
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jax.interpreters import mlir
 
-from .._base.array_types import ArrayType, is_inexact
-from .._kernels.layout import View, encode_layout
+from .._base.array_types import ArrayType, Types, is_inexact
+from .._kernels.layout import LACKING, View, encode_layout
 from .._primitive.axes import Axes
 from .._primitive.call import Call
 
@@ -39,6 +40,22 @@ def layout_of(call: Call, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -
 
 def ranks(call: Call, buffers: Sequence[Buffer]) -> list[tuple[np.dtype, int]]:
     return [(each.kernel_dtype, len(each.view) - _n_loops(call)) for each in buffers]
+
+
+def row_types(call: Call, buffers: Sequence[Buffer]) -> Types:
+    return tuple(
+        ArrayType(viewed_shape(each)[_n_loops(call) :], each.kernel_dtype) for each in buffers
+    )
+
+
+def viewed_shape(buffer: Buffer) -> tuple[Any, ...]:
+    return tuple(1 if dim == LACKING else buffer.type.shape[dim] for dim in buffer.view)
+
+
+def column_major(call: Call, buffer: Buffer) -> Buffer:
+    view = [*buffer.view[: _n_loops(call)], *buffer.view[_n_loops(call) :][::-1]]
+    order = [dim for dim in view if dim != LACKING]
+    return dataclasses.replace(buffer, view=view, memory_order=order)
 
 
 def _n_loops(call: Call) -> int:

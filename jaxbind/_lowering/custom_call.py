@@ -10,11 +10,12 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from .._base import jax_compat
+from .._kernels.code import MemoryPlan
 from .._kernels.definition import Definition
 from .._kernels.registry import exported_key, register
 from .._kernels.spec import KernelSpec
 from .._primitive.call import Call
-from .buffers import Buffer, layout_of, with_buffer_types
+from .buffers import Buffer, column_major, layout_of, with_buffer_types
 from .partitioning import Partitioning
 
 TARGET = "jaxbind"
@@ -35,11 +36,20 @@ def emit(
     values: Sequence[ir.Value],
     inputs: Sequence[Buffer],
     outputs: Sequence[Buffer],
+    memory: MemoryPlan | None,
 ) -> Sequence[ir.Value]:
+    if memory and memory.column_major:
+        spec = spec.replace(column_major=True)
+        inputs, outputs = ([column_major(call, b) for b in group] for group in (inputs, outputs))
     key = _key(ctx, call, spec)
     partitioning = Partitioning.plan(ctx, call, spec.on_device)
     if partitioning is None:
-        return _custom_call(ctx, call, key, TARGET, values, inputs, outputs)
+        # A bundle's runtime puts markers into outputs, which would spoil an operand.
+        pairs = memory.in_place.items() if memory and key_maker.get() is None else ()
+        aliases = {i: k for i, k in pairs if inputs[i] == outputs[k]}
+        return _custom_call(
+            ctx, call, key, TARGET, values, inputs, outputs, operand_output_aliases=aliases
+        )
     ins = [partitioning.operand(buffer) for buffer in inputs]
     outs = [partitioning.result(buffer) for buffer in outputs]
     results = _custom_call(

@@ -14,7 +14,7 @@ from .._base.array_types import ArrayType
 from .._kernels.layout import LACKING, invoke
 from .._kernels.spec import KernelSpec
 from .._primitive.call import Call
-from .buffers import Buffer, layout_of
+from .buffers import Buffer, layout_of, viewed_shape
 
 Fallback = Callable[..., Sequence[jax.Array]]
 
@@ -43,7 +43,7 @@ def looped_in_jax(
     """Does in JAX what the extension's loop does with a layout."""
     sizes = call.sizes[::-1] if call.plan.batching.loops and not call.spec.elementwise else ()
     row_types = tuple(
-        ArrayType(_viewed_shape(buffer)[len(sizes) :], buffer.kernel_dtype) for buffer in outputs
+        ArrayType(viewed_shape(buffer)[len(sizes) :], buffer.kernel_dtype) for buffer in outputs
     )
 
     def place(buffer: Buffer, row: Sequence[Any]) -> tuple[Any, ...]:
@@ -51,7 +51,7 @@ def looped_in_jax(
 
     def run(*operands: jax.Array) -> Sequence[jax.Array]:
         if not sizes:
-            viewed = [x.reshape(_viewed_shape(buffer)) for x, buffer in zip(operands, inputs)]
+            viewed = [x.reshape(viewed_shape(buffer)) for x, buffer in zip(operands, inputs)]
             return one_row(viewed, row_types)
 
         def add_row(count: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
@@ -69,7 +69,3 @@ def looped_in_jax(
         return zeros if 0 in sizes else lax.fori_loop(0, math.prod(sizes), add_row, zeros)
 
     return run
-
-
-def _viewed_shape(buffer: Buffer) -> tuple[Any, ...]:
-    return tuple(1 if dim == LACKING else buffer.type.shape[dim] for dim in buffer.view)

@@ -18,7 +18,7 @@ from .._kernels.spec import KernelSpec
 from .._primitive.axes import filled, rearrange
 from .._primitive.call import Call, call_p, make_call
 from . import custom_call, fallbacks, zero_rows
-from .buffers import Buffer, plain_buffer, ranks, with_buffer_types
+from .buffers import Buffer, plain_buffer, ranks, row_types, with_buffer_types
 
 CALLBACK_PLATFORMS = ("tpu", "rocm")
 
@@ -83,12 +83,13 @@ def _run(
 ) -> Sequence[ir.Value]:
     code = call.form.definition.code_for(spec)
     code.prepare(spec, ranks(call, inputs), ranks(call, outputs), call.form.definition.label)
+    memory = code.memory_plan(spec, row_types(call, inputs), row_types(call, outputs))
     if one_row := code.inline(spec):
         fallback = fallbacks.looped_in_jax(one_row, call, inputs, outputs)
     elif platform in CALLBACK_PLATFORMS:
         fallback = fallbacks.through_callback(call, spec, inputs, outputs)
     else:
-        return custom_call.emit(ctx, call, spec, values, inputs, outputs)
+        return custom_call.emit(ctx, call, spec, values, inputs, outputs, memory)
     return mlir.lower_fun(fallback)(with_buffer_types(ctx, inputs, outputs), *values)
 
 

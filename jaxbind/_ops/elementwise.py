@@ -11,10 +11,11 @@ from jax import lax
 
 from .._base.array_types import ArrayType, declared_type, is_complex
 from .._base.jax_compat import x64_enabled
-from .._base.kwargs import FrozenKwargs, capture
+from .._base.kwargs import FrozenKwargs, Kwargs, capture
 from .._derivatives import differences
 from .._derivatives.chain_rule import Derivative, elementwise_form
 from .._kernels import ufuncs
+from .._kernels.code import scalar_adapters
 from .._kernels.definition import Definition, UserCode
 from .._kernels.python_code import has_parameter
 from .._kernels.role import F
@@ -53,6 +54,7 @@ def elementwise(
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
     """
     recipe = functools.partial(elementwise, **locals())
+    f = next(filter(None, (adapt(f) for adapt in scalar_adapters)), f)
     if thread_safe is None:
         thread_safe = isinstance(f, np.ufunc)
     definition = Definition({F: f}, ufuncs.ElementwiseFunction, name=name, thread_safe=thread_safe)
@@ -72,6 +74,12 @@ def elementwise(
             f"argument, as in derivatives=[jnp.cos], not {derivatives!r}."
         )
     return ElementwiseOp(definition, recipe, derivatives, dtype)
+
+
+def _scalar_dtype(result: jax.ShapeDtypeStruct) -> Any:
+    if result.shape:
+        raise TypeError(f"jaxbind.elementwise got code that returns {result}. Use jaxbind.bind.")
+    return result.dtype
 
 
 class ElementwiseOp(Op):
@@ -127,7 +135,7 @@ class ElementwiseOp(Op):
             )
         if "result" in dict(kwargs) and any(has_parameter(each, "result") for each in derivatives):
             raise TypeError(f"{label}: jaxbind sets the kwarg result itself. Rename yours.")
-        inputs, outputs, loop = self._dtypes(avals)
+        inputs, outputs, loop = self._dtypes(avals, kwargs)
         is_tuple = isinstance(outputs, tuple | list)
         is_native = not definition.f.returns_results
         results = tuple(
@@ -162,13 +170,20 @@ class ElementwiseOp(Op):
         form = Form(definition, primals, (Slot(results, lambda: plan),), not_differentiable)
         return elementwise_form(form, derivatives, is_tuple), is_tuple
 
-    def _dtypes(self, avals: Sequence[Any]) -> tuple[ufuncs.Dtypes, Any, tuple[str, ...]]:
+    def _dtypes(
+        self, avals: Sequence[Any], kwargs: FrozenKwargs
+    ) -> tuple[ufuncs.Dtypes, Any, tuple[str, ...]]:
         """What `f` gets, the result's dtype or dtypes, and the names of a ufunc's loop."""
         # `result_type` sees weak types only in Python's numbers.
         kinds = [np.zeros((), a.dtype).item() if a.weak_type else a.dtype for a in avals]
         f, promoted = self._definition.f.function, np.dtype(jnp.result_type(*kinds))
         inputs, outputs, names = (promoted,) * len(avals), promoted, tuple[str, ...]()
-        if isinstance(f, np.ufunc):
+        scalars = [jax.ShapeDtypeStruct((), aval.dtype) for aval in avals]
+        declared = self._definition.f.result_types(scalars, Kwargs(kwargs).fresh())
+        if declared is not None:
+            # Such code converts each argument to its own type, so an integer stays one.
+            inputs, outputs = tuple(a.dtype for a in avals), jax.tree.map(_scalar_dtype, declared)
+        elif isinstance(f, np.ufunc):
             if (loop := ufuncs.resolve(f, avals, promoted)) is None:
                 raise TypeError(
                     f"{self._definition.label} has no loop for "

@@ -1,11 +1,16 @@
-"""Compiled kernels. Each goes wherever a host function goes, and runs without Python."""
+"""Compiled code. Each goes wherever a host function goes, and runs without Python."""
 
+from .._kernels.code import scalar_adapters
 from ._compile import compile
 from ._ffi_target import ffi_target
 from ._library import load
 from ._numba import numba
 from ._pointer import kernel
+from ._routines.routine import routine
+from ._routines.scalar_function import scalar_function as _scalar_function
 from ._sources import include_dir
 from ._tvm import tvm
 
-__all__ = ["compile", "ffi_target", "include_dir", "kernel", "load", "numba", "tvm"]
+scalar_adapters.append(_scalar_function)
+
+__all__ = ["compile", "ffi_target", "include_dir", "kernel", "load", "numba", "routine", "tvm"]

@@ -64,7 +64,7 @@ class Library:
     def __init__(
         self,
         path: str,
-        remake: Callable[[], "Library"],
+        remake: Callable[[], "Library"] | None,
         inputs: Iterable[str] = (),
         prefers_links: bool = False,
     ) -> None:
@@ -75,6 +75,7 @@ class Library:
         return f"<jaxbind library {self._path!r}>"
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
+        assert self._remake  # a routine's libraries stay inside it
         return (self._remake, ())
 
     def __getattr__(self, name: str) -> PointerKernel:

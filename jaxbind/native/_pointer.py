@@ -4,6 +4,8 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .. import _extension
 from .._kernels.code import NativeCode, Origin, Ranked
 from .._kernels.spec import KernelSpec
@@ -11,6 +13,10 @@ from ._kwargs import native_kwargs, native_signature
 from ._linker import origin_of
 
 _locks: dict[int, _extension.Lock] = {}  # by the address of a library, or of a lone function
+
+
+def lock_of(address: int) -> _extension.Lock:
+    return _locks.setdefault(origin_of(address).base, _extension.Lock())
 
 
 class PointerKernel(NativeCode):
@@ -26,7 +32,7 @@ class PointerKernel(NativeCode):
         self._address, self._owner, self._remake = address, owner, remake
         self._origin = origin_of(address)
         self.name = name or self._origin.symbol or "native kernel"
-        self.lock = _locks.setdefault(self._origin.base, _extension.Lock())
+        self.lock = lock_of(address)
 
     def __repr__(self) -> str:
         return f"<jaxbind kernel {self.name}>"
@@ -59,12 +65,51 @@ def kernel(function: Any, /) -> PointerKernel:
     """
     if isinstance(function, PointerKernel):
         return function
-    if not (address := _address_of(function)):
+    if not (address := address_of(function)):
         raise ValueError("jaxbind.native.kernel got a null pointer. Pass a function.")
+    if (types := declared_types(function)) and types[1:] and types != ["int32", "pointer"]:
+        raise TypeError(
+            f"jaxbind.native.kernel takes `int f(jaxbind_call*)`, but this function is declared "
+            f"`{types[0]} f({', '.join(types[1:])})`. Use jaxbind.native.routine, or for a "
+            "function of numbers jaxbind.elementwise."
+        )
     return PointerKernel(address, function, getattr(function, "__name__", None))
 
 
-def _address_of(function: Any) -> int | None:
+def declared_types(function: Any) -> list[str] | None:
+    """Of the result, then of any declared arguments: a dtype's name, "pointer" or "other"."""
+    module = type(function).__module__
+    if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
+        return [_ctypes_name(each) for each in (function.restype, *(function.argtypes or ()))]
+    if module.startswith("numba.") and hasattr(function, "address"):
+        return declared_types(function.ctypes)
+    if module == "_cffi_backend":
+        import _cffi_backend
+
+        ffi = _cffi_backend.FFI()
+        if isinstance(function, ffi.CData) and (kind := ffi.typeof(function)).kind == "function":
+            return [_cffi_name(each, ffi) for each in (kind.result, *kind.args)]
+    return None
+
+
+def _ctypes_name(kind: Any) -> str:
+    code = getattr(kind, "_type_", "O")  # for a pointer, what it points to
+    if not isinstance(code, str) or code in "Pz":
+        return "pointer"
+    return np.dtype(kind).name if code in "?bBhHiIlLqQfd" else "other"
+
+
+def _cffi_name(kind: Any, ffi: Any) -> str:
+    if kind.kind != "primitive":
+        return "pointer" if kind.kind == "pointer" else "other"
+    if kind.cname in ("float", "double", "_Bool"):
+        return {"float": "float32", "double": "float64", "_Bool": "bool"}[kind.cname]
+    if "double" in kind.cname or "complex" in kind.cname.lower():
+        return "other"
+    return f"{'u' * (int(ffi.cast(kind, -1)) > 0)}int{8 * ffi.sizeof(kind)}"
+
+
+def address_of(function: Any) -> int | None:
     kind = type(function)
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """The languages that jaxbind compiles, and their compilers."""
 
 import functools
+import itertools
 import os
 import shlex
 import shutil
@@ -71,7 +72,7 @@ def is_gnu(command: Sequence[str]) -> bool:
 def run(command: Sequence[str], cwd: str | None = None) -> bytes:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=cwd)
     if done.returncode != 0:
-        is_c = ("-x", "c") in zip(command, command[1:])
+        is_c = ("-x", "c") in itertools.pairwise(command)
         hint = ' as C (for C++, pass language="c++")' if is_c else ""
         raise CompileError(
             f"jaxbind could not compile the source{hint}.\n"

@@ -1,0 +1,150 @@
+"""Integer arithmetic on a routine's parameters, which Python and the generated C both evaluate.
+
+An expression is a number, a parameter's name, or a tuple of an operator and its operands.
+`("size", "x", 0)` is the first extent of the array `x`.
+"""
+
+import ast
+import functools
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+
+Expression = Any
+
+_OPERATORS = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.Mod: "mod",
+    ast.Pow: "**",
+}
+_MAX_LENGTH = 1000
+
+
+def parse(text: str, first_dim: int) -> list[Expression]:
+    """Reads a list with commas, or raises ValueError. `size` counts from `first_dim`."""
+
+    def convert(node: ast.expr) -> Expression:
+        match node:
+            case ast.Constant(int(number)) if number < 2**63:
+                return number
+            case ast.Name(name):
+                return name[1:]
+            case ast.UnaryOp(ast.USub(), operand):
+                return apply("-", 0, convert(operand))
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return apply(_OPERATORS[type(op)], convert(left), convert(right))
+            case ast.Call(ast.Name("_size"), [ast.Name(array), ast.Constant(int(dim))], []):
+                return ("size", array[1:], dim - first_dim)
+            case ast.Call(ast.Name(function), operands, []):
+                return apply(function[1:], *map(convert, operands))
+        raise ValueError(text)
+
+    try:
+        # The prefix keeps a parameter such as `lambda` from being a word of Python's.
+        tree = ast.parse(re.sub(r"\b(?=[A-Za-z_])", "_", f"[{text[:_MAX_LENGTH]}]"), mode="eval")
+    except SyntaxError:
+        raise ValueError(text) from None
+    if len(text) > _MAX_LENGTH or not isinstance(tree.body, ast.List):
+        raise ValueError(text)
+    return [convert(node) for node in tree.body.elts]
+
+
+def apply(function: str, *operands: Expression) -> Expression:
+    """Raises ValueError for a function that extents cannot use."""
+    match function, operands:
+        case (("min" | "max"), (_, _, *_)):
+            return functools.reduce(lambda a, b: (function, a, b), operands)
+        case "abs", (value,):
+            return ("max", value, ("-", 0, value))
+        case "mod", (a, b):
+            return ("-", a, ("*", ("/", a, b), b))
+        case "**", (base, int(power)) if 0 < power <= 8:
+            return product([base] * power)
+        case (("+" | "-"), (a, 0)):
+            return a
+        case (("+" | "-" | "*"), (int(a), int(b))):
+            return _FUNCTIONS[function](a, b)
+        case (("+" | "-" | "*" | "/"), (a, b)):
+            return (function, a, b)
+    raise ValueError(function)
+
+
+def product(factors: list[Expression]) -> Expression:
+    return functools.reduce(lambda a, b: apply("*", a, b), factors) if factors else 1
+
+
+def leaves(expression: Expression) -> Iterator[Expression]:
+    """Its names and sizes."""
+    if isinstance(expression, tuple) and expression[0] in _FUNCTIONS:
+        for operand in expression[1:]:
+            yield from leaves(operand)
+    elif not isinstance(expression, int):
+        yield expression
+
+
+def substitute(expression: Expression, values: Mapping[Expression, Expression]) -> Expression:
+    if isinstance(expression, tuple) and expression[0] in _FUNCTIONS:
+        return apply(expression[0], *(substitute(each, values) for each in expression[1:]))
+    return values.get(expression, expression)
+
+
+def solve(expression: Expression, name: str, value: Expression) -> Expression | None:
+    """The `name` for which it has that value, if `name` is only shifted or scaled by a number."""
+    if expression == name:
+        return value
+    if list(leaves(expression)).count(name) != 1:
+        return None
+    op, a, b = expression
+    inner, other = (a, b) if name in leaves(a) else (b, a)
+    if op == "+":
+        return solve(inner, name, ("-", value, other))
+    if op == "-":
+        return solve(inner, name, ("+", value, b) if inner is a else ("-", a, value))
+    if op == "*" and isinstance(other, int) and other:
+        return solve(inner, name, ("/", value, other))
+    return None
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Rounds towards zero, as C and Fortran do."""
+    is_negative = isinstance(a, int) and isinstance(b, int) and (a < 0) != (b < 0)
+    return -(-a // b) if is_negative else a // b
+
+
+_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _divide},
+    **{"min": jax.core.min_dim, "max": jax.core.max_dim},
+}
+
+
+def evaluate(expression: Expression, values: Mapping[Expression, Any]) -> Any:
+    """Under `jax.export`, the values may be symbolic."""
+    if isinstance(expression, tuple) and expression[0] in _FUNCTIONS:
+        return _FUNCTIONS[expression[0]](*(evaluate(each, values) for each in expression[1:]))
+    return expression if isinstance(expression, int) else values[expression]
+
+
+def to_c(expression: Expression, values: Mapping[Expression, str]) -> str:
+    if isinstance(expression, tuple) and expression[0] in _FUNCTIONS:
+        op, a, b = expression[0], *(to_c(each, values) for each in expression[1:])
+        function = {"/": "quotient", "min": "least", "max": "greatest"}.get(op)
+        return f"{function}({a}, {b})" if function else f"({a} {op} {b})"
+    return f"(int64_t){expression}" if isinstance(expression, int) else values[expression]
+
+
+def show(expression: Expression, first_dim: int, is_operand: bool = False) -> str:
+    match expression:
+        case ("size", array, dim):
+            return f"size({array}, {dim + first_dim})"
+        case (("min" | "max") as function, a, b):
+            return f"{function}({show(a, first_dim)}, {show(b, first_dim)})"
+        case (op, a, b):
+            text = f"{show(a, first_dim, op in '*/')} {op} {show(b, first_dim, op != '+')}"
+            return f"({text})" if is_operand else text
+    return "..." if expression is None else str(expression)

@@ -1,0 +1,98 @@
+"""What the readers of Fortran share: from a compiler's words about dummies to parameters."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from . import extents
+from .declaration import RETURN, STRING, Parameter
+from .extents import Expression
+
+_REFUSED = {
+    **dict.fromkeys(["EXTERNAL", "PROCEDURE"], "a callback"),
+    **dict.fromkeys(["DERIVED", "TYPE", "CLASS"], "of a derived type"),
+    "POINTER": "a pointer",
+    "ALLOCATABLE": "allocatable",
+    "ASSUMED_RANK": "of assumed rank",
+    "CODIMENSION": "a coarray",
+}
+ALTERNATE_RETURN = Parameter("*", refusal="an alternate return")
+
+
+class Dummy(NamedTuple):
+    """`words` has its attributes, its intent, and ASSUMED_SHAPE. An unknown bound is None."""
+
+    name: str
+    type: str
+    kind: int
+    words: frozenset[str]
+    bounds: Sequence[tuple[Expression, Expression]] = ()
+    length: int | None = None
+
+
+def readable(read: Callable[..., Expression], *arguments: Any) -> Expression:
+    """None for a bound that is no arithmetic, which `parameters=` then has to give."""
+    try:
+        return read(*arguments)
+    except (ValueError, IndexError):
+        return None
+
+
+def intrinsic(name: str, operands: Sequence[Expression]) -> Expression:
+    match name, operands:
+        case _, [value, *_] if name.startswith(("int", "convert_i", "parens")):
+            return value
+        case "size", [str(array)]:
+            return ("elements", array, 0)
+        case (("size" | "lbound" | "ubound"), [str(array), int(dim), *_]):
+            return (name, array, dim - 1)
+    return extents.apply(name, *operands)
+
+
+def parameters(dummies: Sequence[Dummy]) -> tuple[Parameter, ...]:
+    inquiries: dict[Expression, Expression] = {}
+    for dummy in dummies:
+        sizes = [("size", dummy.name, dim) for dim in range(len(dummy.bounds))]
+        inquiries["elements", dummy.name, 0] = extents.product(sizes)
+        for dim, (low, _) in enumerate(dummy.bounds):
+            if low is not None:
+                inquiries["lbound", dummy.name, dim] = low
+                inquiries["ubound", dummy.name, dim] = ("-", ("+", sizes[dim], low), 1)
+
+    def extent(low: Expression, high: Expression) -> Expression:
+        if low is None or high is None:
+            return None
+        return extents.substitute(extents.apply("+", high, extents.apply("-", 1, low)), inquiries)
+
+    return tuple(_parameter(each, tuple(extent(*b) for b in each.bounds)) for each in dummies)
+
+
+def _parameter(dummy: Dummy, sizes: tuple[Expression, ...]) -> Parameter:
+    words, bits = dummy.words, 8 * dummy.kind
+    if dummy.name == ALTERNATE_RETURN.name:
+        return ALTERNATE_RETURN
+    if refused := [what for word, what in _REFUSED.items() if word in {*words, dummy.type}]:
+        return Parameter(dummy.name, refusal=refused[0])
+    role = next((each.lower() for each in ("IN", "OUT", "INOUT") if each in words), None)
+    found = Parameter(
+        dummy.name,
+        extents=sizes,
+        role="out" if dummy.name == RETURN else "in" if "VALUE" in words else role,
+        by_value="VALUE" in words,
+        is_logical=dummy.type == "LOGICAL",
+        is_assumed_shape="ASSUMED_SHAPE" in words,
+        is_optional="OPTIONAL" in words,
+        length=dummy.length,
+    )
+    match dummy.type, dummy.kind:
+        case (("INTEGER" | "LOGICAL"), (1 | 2 | 4 | 8)):
+            return dataclasses.replace(found, dtype=f"int{bits}")
+        case "REAL", (4 | 8):
+            return dataclasses.replace(found, dtype=f"float{bits}")
+        case "COMPLEX", (4 | 8):
+            return dataclasses.replace(found, dtype=f"complex{2 * bits}")
+        case "CHARACTER", 1:
+            return dataclasses.replace(
+                found, dtype=STRING, refusal="an array of strings" * bool(sizes)
+            )
+    return Parameter(dummy.name, refusal=f"a {dummy.type.lower()}({dummy.kind}), which JAX lacks")

@@ -1,0 +1,122 @@
+"""The library that all routines of the same source and options share, and what is built on it."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._base.errors import Refusal
+from .. import _cache, _fortran, _toolchain
+from .._build import build, linker_flags
+from .._library import Library
+from .._sources import Sources, Unit
+from . import caller, read_c, read_flang, read_gfortran, wrapper
+from .declaration import Declaration
+from .interface import Interface
+
+_HERE = Path(__file__).parent
+_GUARD = Unit(str(_HERE / "guard.c"), "c", ("-fexceptions", "-U_FORTIFY_SOURCE"))
+
+
+class Project:
+    """Each routine's kernel is a small library of its own, which is linked to this one."""
+
+    def __init__(self, sources: Sources) -> None:
+        if any(unit.language == "cuda" for unit in sources.units):
+            raise Refusal("it is CUDA code. Write a kernel, and use jaxbind.native.compile.")
+        self.sources = sources
+        self.build = build(self._complete(()))
+        self.library = self._load(self.build.path, list(self.build.inputs))
+
+    def _complete(self, more: Sequence[Unit]) -> Sources:
+        units, flags, libraries = self.sources
+        if sys.platform == "linux":  # on macOS, `exit` and `stop` end the process
+            names = re.findall(r"^HIDDEN void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
+            # A version on each name keeps a routine `step` apart from the C library's.
+            flags += (*linker_flags("--default-symver", *(f"--wrap={name}" for name in names)),)
+            # Each library comes in whole, since nothing here need call the routine that is wanted.
+            start, end = linker_flags("--no-as-needed", "--whole-archive"), "--no-whole-archive"
+            libraries = (*start, *libraries, *linker_flags(end))
+        return Sources((*units, _GUARD, *more), flags, libraries)
+
+    def _load(self, path: str, inputs: Sequence[str]) -> Library:
+        return Library(path, None, inputs, prefers_links=bool(self.sources.libraries))
+
+    def declaration(self, name: str) -> Declaration:
+        key = _cache.digest("declaration", self.build.path, name, _cache.code_version(_HERE))
+        return _cache.remembered(key, lambda: self._read(name))
+
+    def _read(self, name: str) -> Declaration:
+        fortran = [unit for unit in self.sources.units if unit.language == "fortran"]
+        found = self._read_fortran(fortran, name.lower()) if fortran else []
+        for unit in () if found else self.sources.units:
+            found += [] if unit in fortran else read_c.declarations(unit, name)
+        if not found:
+            hint = " A module's procedure must be public, and not generic." if fortran else ""
+            raise Refusal(f"the source declares no such routine.{hint}")
+        if len({(each.symbol, each.module) for each in found}) > 1:
+            raise Refusal(
+                f"several routines have that name: {sorted({e.module or e.name for e in found})}. "
+                "Give its namespace, or bind a routine with a name of its own that calls it."
+            )
+        # A prototype may lack the names and extents that the definition has.
+        return max(reversed(found), key=_detail)
+
+    def _read_fortran(self, units: Sequence[Unit], name: str) -> list[Declaration]:
+        compiler = _toolchain.compiler("fortran")
+        is_gnu = _toolchain.is_gnu(compiler)
+        if not is_gnu and "flang" not in _toolchain.version(compiler):
+            raise Refusal("only gfortran and flang can tell its parameters. Set FC to one of them.")
+        if is_gnu and (found := read_gfortran.from_modules(self.build.modules, name)):
+            return found
+        reader = read_gfortran if is_gnu else read_flang
+        with _cache.scratch() as folder:
+            _fortran.write_modules(self.build.modules, folder)
+            dumps = [
+                _toolchain.run([*unit.command(), *reader.DUMP_FLAGS], folder) for unit in units
+            ]
+        return [each for dump in dumps for each in reader.from_dump(dump.decode("latin-1"), name)]
+
+    def caller_units(self, interface: Interface, tag: str) -> list[Unit]:
+        """What `invoke` needs in the routine's own language."""
+        if interface.declaration.is_fortran:
+            flags = [flag for flag in self.sources.flags if not flag.startswith(("-std=", "-W"))]
+            text = caller.fortran_source(interface, tag)
+            return [Unit.of_text(text, "fortran", [*flags, "-ffree-form", "-w"])]
+        return [
+            Unit.of_text(
+                caller.local_source(interface, tag, unit.language),
+                unit.language,
+                [*unit.flags, "-w", "-include", unit.path],
+            )
+            for unit in self.sources.units
+            if unit.path == interface.declaration.local_in
+        ]
+
+    def kernel_units(self, interface: Interface, tag: str) -> list[Unit]:
+        flags = ["-std=gnu11", "-fexceptions", "-fno-plt", "-iquote", str(_HERE)]
+        kernel = Unit.of_text(wrapper.kernel_source(interface, tag), "c", flags)
+        return [kernel, *self.caller_units(interface, tag)]
+
+    def linked(self, units: Sequence[Unit]) -> Library:
+        _, flags, libraries = self.sources
+        if not any(unit.language == "fortran" for unit in units):  # the driver may be another
+            flags = tuple(
+                flag for flag in flags if not flag.startswith(("-std=", "-W")) or "," in flag
+            )
+        sources = Sources(tuple(units), flags, (self.build.path, *libraries))
+        return self._load(build(sources, self.build.modules).path, ())
+
+    def standalone(self, units: Sequence[Unit]) -> bytes:
+        """One library with the sources and these kernels, for a bundle."""
+        if build(self._complete(())).path != self.build.path:
+            raise Refusal("its source has changed since it was loaded")
+        return Path(build(self._complete(units)).path).read_bytes()
+
+
+def _detail(declaration: Declaration) -> int:
+    fields = [dataclasses.astuple(each)[:3] for each in declaration.parameters]
+    return sum(
+        2 * bool(extents) + (not re.fullmatch(r"arg\d+", name)) for name, _, extents in fields
+    )

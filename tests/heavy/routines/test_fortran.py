@@ -1,0 +1,116 @@
+"""Fortran routines, as gfortran and as flang read them."""
+
+import jax
+import numpy as np
+import pytest
+from support.ops import run
+from support.requirements import require
+
+import jaxbind
+from jaxbind import native
+
+KINDS = "module kinds\ninteger, parameter :: dp = kind(1d0), two = 2\nend module\n"
+BODY = """
+subroutine Shapes(n, a, B, c, d, e)
+  use kinds
+  use iso_fortran_env
+  integer, intent(in) :: n
+  real(dp), intent(in) :: a(0:n, -1:0), B(2:, :)
+  real(real64), intent(out) :: c(size(b, 2), max(1, two*n)/2), d(lbound(b, 1):ubound(b, 1))
+  real*8, intent(inout) :: e(-n:size(b))
+  c = a(1, -1)
+  c(2, 1) = a(0, 0)
+  d = b(:, 2)
+  e(-n) = b(3, 1)
+end subroutine
+function Tally(word, letter, flag, mask, z, k) result(total)
+  character(len=*), intent(in) :: word
+  character(3) :: letter
+  logical, intent(in) :: flag
+  logical, intent(inout) :: mask(:)
+  complex, intent(in), optional :: z
+  integer(8), value :: k
+  complex :: total(k + 1)
+  total = z + len(word) + count(mask) + merge(10, 0, flag) + merge(100, 0, letter == 'N  ')
+  mask = .not. mask
+end function
+"""
+REST = """
+subroutine halt(x, y)
+  real, intent(in) :: x
+  real, intent(out) :: y
+  if (x > 2) error stop 'too large'
+  if (x > 1) stop 4
+  if (x > 0) stop
+  y = x
+end
+subroutine takes_type(state)
+  type pair; real x; end type
+  type(pair) :: state
+end
+subroutine takes_callback(f)
+  external f
+end
+"""
+FIXED = """\ufeffC     A comment
+      DOUBLE PRECISION FUNCTION TRACE(A, LDA,
+     &                                N)
+      IMPLICIT DOUBLE PRECISION (A-H, O-Z)
+      DIMENSION A(LDA, *)
+\tTRACE = OFFSET
+      DO 10 I = 1, N
+   10 TRACE = TRACE + A(I, I)
+      END
+"""
+
+
+@pytest.fixture(autouse=True, params=["gfortran", "flang-22"])
+def compiler(request, monkeypatch):
+    require(request.param)
+    monkeypatch.setenv("FC", request.param)
+
+
+@pytest.mark.parametrize("in_module", [False, True])
+def test_arrays_logicals_strings_and_functions(in_module, tmp_path):
+    files = [tmp_path / "model.f90", tmp_path / "kinds.F90"]
+    files[0].write_text(f"module model\ncontains{BODY}end module" if in_module else BODY)
+    files[1].write_text(KINDS)
+    a, b, e = np.arange(8.0).reshape(4, 2), np.arange(10.0, 16).reshape(3, 2), np.zeros(10)
+    shapes = native.routine(files, "SHAPES")
+    for function in (shapes, jaxbind.bind(shapes)):
+        c, d, updated = function(a, b, e)
+        np.testing.assert_array_equal(c, [[2, 2, 2], [1, 2, 2]])
+        np.testing.assert_array_equal(d, b[:, 1])
+        assert updated[0] == 12 and not e.any()
+
+    tally = jaxbind.bind(native.routine(files, "tally"))
+    mask, total = tally(np.array([True, False]), 1j, word="four", letter="N", flag=True, k=1)
+    assert list(mask) == [False, True] and list(total) == [115 + 1j] * 2
+    with pytest.raises(ValueError, match=r"too long for character\(3\)"):
+        tally(np.array([True]), 1j, word="", letter="NONE", flag=True, k=1)
+
+
+def test_fixed_form_as_it_is_really_saved(tmp_path):
+    file = tmp_path / "OLD CODE.FOR"
+    file.write_bytes(FIXED.replace("\n", "\r\n").encode())
+    with pytest.raises(ValueError, match=r'\{"a": "in\|out\|inout\|scratch\[lda, ...\]"\}'):
+        native.routine(file, "trace", flags=["-DOFFSET=100"])
+    trace = native.routine(file, "Trace", parameters={"A": "in[LDA, N]"}, flags=["-DOFFSET=100"])
+    assert trace(np.arange(6.0).reshape(3, 2)) == 103
+
+
+def test_stop_fails_the_call():
+    halt = jaxbind.bind(native.routine(REST, "halt", language="fortran"))
+    for x, message in [(3.0, "`error stop too large`"), (2.0, "`stop 4`"), (1.0, "`stop")]:
+        with pytest.raises(jax.errors.JaxRuntimeError, match=message):
+            run(halt, x)
+    assert halt(-1.0) == -1
+
+
+def test_refusals():
+    for name, message in [
+        ("type", "'state' is of a derived type"),
+        ("callback", "'f' is a callback"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            native.routine(REST, f"takes_{name}", language="fortran")
