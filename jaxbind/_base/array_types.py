@@ -1,10 +1,13 @@
 """Shapes and element types, and which of them a kernel can take."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from .jax_compat import allows_explicit_x64
 
 MAX_RANK = 64  # NumPy's
 
@@ -68,6 +71,12 @@ def require_supported(array: ArrayType, subject: str) -> ArrayType:
     return array
 
 
+def implied_dtype(dtype: Any, arguments: Iterable[Any]) -> np.dtype:
+    """For a dtype that NumPy chose. With x64 off, it has 64 bits only if an argument's has."""
+    is_wide = any(jax.dtypes.canonicalize_dtype(each) != each for each in arguments)
+    return np.dtype(dtype if is_wide else jax.dtypes.canonicalize_dtype(dtype))
+
+
 def declared_type(shape: Any, dtype: Any, subject: str, *, narrow: bool = False) -> ArrayType:
     """A result's type as a user wrote it. `narrow` lets 64 bits become 32 while x64 is off."""
     try:
@@ -84,7 +93,7 @@ def declared_type(shape: Any, dtype: Any, subject: str, *, narrow: bool = False)
     except (TypeError, ValueError):
         raise TypeError(f"{subject} has the dtype {dtype!r}. Give a NumPy dtype.") from None
     require_supported(ArrayType(sizes, declared), subject)
-    canonical = jax.dtypes.canonicalize_dtype(declared)
+    canonical = declared if allows_explicit_x64() else jax.dtypes.canonicalize_dtype(declared)
     if canonical != declared and not narrow:
         raise TypeError(
             f"{subject} is {declared}, but JAX's 64-bit mode is off. Declare {canonical}, or call "

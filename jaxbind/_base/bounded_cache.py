@@ -1,7 +1,9 @@
 """A bounded cache that its owner's garbage collection frees."""
 
+import dataclasses
+import itertools
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 V = TypeVar("V")
@@ -9,17 +11,29 @@ V = TypeVar("V")
 CAPACITY = 1024
 
 
+@dataclasses.dataclass(slots=True)
+class _Entry(Generic[V]):
+    value: V
+    last_use: int
+
+
 class BoundedCache(Generic[V]):
-    """Forgets the oldest entry when it is full."""
+    """Forgets the entry that has gone unused for longest when it is full."""
 
     def __init__(self) -> None:
-        self._values: dict[Hashable, V] = {}
-        self._writing = threading.RLock()
-        self.find: Callable[[Hashable], V | None] = self._values.get
+        # Each value has a stamp of its last use, since moving it would hash its key again.
+        self._entries: dict[Hashable, _Entry[V]] = {}
+        self._clock, self._writing = itertools.count(), threading.RLock()
+
+    def find(self, key: Hashable) -> V | None:
+        if (entry := self._entries.get(key)) is None:
+            return None
+        entry.last_use = next(self._clock)
+        return entry.value
 
     def add(self, key: Hashable, value: V) -> V:
         """Returns the value that is kept, which another thread may have added first."""
         with self._writing:
-            if len(self._values) >= CAPACITY:
-                del self._values[next(iter(self._values))]
-            return self._values.setdefault(key, value)
+            if len(self._entries) >= CAPACITY:
+                del self._entries[min(self._entries.items(), key=lambda item: item[1].last_use)[0]]
+            return self._entries.setdefault(key, _Entry(value, next(self._clock))).value

@@ -25,6 +25,16 @@ def x64_enabled() -> bool:
     return jax.enable_x64.value
 
 
+def allows_explicit_x64() -> bool:
+    """Whether an array that asks for 64 bits gets them, even with x64 off."""
+    return getattr(jax.config, "jax_explicit_x64_dtypes").name == "ALLOW"  # noqa: B009
+
+
+def x64_mode() -> tuple[bool, bool]:
+    """All the settings that an op's result types depend on."""
+    return x64_enabled(), allows_explicit_x64()
+
+
 def is_exporting(ctx: mlir.LoweringRuleContext) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 

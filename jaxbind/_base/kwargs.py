@@ -1,4 +1,4 @@
-"""An op's keyword arguments: captured at the call, decoded once, handed out fresh."""
+"""An op's keyword arguments: captured at the call, and handed out fresh to every row."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -37,7 +37,7 @@ class Kwargs:
         self._makers: dict[str, Callable[[], Any]] = {}
         for name, value in frozen:
             if holds_object(value):
-                self._makers[name] = _Watched(value, self._values[name]).get
+                self._makers[name] = functools.partial(_decoded_anew, value)
             elif _is_mutable(self._values[name]):
                 self._makers[name] = functools.partial(_copy, self._values[name])
         self.fresh: Callable[[], dict[str, Any]] = (
@@ -53,21 +53,9 @@ class Kwargs:
         return functools.partial(function, **self._values) if self._values else function
 
 
-class _Watched:
-    """An object is decoded once, unless calls turn out to change it, as they do a random generator.
-
-    Looking costs as much as decoding, so it happens after 1, 2, 4, 8, ... calls.
-    """
-
-    def __init__(self, frozen: Frozen, value: Any) -> None:
-        self._frozen, self._value, self._unchanged = frozen, value, freeze(value)
-        self._calls, self._is_changed = 0, False
-
-    def get(self) -> Any:
-        calls, self._calls = self._calls, self._calls + 1
-        if calls.bit_count() == 1 and not self._is_changed:
-            self._is_changed = freeze(self._value) != self._unchanged
-        return _copy(thaw(self._frozen) if self._is_changed else self._value)
+def _decoded_anew(frozen: Frozen) -> Any:
+    """Nothing cheap can tell whether a call has changed an object, such as a random generator."""
+    return _copy(thaw(frozen))
 
 
 def _remade(values: dict[str, Any], makers: dict[str, Callable[[], Any]]) -> dict[str, Any]:

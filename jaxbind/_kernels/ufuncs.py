@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .. import _extension
-from .._base.array_types import DTYPE_CODES, is_complex, is_inexact
+from .._base.array_types import DTYPE_CODES, implied_dtype, is_complex, is_inexact
 from .._base.errors import Refusal
 from .code import Code, Origin
 from .spec import KernelSpec
@@ -44,7 +43,7 @@ def resolve(ufunc: np.ufunc, avals: Sequence[Any], promoted: np.dtype) -> Dtypes
         try:
             loop = ufunc.resolve_dtypes((*inputs, *[None] * ufunc.nout))
             # Integers ask for a float64 loop, which 32-bit mode has no arrays for.
-            narrowed = tuple(map(jax.dtypes.canonicalize_dtype, loop[: ufunc.nin]))
+            narrowed = [implied_dtype(dtype, [promoted]) for dtype in loop[: ufunc.nin]]
             if all(dtype in DTYPE_CODES for dtype in loop):
                 return ufunc.resolve_dtypes((*narrowed, *[None] * ufunc.nout))
         except TypeError:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from .._base.jax_compat import TreeDef, x64_enabled
+from .._base.jax_compat import TreeDef, x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
 from .._base.trees import leaf_names
 from .._derivatives import differences
@@ -98,7 +98,7 @@ class FunctionOp(Op):
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
         leaves, tree = jax.tree.flatten(args)
         avals = self._avals(leaves)
-        key = (tree, avals, frozen, x64_enabled())
+        key = (tree, avals, frozen, x64_mode())
         prepared = self._signatures.find(key) or self._signatures.add(
             key, self._prepare(self._signature(tree, avals, frozen))
         )

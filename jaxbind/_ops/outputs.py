@@ -1,5 +1,7 @@
 """Works out the types of a function's results, from `out=` and `residuals=`."""
 
+from .._base.array_types import implied_dtype
+from .._kernels.device_arrays import ForeignArray
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -95,7 +97,13 @@ def _trial(f: Any, tree: TreeDef, kwargs: FrozenKwargs, args: Arrays) -> Any:
         returned = f(*tree.unflatten(args), **Kwargs(kwargs).fresh())
     if returned is None:
         raise TypeError("f returned None")
-    return jax.tree.map(lambda x: ArrayType.of(np.asarray(x)).struct(), returned)
+
+    def type_of(value: Any) -> jax.ShapeDtypeStruct:
+        is_on_gpu = hasattr(value, "__cuda_array_interface__")
+        array: Any = ForeignArray(value) if is_on_gpu else np.asarray(value)
+        return jax.ShapeDtypeStruct(array.shape, implied_dtype(array.dtype, [x.dtype for x in args]))
+
+    return jax.tree.map(type_of, returned)
 
 
 def _evaluate_here(

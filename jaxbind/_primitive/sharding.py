@@ -1,5 +1,6 @@
 """Sharding in JAX's types: the varying axes of `shard_map`, and Explicit meshes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -112,8 +113,14 @@ def _cast(value: Any, sharding: NamedSharding, varying: frozenset[Any]) -> Any:
     lacking = varying - jax_compat.varying_axes(aval)
     if lacking:
         names = tuple(name for name in sharding.mesh.axis_names if name in lacking)
-        value = lax.pcast(value, names, to="varying")
+        value = _vary(value, names)
     return value
+
+
+# Under jit, as in jnp.add. The bare cast refuses a tangent that varies where its primal does not.
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _vary(value: jax.Array, names: tuple[Any, ...]) -> jax.Array:
+    return lax.pcast(value, names, to="varying")
 
 
 def _split_dims(sharding: NamedSharding) -> dict[int, Any]:

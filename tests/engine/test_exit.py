@@ -16,7 +16,10 @@ def make(pause):
         started.set()
         time.sleep(pause)
         out[0][...] = args[0] + 1
-    return jaxbind.get_linear_call(host, None, lambda x: ((x.shape, x.dtype),), None)
+    # Otherwise the caller would wait for each program, and none would be running at exit.
+    return jaxbind.get_linear_call(
+        host, None, lambda x: ((x.shape, x.dtype),), None, calls_jax=False
+    )
 
 def loop(op, steps):
     # The matrix product makes XLA run it on a thread of its own, so the call returns at once.

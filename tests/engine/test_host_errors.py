@@ -143,3 +143,37 @@ def test_unusual_exceptions_leave_the_process_and_the_op_working():
     for error in errors:
         assert type(error).__name__ in failure_of(f, -ones, errors=ERRORS_AFTER_SUCCESS)
         assert_trees_close(f(ones), [2 * ones])
+
+
+def test_a_failed_row_is_named_with_its_arguments():
+    def picky(x, n):
+        if n == 4:
+            raise ValueError("not this one")
+        return x
+
+    op = jax.vmap(jax.vmap(jaxbind.bind(picky), (None, 0)), (None, 0))
+    with pytest.raises(jax.errors.JaxRuntimeError) as error:
+        run(op, np.array([0.25, -1.5j]), np.arange(6).reshape(2, 3))
+    assert "row (1, 1) of (2, 3). It was called on: [0.25+0j, 0-1.5j]; 4" in str(error.value)
+
+
+def test_a_result_that_is_unlike_the_argument_names_out():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"got float64\[\].*out="):
+        run(jaxbind.bind(lambda x: -float(x @ x)), np.ones(3))
+
+
+@isolated
+def test_a_warning_from_a_ufuncs_loop_fails_its_own_op_on_any_thread():
+    import warnings
+
+    import scipy.special
+
+    warnings.simplefilter("error")
+    bdtr, innocent = jaxbind.elementwise(scipy.special.bdtr), jaxbind.bind(np.sin)
+    on_xlas_thread = jax.jit(lambda n, m: bdtr(1.0, n + (m @ m)[0], 0.5))
+    unrelated = jax.jit(lambda m: innocent(m @ m))
+    for _ in range(3):
+        for call in (lambda: bdtr(1, 3.5, 0.5), lambda: on_xlas_thread(3.5, np.eye(64))):
+            with pytest.raises(ERRORS_AFTER_SUCCESS, match=r"'bdtr' raised \w+Warning"):
+                run(call)
+        run(unrelated, np.eye(64))

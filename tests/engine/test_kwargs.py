@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import threading
+import types
 
 import jax
 import jax.numpy as jnp
@@ -233,16 +234,13 @@ def test_an_object_that_the_function_changes_is_the_same_in_every_call():
     np.testing.assert_array_equal(rows, np.full(9, np.random.default_rng(0).normal()))
 
 
-def test_an_object_that_stays_as_it_is_is_decoded_once():
-    class Table:
-        def __init__(self):
-            self.entries = np.arange(3.0)
-
-    seen = []
-
+def test_an_object_that_only_some_rows_change_is_the_same_in_every_row():
     def host(out, args, kwargs_dump):
-        seen.append(jaxbind.load_kwargs(kwargs_dump)["table"])
-        out[0][...] = args[0]
+        options = jaxbind.load_kwargs(kwargs_dump)["options"]
+        out[0][...] = options.tolerance
+        if args[0] == 5:
+            options.tolerance = -1.0
 
-    run(jax.vmap(lambda x: self_transposed(host)(x, table=Table())), np.ones(9))
-    assert len(seen) == 9 and all(table is seen[0] for table in seen)
+    op, options = forward_only(host), types.SimpleNamespace(tolerance=0.5)
+    (rows,) = jax.vmap(lambda x: op(x, options=options))(np.arange(9.0))
+    np.testing.assert_array_equal(rows, np.full(9, 0.5))

@@ -72,3 +72,12 @@ def test_kwargs_past_the_limits_are_refused():
         with refused("1[,_]?000[,_]?000|million"):
             op(1.0, k=value)
     assert_trees_close(op(1.0, k=[1]), [2.0])
+
+
+def test_the_signature_in_constant_use_is_never_forgotten(monkeypatch):
+    monkeypatch.setattr("jaxbind._base.bounded_cache.CAPACITY", 3)
+    traced = []
+    op = jaxbind.bind(lambda x, k: x, out=lambda x, k: (traced.append(k), x)[1])
+    for k in range(1, 8):
+        jax.eval_shape(lambda k=k: (op(1.0, k=0), op(1.0, k=k)))
+    assert traced == list(range(8))

@@ -142,3 +142,17 @@ def test_a_long_wait_for_the_lock_warns_and_then_goes_on():
     assert in_threads(2, work) == [1, 2]
     (message,) = messages
     assert "'slow_solver' has waited" in message and "thread_safe=True" in message
+
+
+@isolated
+def test_two_threads_contend_for_a_lock_after_a_subinterpreter():
+    import importlib
+    import sys
+
+    name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    interpreters = importlib.import_module(name)
+    interpreters.destroy(interpreters.create())
+    op = jaxbind.bind(lambda x: (time.sleep(0.02), -x)[1])
+    inputs = [jax.device_put(np.ones(2), device) for device in jax.devices("cpu")[:2]] * 4
+    with ThreadPoolExecutor(2) as pool:
+        assert [y.tolist() for y in pool.map(op, inputs)] == [[-1, -1]] * 8

@@ -111,3 +111,8 @@ def test_a_float64_library_with_x64_off(x64_off):
     op = jaxbind.linear(lambda x: MATRIX @ x, transpose=lambda c: MATRIX.T @ c, out="infer")
     x = random_array(rng, (3,))
     assert_trees_close(derivatives(op, x), derivatives(lambda x: jnp.dot(MATRIX, x), x), 1e-4)
+
+
+def test_numpys_own_like_is_not_ours():
+    op = jaxbind.linear(np.ascontiguousarray, transpose=np.ascontiguousarray)
+    assert_trees_close(jax.grad(lambda x: (op(x) ** 2).sum())(np.ones(3)), np.full(3, 2.0))

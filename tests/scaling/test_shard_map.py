@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import P, lax
 from support import scaling
@@ -110,3 +111,22 @@ def test_pmap(kind):
 
     expected = jax.value_and_grad(lambda x, w: jnp.sum(scaling.twin(x, w) ** 2), (0, 1))(X, W)
     assert_trees_close(results(scaling.op(kind)), expected)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        jaxbind.linear(np.add, transpose=lambda c: (c, c)),
+        jaxbind.bind(np.add, jvp=lambda args, out, t: t[0] + t[1]),
+        jaxbind.bind(np.add, jax_jvp=lambda args, out, t: t[0] + t[1]),
+        jaxbind.elementwise(np.add, derivatives=[lambda x, y: 1] * 2),
+    ],
+)
+def test_a_sharded_tangent_of_a_replicated_argument(op):
+    def body(x, w, tangent):
+        return jax.jvp(lambda w: op(x, w), (w,), (tangent,))[1]
+
+    rows, mesh, x = jax.P("a"), scaling.mesh("Auto", a=2), np.arange(4.0)
+    mapped = jax.shard_map(body, mesh=mesh, in_specs=(rows, jax.P(), rows), out_specs=rows)
+    for f in (mapped, jax.jit(mapped)):
+        np.testing.assert_array_equal(f(x, np.ones(2), x), x)

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from ..._base.jax_compat import x64_enabled
+from ..._base.jax_compat import x64_mode
 from ..._base.kwargs import FrozenKwargs, capture
 from ..._derivatives import differences
 from ..._derivatives.forms import derivative_form
@@ -168,7 +168,7 @@ class _BufferOp(Op):
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[jax.Array]:
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
         avals = self._avals(args)
-        key = (avals, frozen, x64_enabled())
+        key = (avals, frozen, x64_mode())
         call = self._signatures.find(key) or self._signatures.add(key, self._trace(avals, frozen))
         return call.bind(args, avals) if call.result_axes else []
 

@@ -1,0 +1,57 @@
+"""A host function may call JAX, however many programs its caller has queued."""
+
+import pytest
+from support.process import run_python
+
+pytestmark = pytest.mark.cpu_only
+
+PROGRAM = """
+import os, sys, warnings
+import jax, jax.numpy as jnp, numpy as np, scipy.optimize, jaxbind
+
+objective = jax.jit(jax.value_and_grad(lambda y, x: jnp.sum((y - x) ** 2)))
+
+def solve(x):
+    def f(y):
+        value, gradient = objective(y, x)
+        return float(value), np.asarray(gradient, float)
+    return scipy.optimize.minimize(f, np.zeros(2), jac=True).x
+
+def queue_steps(op):
+    # The matrix product makes the step large enough for XLA to run it on a thread of its own.
+    step = jax.jit(lambda x, m: op(x + (m @ m)[0, :2]))
+    x, m = jnp.zeros(2), jnp.eye(64)
+    for _ in range(100):
+        x = step(x, m)
+    np.testing.assert_allclose(x, [100, 0], atol=1e-2)
+"""
+WITH_CACHE = """
+jax.config.update("jax_compilation_cache_dir", sys.argv[1])
+"""
+
+
+def test_by_default_in_both_apis():
+    ending = """
+queue_steps(jaxbind.bind(solve))
+def host(out, args, _):
+    out[0][...] = solve(args[0])
+op = jaxbind.get_nonlinear_call(host, None, lambda x: ((x.shape, x.dtype),), None)
+queue_steps(lambda x: op(x)[0])
+rows = jax.vmap(jaxbind.bind(solve, thread_safe=True))
+queue_steps(lambda x: rows(jnp.stack([x] * 4))[0])
+"""
+    run_python("-c", PROGRAM + ending)
+
+
+def test_with_the_persistent_cache_the_keyword_chooses_and_a_stall_names_it(tmp_path):
+    ending = """
+queue_steps(jaxbind.bind(solve, calls_jax=True))
+def show(message, *_):
+    print(message, flush=True)
+    os._exit(0)
+warnings.showwarning = show
+queue_steps(jaxbind.bind(solve))
+sys.exit("it did not stall")
+"""
+    warning = run_python("-c", PROGRAM + WITH_CACHE + ending, tmp_path).stdout
+    assert "'solve'" in warning and "calls_jax=True" in warning
