@@ -6,15 +6,18 @@ from . import _lowering, native  # noqa: F401
 from ._base.errors import FailedCallWarning
 from ._check import CheckError, check
 from ._derivatives.differences import Differences, InexactDerivativeWarning
+from ._derivatives.autodiff import Autodiff
 from ._export.bundle import export
 from ._export.checks import export_checks
 from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call, load_kwargs
 from ._ops.elementwise import elementwise
 from ._ops.function import bind, linear
+from ._ops.implicit import implicit
 
 __version__ = "2.0.0"
 
 __all__ = [
+    "Autodiff",
     "CheckError",
     "Differences",
     "FailedCallWarning",
@@ -26,6 +29,7 @@ __all__ = [
     "export_checks",
     "get_linear_call",
     "get_nonlinear_call",
+    "implicit",
     "linear",
     "load_kwargs",
     "native",

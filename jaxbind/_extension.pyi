@@ -51,7 +51,7 @@ def python_kernel(
     function: Callable[..., Any],
     extra: object,
     n_primals: int,
-    copies_small_arguments: bool,
+    copied_bytes: int,
     /,
 ) -> Kernel: ...
 def native_kernel(

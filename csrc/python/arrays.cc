@@ -4,12 +4,12 @@
 #include <cstring>
 #include <map>
 
+#include "core/own_threads.h"
+
 namespace jaxbind {
 namespace {
 
 static_assert(sizeof(npy_intp) == sizeof(int64_t));
-
-constexpr size_t kMaxSmallCopy = size_t{1} << 20;
 
 std::map<int32_t, PyObject*>& dtypes = *new std::map<int32_t, PyObject*>;
 
@@ -32,7 +32,7 @@ Ref new_array(const jaxbind_array& like, void* data) {
 }
 
 void copy_bytes(void* to, const void* from, size_t bytes) {
-  if (bytes) std::memcpy(to, from, bytes);
+  if (bytes) copy_on_all_cores(to, from, bytes);
 }
 
 Ref new_copy(const jaxbind_array& of, size_t bytes) {
@@ -51,14 +51,13 @@ bool is_c_ordered(const PyArrayObject_fields& array, const std::vector<int64_t>&
 
 void define_dtype(int32_t code, PyObject* dtype) { dtypes[code] = Py_NewRef(dtype); }
 
-Arrays::Arrays(Rows& rows, Kind kind)
+Arrays::Arrays(Rows& rows, Kind kind, size_t copied_bytes)
     : args_(checked(PyList_New(0))), out_(checked(PyList_New(0))) {
   for (size_t i = 0; i < rows.plan.arrays.size(); ++i) {
     const jaxbind_array& row = rows.arrays()[i];
     const size_t bytes = rows.plan.arrays[i].row_bytes;
     const bool is_argument = i < rows.plan.n_args;
-    const bool is_view = kind == Kind::kViews || (kind == Kind::kViewsAndSmallCopies &&
-                                                  (!is_argument || bytes > kMaxSmallCopy));
+    const bool is_view = kind == Kind::kViews && (!is_argument || !bytes || bytes > copied_bytes);
     Ref array = is_view ? new_array(row, address(row)) : new_copy(row, bytes);
     PyArrayObject_fields* made = fields(array);
     // With a base that is no buffer, nobody can make an argument writeable again.

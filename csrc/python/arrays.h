@@ -15,10 +15,11 @@ void define_dtype(int32_t code, PyObject* dtype);
 
 class Arrays {
  public:
-  enum class Kind { kViews, kCopies, kViewsAndSmallCopies };  // the last copies small arguments
+  enum class Kind { kViews, kCopies };
 
   // Copies start with the contents of the current row's arguments, and the outputs' markers.
-  Arrays(Rows& rows, Kind kind);
+  // Among views, the arguments of up to `copied_bytes` are copies all the same.
+  Arrays(Rows& rows, Kind kind, size_t copied_bytes);
 
   PyObject* args() const { return args_.get(); }  // lists
   PyObject* out() const { return out_.get(); }

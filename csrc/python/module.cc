@@ -110,8 +110,8 @@ void bind_kernels(py::module_& module) {
       .value("VJP", Convention::kVjp);
 
   module.def("python_kernel", [](KernelTraits traits, Convention convention, py::handle function,
-                                 py::handle extra, size_t n_primals, bool copies_small_arguments) {
-    const PythonOptions options{convention, n_primals, copies_small_arguments};
+                                 py::handle extra, size_t n_primals, size_t copied_bytes) {
+    const PythonOptions options{convention, n_primals, copied_bytes};
     return KernelPtr(
         std::make_shared<PythonKernel>(std::move(traits), options, function.ptr(), extra.ptr()));
   });

@@ -14,10 +14,10 @@ constexpr char kKeptMessage[] =
     "kept one of its arrays, or a view of one, after the call. That memory is XLA's, and what was "
     "kept must not be used. Keep a copy instead: x.copy(). Later calls get copies.";
 
-size_t row_bytes(const Plan& plan) {
+bool needs_trial(const Plan& plan, size_t copied_bytes) {
   size_t bytes = 0;
   for (const ArrayPlan& array : plan.arrays) bytes += array.row_bytes;
-  return bytes;
+  return bytes <= kMaxTrialBytes && copied_bytes < kMaxTrialBytes;
 }
 
 // False, with nothing done, unless the result is exactly what the output holds.
@@ -96,7 +96,7 @@ void PythonKernel::run(Rows& rows) {
     const StallWatch::Row under_way(watch_.get());
     compute_checked(*this, rows, [&] {
       // Only a trial shows that a function keeps arrays or writes into them: the first call.
-      if (needs_copies_ || (!cache.tried && row_bytes(rows.plan) <= kMaxTrialBytes)) {
+      if (needs_copies_ || (!cache.tried && needs_trial(rows.plan, options_.copied_bytes))) {
         compute_on_copies(rows);
       } else {
         compute_on_views(rows, views);
@@ -120,20 +120,18 @@ PythonKernel::ViewCache& PythonKernel::cache_of(const Plan& plan) {
 }
 
 void PythonKernel::compute_on_copies(Rows& rows) {
-  Arrays copies(rows, Arrays::Kind::kCopies);
+  Arrays copies(rows, Arrays::Kind::kCopies, 0);
   const std::exception_ptr error = call(copies, rows.plan);
-  if (copies.kept(false) || copies.changed_an_argument(rows)) needs_copies_ = true;
+  if (needs_copies_ || copies.kept(false) || copies.changed_an_argument(rows)) needs_copies_ = true;
   if (error) std::rethrow_exception(error);
   copies.copy_outputs_to(rows);
 }
 
 void PythonKernel::compute_on_views(Rows& rows, std::unique_ptr<Arrays>& views) {
-  using Kind = Arrays::Kind;
   if (views) {
     views->point_at(rows);
   } else {
-    const Kind kind = options_.copies_small_arguments ? Kind::kViewsAndSmallCopies : Kind::kViews;
-    views = std::make_unique<Arrays>(rows, kind);
+    views = std::make_unique<Arrays>(rows, Arrays::Kind::kViews, options_.copied_bytes);
   }
   const std::exception_ptr error = call(*views, rows.plan);
   if (!views->untouched(rows.plan)) {

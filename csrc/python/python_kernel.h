@@ -25,7 +25,7 @@ enum class Convention {
 struct PythonOptions {
   Convention convention = Convention::kBuffers;
   size_t n_primals = 0;
-  bool copies_small_arguments = false;  // foreign code ignores NumPy's read-only flag
+  size_t copied_bytes = 0;  // arguments this small are copied: foreign code ignores `writeable`
 };
 
 class PythonKernel final : public Kernel {

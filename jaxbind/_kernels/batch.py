@@ -18,10 +18,16 @@ class BatchRunner:
 
     def __init__(self, definition: Definition, spec: KernelSpec) -> None:
         self._spec = spec.replace(batch_axes=None, n_levels=1 if definition.workers else 0)
-        self._batching, self._running = definition.batching, threading.RLock()
+        takes_batches = not definition.code_for(self._spec).takes_one_row
+        self._batching = definition.batching if takes_batches else "sequential"
+        self._running = threading.RLock()
         # Not a method: a kernel that referred to its owner could never be freed.
         self._failures: dict[int, str] = {}
         self._kernel = definition.build(self._spec, on_failure=self._failures.__setitem__)
+        self._batch_kernel = self._kernel
+        if callable(self._batching):
+            batched = self._spec.replace(batch_rank=1)
+            self._batch_kernel = definition.build(batched, on_failure=self._failures.__setitem__)
 
     def __call__(self, args: Arrays, out: Arrays) -> dict[int, str]:
         """Fills `out`, and returns the message of each point that failed and gave NaN.
@@ -37,9 +43,9 @@ class BatchRunner:
         if self._batching != "sequential" and count > 1:
             full = [np.broadcast_to(x, (count, *x.shape[1:])) for x in args]
             start = self._spec.n_primals + self._spec.n_results
-            given = [*args[:start], *full[start:]] if self._batching == "expand_dims" else full
+            given = [*args[:start], *full[start:]] if self._batching != "broadcast_all" else full
             with self._collecting() as failures:
-                invoke(self._kernel, given, out)
+                invoke(self._batch_kernel, given, out)
             if not failures:
                 return {}
         # Point by point, which also finds those that failed a whole batch.

@@ -76,6 +76,11 @@ class Code(abc.ABC):
         """A default for `out=`, or None. The arguments' leaves are `jax.ShapeDtypeStruct`s."""
         return None
 
+    def trial(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What it returns for these NumPy arrays, for `out="infer"`. It needs `returns_results`."""
+        assert self.function
+        return self.function(*args, **kwargs)
+
     def derivative(self, role: Role) -> "Code | None":
         """The code for a derivative of this one, if it knows any."""
         return None

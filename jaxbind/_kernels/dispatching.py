@@ -28,7 +28,7 @@ def dispatching_kernel(label: str, spec: KernelSpec, dispatch: Dispatch) -> _ext
         unwritten_remedy="",
         on_device=False,
     )
-    return _extension.python_kernel(traits, _extension.Convention.BUFFERS, _run, dispatch, 0, False)
+    return _extension.python_kernel(traits, _extension.Convention.BUFFERS, _run, dispatch, 0, 0)
 
 
 def _run(out: Arrays, args: Arrays, dispatch: Dispatch) -> None:

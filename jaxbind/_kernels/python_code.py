@@ -1,8 +1,10 @@
 """Code that is Python. Each subclass adapts its function to the flat arrays of a kernel."""
 
 import abc
+import enum
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +18,14 @@ from .device_arrays import on_device_arrays
 from .spec import KernelSpec
 
 
+class Copies(enum.IntEnum):
+    """The bytes up to which an argument is copied, and so is safe to write into or to keep."""
+
+    NONE = 0
+    SMALL = 1 << 20
+    ALL = sys.maxsize
+
+
 class PythonCall(NamedTuple):
     """How the extension calls Python for each row: see csrc/python/python_kernel.h.
 
@@ -23,11 +33,13 @@ class PythonCall(NamedTuple):
         function: By default it is called as `function(out, args, extra)`, on lists of arrays.
         extra: Passed on to it, or for `Convention.RETURNS` what stores its result.
         convention: The others spare the simplest functions a wrapper.
+        copies: By default small arguments, for a function that returns its results.
     """
 
     function: Callable[..., Any]
     extra: Any = None
     convention: Convention = Convention.BUFFERS
+    copies: Copies | None = None
 
     def run(self, out: Sequence[Any], args: Sequence[Any]) -> None:
         if self.convention == Convention.BUFFERS:
@@ -47,7 +59,7 @@ class PythonCode(Code):
         if spec.on_device:
             return _extension.device_kernel(traits, on_device_arrays(call.run))
         # A function that returns its results has asked for ease, not for the last copy saved.
-        options = (spec.n_primals, self.returns_results)
+        options = (spec.n_primals, call.copies or Copies.SMALL * self.returns_results)
         return _extension.python_kernel(
             traits, call.convention, call.function, call.extra, *options
         )

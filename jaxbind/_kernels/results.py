@@ -31,14 +31,19 @@ class Store:
         self.kept = range(tree.num_leaves) if kept is None else kept
 
     def __call__(self, returned: Any, out: Sequence[np.ndarray]) -> None:
+        self.fill(self.leaves(returned), out)
+
+    def leaves(self, returned: Any) -> list[Any]:
         try:
-            leaves = self.tree.flatten_up_to(returned)
+            return self.tree.flatten_up_to(returned)
         except ValueError:
             error = TypeError(
                 f"{self.root} has the wrong structure: expected {_outline(self.tree)}, got "
                 f"{_outline(jax.tree.structure(returned))}.{self.otherwise}"
             )
             raise ends_the_call(error) from None
+
+    def fill(self, leaves: Sequence[Any], out: Sequence[np.ndarray]) -> None:
         for i, target in zip(self.kept, out):
             value = leaves[i]
             is_ready = type(value) is np.ndarray and value.dtype == target.dtype
@@ -75,6 +80,13 @@ class Store:
         if may_overflow and not (on_host and np.array_equal(array.astype(target.dtype), array)):
             raise OverflowError(mismatch(came, "Its values do not fit: declare a wider dtype."))
         return array
+
+
+def result_and_residuals(returned: Any) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple) and len(returned) == 2):
+        error = TypeError("f has residuals, so it must return (result, residuals).")
+        raise ends_the_call(error)
+    return returned
 
 
 _BOOL, _INTEGER, _FLOAT, _COMPLEX, _OTHER = range(5)

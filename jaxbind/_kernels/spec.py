@@ -36,6 +36,7 @@ class KernelSpec:
         ufunc_loop: The dtypes of the ufunc's compiled loop, if that runs in place of Python.
         batch_axes: For each operand, where its batch axes lie, if the kernel is told that.
         n_levels: How many batch axes lead each array, for code that takes all rows.
+        batch_rank: The same for code whose `batching` is a function.
         needed: For each output, whether anything reads it. Empty if all are read.
         elementwise: Rows are single elements, which a native kernel takes in runs.
         column_major: Each array's axes are reversed, as the code's `MemoryPlan` asked.
@@ -59,6 +60,7 @@ class KernelSpec:
     ufunc_loop: tuple[str, ...] = ()
     batch_axes: BatchAxes | None = None
     n_levels: int = 0
+    batch_rank: int = 0
     needed: tuple[bool, ...] = ()
     elementwise: bool = False
     column_major: bool = False
@@ -80,6 +82,11 @@ class KernelSpec:
         n_groups = self.role.order or self.role.is_reverse
         first = self.n_primals + self.n_results
         return [first + group * len(self.diff_arguments) for group in range(n_groups)]
+
+    @property
+    def needs_residuals(self) -> bool:
+        """For `f`, whose last outputs they are: whether a rule will read them."""
+        return not self.needed or self.needed[-1]
 
     def replace(self, **changes: Any) -> "KernelSpec":
         return dataclasses.replace(self, **changes)

@@ -10,8 +10,9 @@ import numpy as np
 from .._base.errors import ends_the_call
 from .._base.kwargs import Kwargs
 from .._extension import Convention
+from .batching_function import Batcher, call_batched
 from .python_code import PythonCall, UserFunction, has_parameter
-from .results import Store
+from .results import Store, result_and_residuals
 from .role import JVP, TRANSPOSE, VJP, F, Role
 from .spec import KernelSpec, scattered
 
@@ -21,12 +22,18 @@ Arrays = Sequence[np.ndarray]
 class TreeFunction(UserFunction):
     declared_by = "out="
 
-    def __init__(self, function: Callable[..., Any], role: Role, inplace: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        role: Role,
+        inplace: bool = False,
+        batcher: Batcher | None = None,
+    ) -> None:
         super().__init__(function)
-        self.returns_results = not inplace
+        self.returns_results, self._batcher = not inplace, batcher
         keyword = "into" if role.order else "out"
         self.reserved_kwargs = frozenset(("out", "into") if inplace else ())
-        for reserving, name in ((VJP, "needed"), (TRANSPOSE, "like")):
+        for reserving, name in ((F, "need_residuals"), (VJP, "needed"), (TRANSPOSE, "like")):
             if role == reserving and has_parameter(function, name):
                 self.reserved_kwargs |= {name}
         if inplace:
@@ -37,7 +44,24 @@ class TreeFunction(UserFunction):
 
     def python_call(self, spec: KernelSpec) -> PythonCall:
         adapters = {F: self._f, JVP: self._jvp, VJP: self._vjp, TRANSPOSE: self._transpose}
-        return adapters[spec.role](Kwargs(spec.kwargs).applied_to(self.function), spec)
+        return adapters[spec.role](self.bound(spec), spec)
+
+    def trial(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        more = {"need_residuals": True} if "need_residuals" in self.reserved_kwargs else {}
+        return self.function(*args, **kwargs, **more)
+
+    def bound(self, spec: KernelSpec) -> Callable[..., Any]:
+        """The function with its kwargs, for arrays with the batch axes of this spec."""
+        function, batcher = Kwargs(spec.kwargs).applied_to(self.function), self._batcher
+        if "need_residuals" in self.reserved_kwargs:
+            # A batching function may refuse a result of None.
+            is_needed = spec.needs_residuals or spec.batch_rank > 0
+            function = functools.partial(function, need_residuals=is_needed)
+        if not (batcher and spec.batch_rank):
+            return function
+        return lambda *args, **more: call_batched(
+            batcher, functools.partial(function, **more), args, spec.batch_rank
+        )
 
     def _flat_call(self, function: Callable[..., Any], store: Any) -> PythonCall:
         convention = Convention.RETURNS if self.returns_results else Convention.IN_PLACE
@@ -59,7 +83,12 @@ class TreeFunction(UserFunction):
         def returning(out: Arrays, args: Arrays, _: None) -> None:
             store(f(*arguments(args)), out)
 
-        return PythonCall(returning if self.returns_results else in_place)
+        if spec.needs_residuals or not self.returns_results:
+            return PythonCall(returning if self.returns_results else in_place)
+        store = Store(spec.result_tree, "result", declared_by=self.declared_by)
+        return PythonCall(
+            lambda out, args, _: store(result_and_residuals(f(*arguments(args)))[0], out)
+        )
 
     def _jvp(self, jvp: Callable[..., Any], spec: KernelSpec) -> PythonCall:
         store = Store(spec.result_tree, "tangent", spec.diff_results)
@@ -111,7 +140,9 @@ class TreeFunction(UserFunction):
             cotangent = spec.result_tangent(args[len(known) :])
             extra = {}
             if takes_like:
-                extra["like"] = linear_arguments([_struct(a.shape, a.dtype) for a in out])
+                extra["like"] = linear_arguments(
+                    [_struct(a.shape[spec.batch_rank :], a.dtype) for a in out]
+                )
             if self.returns_results:
                 store(transpose(*fixed, cotangent, **extra), out)
             else:

@@ -4,14 +4,20 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from .._derivatives import autodiff as autodiff_source
 from .._derivatives import differences
+from .._derivatives import jacobian as jacobian_source
+from .._derivatives.autodiff import Autodiff
+from .._kernels.batching_function import Batcher
+from .._kernels.code import Code
 from .._kernels.definition import Definition, UserCode
+from .._kernels.objects import TOKEN, ObjectResiduals
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
 from .._kernels.tree_function import TreeFunction
 from . import running
 from .function_ops import BoundOp, LinearOp
 
-Batching = Literal["sequential", "expand_dims", "broadcast_all"]
+Batching = Literal["sequential", "expand_dims", "broadcast_all"] | Batcher
 
 
 def bind(
@@ -22,6 +28,8 @@ def bind(
     jvp: UserCode | None = None,
     vjp: UserCode | None = None,
     jax_jvp: Callable[..., Any] | None = None,
+    jacobian: Callable[..., Any] | None = None,
+    autodiff: Autodiff | None = None,
     finite_differences: bool | float | differences.Differences = False,
     fixed: int | Sequence[int] = (),
     batching: Batching = "sequential",
@@ -42,7 +50,9 @@ def bind(
             `out(*args, **kwargs)` that returns one; or `"infer"`, which calls `f` on zeros. By
             default the result is like the first argument that is not fixed.
         residuals: What the rules need from the forward run, described as `out` is. `f` then
-            returns `(result, residuals)`, and the rules get that pair as `out`.
+            returns `(result, residuals)`, and the rules get that pair as `out`. With `object`,
+            the residual is any Python object, such as a factorisation. If `f` has a parameter
+            `need_residuals`, that is False when no rule will read them, and it may return None.
         jvp: `jvp(args, out, tangents, **kwargs)` returns the result's tangent, for forward mode.
             `tangents` has one entry for each argument that is not fixed.
         vjp: `vjp(args, out, cotangent, **kwargs)` returns a tuple with one cotangent for each
@@ -50,10 +60,15 @@ def bind(
             bool for each entry, and may return None for those that are False.
         jax_jvp: Like `jvp`, but written in JAX. It may call this op, and gives both modes at any
             order.
+        jacobian: `jacobian(args, out, **kwargs)` returns what `jax.jacobian` would, with `argnums`
+            the tuple of the arguments that are not fixed. One call serves both modes at a point.
+        autodiff: A `jaxbind.Autodiff`: another library differentiates `f`, to any order.
         finite_differences: True, a `Differences` or a relative step. Differences then supply a
             missing rule, and the second derivative.
         fixed: The positions of the arguments that are not differentiable.
-        batching: How the functions serve `vmap`; the values of JAX's `vmap_method`.
+        batching: How the functions serve `vmap`; the values of JAX's `vmap_method`. Or a function
+            `batching(f, in_axes)` that returns `f` for one more batch axis, such as
+            `torch.func.vmap`.
         inplace: The functions write into arrays that they get as `out=`, or for the rules as
             `into=`, and nothing is copied.
         device: `"host"` passes NumPy arrays. `"cuda"` passes GPU arrays, through DLPack.
@@ -72,7 +87,32 @@ def bind(
     """
     recipe = functools.partial(bind, **locals())
     codes = {F: f, JVP: jvp, VJP: vjp}
-    adapt = functools.partial(TreeFunction, inplace=inplace)
+    adapt = _adapter(batching, inplace)
+    if isinstance(autodiff, Autodiff):
+        if inplace or residuals is object:
+            raise ValueError(
+                "With autodiff=, f returns arrays. Leave out inplace= and residuals=object."
+            )
+        # The library's pullback takes the place of residuals, unless something else reads those.
+        is_alone = all(each is None for each in (residuals, jvp, vjp, jacobian))
+        keeps_pullback = is_alone and device == "host" and callable(f)
+        adapt = autodiff_source.adapter(autodiff, adapt, batching, keeps_pullback)
+        residuals = TOKEN if keeps_pullback else residuals
+    elif residuals is object:
+        rules = [each for each in (f, jvp, vjp) if each is not None]
+        if (
+            inplace
+            or callable(batching)
+            or jax_jvp
+            or jacobian
+            or device != "host"
+            or not all(callable(each) and not isinstance(each, Code) for each in rules)
+        ):
+            raise ValueError(
+                "residuals=object is for Python functions on the host that return their results, "
+                "with a jvp or a vjp as rules, and batching= a string. Otherwise use arrays."
+            )
+        adapt, residuals = ObjectResiduals(f), TOKEN  # type: ignore[arg-type]
     definition = Definition(
         codes,
         adapt,
@@ -83,13 +123,17 @@ def bind(
         calls_jax=calls_jax,
     )
     running.configure(definition, workers, on_error, timeout)
+    jacobian_source.add_source(definition, jacobian)
+    autodiff_source.add_source(definition, autodiff)
     differences.add_source(definition, finite_differences)
     if jax_jvp is not None and not callable(jax_jvp):
         raise TypeError(f"{definition.label}: jax_jvp must be a JAX function, not {jax_jvp!r}.")
-    if jax_jvp is not None and (jvp is not None or vjp is not None or finite_differences):
+    if jax_jvp is not None and (
+        len(definition.given) > 1 or jacobian or autodiff or finite_differences
+    ):
         raise ValueError(
             f"{definition.label}: jax_jvp gives both modes at any order. Pass either it, or jvp, "
-            "vjp and finite_differences."
+            "vjp, jacobian, autodiff and finite_differences."
         )
     return BoundOp(definition, recipe, out, residuals, fixed, jax_jvp=jax_jvp)
 
@@ -124,7 +168,7 @@ def linear(
     """
     recipe = functools.partial(linear, **locals())
     codes = {F: f, TRANSPOSE: transpose if adjoint is None else adjoint}
-    adapt = functools.partial(TreeFunction, inplace=inplace)
+    adapt = _adapter(batching, inplace)
     definition = Definition(
         codes,
         adapt,
@@ -138,3 +182,11 @@ def linear(
     if transpose is not None and adjoint is not None:
         raise ValueError(f"{definition.label}: pass transpose or adjoint, not both.")
     return LinearOp(definition, recipe, out, None, fixed, is_adjoint=adjoint is not None)
+
+
+def _adapter(batching: Batching, inplace: bool) -> Callable[..., Code]:
+    if inplace and callable(batching):
+        raise ValueError("A batching function needs results that are returned. Leave out inplace=.")
+    return functools.partial(
+        TreeFunction, inplace=inplace, batcher=batching if callable(batching) else None
+    )

@@ -12,10 +12,11 @@ import jax
 from .._base.jax_compat import TreeDef, x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
 from .._base.trees import leaf_names
-from .._derivatives import differences
+from .._derivatives import autodiff, differences
 from .._derivatives.forms import Signature, derivative_form
 from .._derivatives.jax_rule import JaxRule
 from .._kernels.definition import Definition
+from .._kernels.objects import TOKEN
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
 from .._kernels.spec import KernelSpec
 from .._primitive.batching import STRATEGIES, Leading, Strategy
@@ -43,6 +44,12 @@ class _TreeSignature(Signature):
         missing, batching = None, self.batching
         if not self.definition.codes(spec.role, spec.source):
             missing = f"{self.definition.label} {_MISSING.get(spec.role, f'has no {spec.role}.')}"
+        if batching.tells_rank and spec.source == autodiff.SOURCE:
+            # A GPU's arrays cannot be broadcast or summed outside their library.
+            on_host = "cuda" not in self.definition.given[F]
+            batching = Leading(
+                tells_rank=True, sums_rows=on_host and spec.role.is_reverse, broadcasts=not on_host
+            )
         if batching is STRATEGIES["expand_dims"] and spec.role.is_reverse:
             batching = Leading(broadcasts_seeds=True)
         return SlotPlan(spec, batching, missing)
@@ -77,9 +84,10 @@ class FunctionOp(Op):
         fixed: int | Sequence[int],
     ) -> None:
         label, batching = definition.label, definition.batching
-        if not isinstance(batching, str) or batching not in STRATEGIES:
+        if not (callable(batching) or (isinstance(batching, str) and batching in STRATEGIES)):
             raise ValueError(
-                f"{label}: batching must be one of {list(STRATEGIES)}, not {batching!r}."
+                f"{label}: batching must be one of {list(STRATEGIES)} or a function, not "
+                f"{batching!r}."
             )
         try:
             positions: Any = [fixed] if isinstance(fixed, numbers.Integral) else fixed
@@ -90,7 +98,8 @@ class FunctionOp(Op):
             ) from None
         outputs.validate(definition, out, "out")
         outputs.validate(definition, residuals, "residuals")
-        self._out, self._residuals, self._batching = out, residuals, STRATEGIES[batching]
+        self._out, self._residuals = out, residuals
+        self._batching = Leading(tells_rank=True) if callable(batching) else STRATEGIES[batching]
         super().__init__(definition, recipe)
         self._resemble(definition.f.function)
 
@@ -190,7 +199,12 @@ class BoundOp(FunctionOp):
         form = derivative_form(signature)
         if self._jax_jvp is not None:
             form.rule = JaxRule(self._jax_jvp, signature, Kwargs(signature.spec.kwargs))
-        return PreparedCall(unbatched_call(form), None, signature.spec.result_tree)
+        result = signature.spec.result_tree
+        form.has_token = self._residuals is TOKEN
+        codes = self._definition.given[F].values()
+        if form.has_token or any("need_residuals" in code.reserved_kwargs for code in codes):
+            form.n_residuals = len(signature.results) - result.num_leaves
+        return PreparedCall(unbatched_call(form, with_residuals=False), None, result)
 
 
 class LinearOp(FunctionOp):

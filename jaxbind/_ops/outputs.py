@@ -1,7 +1,5 @@
 """Works out the types of a function's results, from `out=` and `residuals=`."""
 
-from .._base.array_types import implied_dtype
-from .._kernels.device_arrays import ForeignArray
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,11 +8,13 @@ import jax
 import numpy as np
 
 from .. import _extension
-from .._base.array_types import ArrayType, Types, declared_type
+from .._base.array_types import Types, declared_type, implied_dtype
 from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
+from .._kernels.code import Code
 from .._kernels.definition import Definition
+from .._kernels.device_arrays import ForeignArray
 from .._kernels.layout import invoke
 from .._kernels.role import F
 from .._kernels.spec import KernelSpec
@@ -78,7 +78,7 @@ class Outputs:
     @functools.cached_property
     def _trial_result(self) -> Any:
         definition = self._definition
-        trial = functools.partial(_trial, definition.f.function, self._tree, self._frozen)
+        trial = functools.partial(_trial, definition.f, self._tree, self._frozen)
         spec = KernelSpec(F, (), argument_tree=self._tree)
         try:
             zeros = [np.zeros(*array) for array in self._arguments]
@@ -92,16 +92,18 @@ class Outputs:
             ) from None
 
 
-def _trial(f: Any, tree: TreeDef, kwargs: FrozenKwargs, args: Arrays) -> Any:
+def _trial(f: Code, tree: TreeDef, kwargs: FrozenKwargs, args: Arrays) -> Any:
     with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
-        returned = f(*tree.unflatten(args), **Kwargs(kwargs).fresh())
+        returned = f.trial(tree.unflatten(args), Kwargs(kwargs).fresh())
     if returned is None:
         raise TypeError("f returned None")
 
     def type_of(value: Any) -> jax.ShapeDtypeStruct:
         is_on_gpu = hasattr(value, "__cuda_array_interface__")
         array: Any = ForeignArray(value) if is_on_gpu else np.asarray(value)
-        return jax.ShapeDtypeStruct(array.shape, implied_dtype(array.dtype, [x.dtype for x in args]))
+        return jax.ShapeDtypeStruct(
+            array.shape, implied_dtype(array.dtype, [x.dtype for x in args])
+        )
 
     return jax.tree.map(type_of, returned)
 
@@ -117,7 +119,7 @@ def _evaluate_here(
         lambda out, args, _: found.append(function(args)),
         None,
         0,
-        False,
+        0,
     )
     invoke(kernel, args, [])
     return found[0]

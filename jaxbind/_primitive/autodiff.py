@@ -31,6 +31,8 @@ def _jvp(
         if tangents[i] is not None:
             raise NotImplementedError(reason)
 
+    if form.n_residuals:
+        call = call.needing(())
     results = call(*primals)
     terms: list[Tangents] = []
     if form.rule is not None and any(t is not None for t in tangents[: len(form.primals)]):

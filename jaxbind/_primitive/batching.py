@@ -46,12 +46,14 @@ class Strategy(abc.ABC):
         loops: The extension loops over the rows, and the kernel sees one at a time.
         tells_axes: The kernel is told where the batch axes lie, and may refuse some places.
         tells_levels: The kernel is told how many levels there are, and sums over them itself.
+        tells_rank: The kernel is told how many levels there are, for its `batching` function.
         repeats_unbatched_results: A result that lacks a level is the same in each row, not a sum.
     """
 
     loops = False
     tells_axes = False
     tells_levels = False
+    tells_rank = False
     repeats_unbatched_results = False
 
     @abc.abstractmethod
@@ -78,12 +80,15 @@ class Leading(Strategy):
     Attributes:
         broadcasts: Every operand gets every batch axis.
         broadcasts_seeds: Cotangents do, so that products with them have the full batch shape.
+        sums_rows: The kernel sums a result that lacks a level.
     """
 
     loops: bool = False
     broadcasts: bool = False
     broadcasts_seeds: bool = False
     tells_levels: bool = False
+    tells_rank: bool = False
+    sums_rows: bool = False
 
     def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
         operand_axes = [
@@ -91,7 +96,7 @@ class Leading(Strategy):
             for i, axes in enumerate(wanted.operand_axes)
         ]
         # The loop sums as it goes, so a summed result takes no memory for each row.
-        sums = self.loops or self.tells_levels
+        sums = self.loops or self.sums_rows
         return Arrangement(operand_axes, [_in_front(axes, not sums) for axes in wanted.result_axes])
 
     def view(self, axes: Axes, ndim: int) -> View:
@@ -106,5 +111,5 @@ def _in_front(axes: Axes, is_full: bool) -> Axes:
 SEQUENTIAL = Leading(loops=True)
 BROADCAST_ALL = Leading(broadcasts=True)
 DENSE_RUNS = Leading(loops=True, broadcasts=True)  # for a native kernel of an elementwise op
-ALL_ROWS = Leading(tells_levels=True)
+ALL_ROWS = Leading(tells_levels=True, sums_rows=True)
 STRATEGIES = {"sequential": SEQUENTIAL, "expand_dims": Leading(), "broadcast_all": BROADCAST_ALL}

@@ -63,6 +63,10 @@ class Call:
                 raise jax.errors.JaxRuntimeError(str(error)) from None
             raise
 
+    def needing(self, needed: Sequence[bool]) -> "Call":
+        axes = (self.operand_axes, self.result_axes)
+        return make_call(self.form, self.open_slot, self.sizes, *axes, needed)
+
     def __repr__(self) -> str:
         spec = self.plan.spec
         text = self.form.definition.name + ("" if spec.role == F else f".{spec.title}")
@@ -98,7 +102,10 @@ class Call:
         # After a failure, a batch is run again row by row: see _kernels/row_by_row.py.
         retries = self.form.definition.on_failure and not self.plan.batching.loops
         n_levels = len(self.sizes) if self.plan.batching.tells_levels or retries else 0
-        return self.plan.spec.replace(batch_axes=batch_axes, n_levels=n_levels, needed=self.needed)
+        rank = len(self.sizes) if self.plan.batching.tells_rank and not n_levels else 0
+        return self.plan.spec.replace(
+            batch_axes=batch_axes, n_levels=n_levels, batch_rank=rank, needed=self.needed
+        )
 
     @functools.cached_property
     def _executable(self) -> Callable[..., list[jax.Array]]:
@@ -129,9 +136,12 @@ def make_call(
     return form.calls.find(key) or form.calls.add(key, Call(form, *key))
 
 
-def unbatched_call(form: Form) -> Call:
-    """The call that computes the op's results."""
+def unbatched_call(form: Form, *, with_residuals: bool = True) -> Call:
+    """The call that computes the op's results. Outside a derivative, it keeps no object."""
     last = len(form.slots) - 1
-    return make_call(
-        form, last, (), [()] * len(form.operand_types(last)), [()] * len(form.slots[last].types)
+    count, skipped = (
+        len(form.slots[last].types),
+        form.has_token if with_residuals else form.n_residuals,
     )
+    needed = [i < count - skipped for i in range(count)]
+    return make_call(form, last, (), [()] * len(form.operand_types(last)), [()] * count, needed)

@@ -1,10 +1,10 @@
-"""The primitive's rules for evaluation, types and `vmap`."""
+"""The primitive's rules for evaluation, types, `vmap` and dead code."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.interpreters import batching, xla
+from jax.interpreters import batching, partial_eval, xla
 
 from .._base.array_types import ArrayType
 from .._base.jax_compat import Aval
@@ -41,7 +41,23 @@ def _vmap(
     return plan.run_for_vmap(operands)
 
 
+def _drop_dead_code(is_used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
+    """Tells the kernel which cotangents and residuals the program has no use for after all."""
+    if not any(is_used):
+        return [False] * len(eqn.invars), None
+    call, count = eqn.params["call"], len(is_used)
+    needed = list(call.needed or [True] * count)
+    if call.plan.spec.role.is_reverse:
+        needed = [was and used for was, used in zip(needed, is_used)]
+    elif (n_residuals := call.form.n_residuals) and not any(is_used[-n_residuals:]):
+        needed[-n_residuals:] = [False] * n_residuals
+    if not call.is_detached and any(needed) and not all(needed):
+        eqn = eqn.replace(params={"call": call.needing(needed)})
+    return [True] * len(eqn.invars), eqn
+
+
 def register() -> None:
+    partial_eval.dce_rules[call_p] = _drop_dead_code
     call_p.def_impl(_evaluate)
     call_p.def_abstract_eval(_result_avals)
     batching.fancy_primitive_batchers[call_p] = _vmap

@@ -98,6 +98,8 @@ class Form:
         rule: The derivative with respect to the other primals.
         offset_guard: If the op may be affine: gets what a tangent of zeros gives, and returns
             zeros or fails.
+        n_residuals: How many of the last results `f` may skip unless the rule reads them.
+        has_token: The last result stands for a Python object, and differs from call to call.
         calls: The `Call`s made of it so far. JAX's caches hit only for the very same one.
     """
 
@@ -107,6 +109,8 @@ class Form:
     not_differentiable: Mapping[int, str] = dataclasses.field(default_factory=dict)
     rule: Rule | None = None
     offset_guard: Callable[[jax.Array], jax.Array] | None = None
+    n_residuals: int = 0
+    has_token: bool = False
     calls: BoundedCache[Any] = dataclasses.field(default_factory=BoundedCache, init=False)
 
     def operand_types(self, open_slot: int) -> Types:

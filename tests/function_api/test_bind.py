@@ -255,3 +255,16 @@ def test_residuals_of_jax_jvp_are_never_taken_for_constants():
     for second in (jax.grad(jax.grad(op)), jax.hessian(jax.jit(op))):
         with pytest.raises(NotImplementedError, match="no second derivative"):
             second(0.5)
+
+
+def test_a_cotangent_that_the_program_drops_is_not_needed():
+    seen = []
+
+    def vjp(args, out, cotangent, needed):
+        seen.append(needed)
+        return cotangent * args[1], cotangent * args[0] if needed[1] else None
+
+    gradients = jax.grad(jaxbind.bind(np.multiply, vjp=vjp), (0, 1))
+    assert jax.jit(lambda x, y: gradients(x, y)[0])(2.0, 3.0) == 3
+    assert jax.jit(gradients)(2.0, 3.0) == (3, 2)
+    assert seen == [(True, False), (True, True)]

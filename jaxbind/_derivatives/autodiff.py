@@ -1,0 +1,282 @@
+"""`autodiff=`: the derivatives of every order from another library's `vjp` and `jvp`."""
+
+import dataclasses
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.kwargs import Kwargs
+from .._kernels.batching_function import Batcher, call_batched
+from .._kernels.code import Code
+from .._kernels.definition import Definition
+from .._kernels.objects import Residuals
+from .._kernels.python_code import Copies, PythonCall, UserFunction
+from .._kernels.results import Store
+from .._kernels.role import F, Role
+from .._kernels.spec import KernelSpec
+
+SOURCE = "autodiff"
+
+Flat = Callable[..., tuple[Any, ...]]  # from the library's arrays to a tuple of them
+Arrays = Sequence[Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Autodiff:
+    """Another library's differentiation, for `bind(f, autodiff=...)`. `f` gets its arrays.
+
+    The functions that it differentiates take arrays and return a tuple of them. Applying it again
+    gives every order. Complex cotangents may follow JAX's convention or PyTorch's.
+
+    Args:
+        vjp: `vjp(g, *primals)` returns `(g(*primals), pullback)`, as `jax.vjp` does.
+        jvp: `jvp(g, primals, tangents)` returns `(g(*primals), tangents)`, as `jax.jvp` does.
+            Without it, forward mode is a `vjp` of the `vjp`.
+        wrap: Makes the library's array of a read-only NumPy or device array.
+        unwrap: Goes back.
+
+    Example:
+        >>> Autodiff(vjp=torch.func.vjp, jvp=torch.func.jvp, wrap=torch.tensor,
+        ...          unwrap=lambda tensor: tensor.numpy(force=True))
+    """
+
+    vjp: Callable[..., Any]
+    jvp: Callable[..., Any] | None = None
+    wrap: Callable[[Any], Any] | None = None
+    unwrap: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        for keyword, value in vars(self).items():
+            if not callable(value) and (value is not None or keyword == "vjp"):
+                raise TypeError(f"Autodiff: {keyword} must be a function, not {value!r}.")
+
+
+class LibraryFunction(UserFunction):
+    """`f` on a library's arrays. It is the code of its own derivatives too.
+
+    Attributes:
+        keeps_pullback: Under `grad`, `f` runs inside the library's `vjp`, and its one residual is
+            the token of the pullback.
+    """
+
+    returns_results = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        library: Autodiff,
+        batcher: Batcher | None,
+        keeps_pullback: bool,
+    ) -> None:
+        super().__init__(function)
+        self._library, self._batcher, self.keeps_pullback = library, batcher, keeps_pullback
+        self._wrap, self._unwrap = library.wrap or _same, library.unwrap or _same
+        self._pullbacks, self._using = Residuals(), threading.RLock()
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return (type(self), (self.function, self._library, self._batcher, self.keeps_pullback))
+
+    def trial(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        returned = self.function(*jax.tree.map(self._wrap, args), **kwargs)
+        returned = jax.tree.map(self._unwrap, returned)
+        return (returned, None) if self.keeps_pullback else returned
+
+    def python_call(self, spec: KernelSpec) -> PythonCall:
+        f = Kwargs(spec.kwargs).applied_to(self.function)
+        if spec.role != F:
+            return PythonCall(functools.partial(self._derivative, f), spec)
+        tree = spec.result_tree if self.keeps_pullback else spec.output_tree
+        run = functools.partial(self._value, f, Store(tree, "result", declared_by="out="))
+        records = self.keeps_pullback and spec.needs_residuals
+        return PythonCall(run, spec, copies=Copies.ALL if records else None)
+
+    def _leaves(self, f: Callable[..., Any], spec: KernelSpec, arrays: Arrays) -> list[Any]:
+        args = spec.argument_tree.unflatten(arrays)
+        if self._batcher and spec.batch_rank:
+            returned = call_batched(self._batcher, f, args, spec.batch_rank)
+        else:
+            returned = f(*args)
+        tree = spec.result_tree if self.keeps_pullback else spec.output_tree
+        return Store(tree, "result", declared_by="out=").leaves(returned)
+
+    def _flat(
+        self, f: Callable[..., Any], spec: KernelSpec, arrays: Arrays
+    ) -> tuple[Flat, tuple[Any, ...]]:
+        """`f` as a function of the arguments that have tangents, and those arguments."""
+        wrapped = [self._wrap(array) for array in arrays]
+
+        def g(*values: Any) -> tuple[Any, ...]:
+            given = dict(zip(spec.diff_arguments, values))
+            leaves = self._leaves(f, spec, [given.get(i, x) for i, x in enumerate(wrapped)])
+            return tuple(leaves[k] for k in spec.diff_results)
+
+        return g, tuple(wrapped[i] for i in spec.diff_arguments)
+
+    def _value(
+        self, f: Callable[..., Any], store: Store, out: Arrays, args: Arrays, spec: KernelSpec
+    ) -> None:
+        if spec.batch_rank and 0 in out[0].shape[: spec.batch_rank]:
+            return
+        # A library's vjp returns floats alone.
+        all_have_tangents = len(spec.diff_results) == spec.result_tree.num_leaves
+        if self.keeps_pullback and spec.needs_residuals and all_have_tangents:
+            g, primals = self._flat(f, spec, args)
+            leaves, pullback = self._library.vjp(g, *primals)
+            with self._using:
+                self._pullbacks.keep(pullback, out[-1], [*args, *out])
+        else:
+            leaves = self._leaves(f, spec, [self._wrap(array) for array in args])
+            if self.keeps_pullback:
+                out[-1][...] = 0
+        store.fill([self._unwrap(leaf) for leaf in leaves], out)
+
+    def _derivative(
+        self, f: Callable[..., Any], out: Arrays, args: Arrays, spec: KernelSpec
+    ) -> None:
+        starts = [*spec.seed_starts, len(args)]
+        groups = [list(args[start:end]) for start, end in itertools.pairwise(starts)]
+        cotangents = groups.pop() if spec.role.is_reverse else None
+        point = list(args[: spec.n_primals])
+        is_widened = not spec.on_device and _widen(spec, point, groups, cotangents, out)
+
+        def derivative() -> tuple[Flat, tuple[Any, ...]]:
+            g, primals = self._flat(f, spec, point)
+            for tangents in groups:
+                g = functools.partial(self._along, g, tuple(map(self._wrap, tangents)))
+            return g, primals
+
+        if cotangents is None:
+            g, primals = derivative()
+            values = list(map(self._unwrap, g(*primals)))
+        else:
+
+            def make_pullback() -> Any:
+                g, primals = derivative()
+                return self._library.vjp(g, *primals)[1]
+
+            if self.keeps_pullback and not groups and not is_widened:
+                values = self._with_kept(make_pullback, point, args, cotangents, spec)
+            else:
+                values = self._pull_back(make_pullback(), cotangents, out)
+        values = [_summed_to(value, target) for value, target in zip(values, out)]
+        noun = "cotangents" if spec.role.is_reverse else "tangents"
+        Store(jax.tree.structure(list(range(len(out)))), noun, take_real=True).fill(values, out)
+
+    def _with_kept(
+        self,
+        make_pullback: Callable[[], Any],
+        point: list[Any],
+        args: Arrays,
+        cotangents: Arrays,
+        spec: KernelSpec,
+    ) -> list[Any]:
+        def remake() -> Any:
+            point[:] = map(np.array, point)  # the pullback outlives XLA's buffers
+            return make_pullback()
+
+        with self._using:
+            pullback = self._pullbacks.find(args[spec.seed_starts[0] - 1], remake, args)
+            return self._pull_back(pullback, cotangents, point)
+
+    def _along(self, g: Flat, tangents: tuple[Any, ...], *primals: Any) -> tuple[Any, ...]:
+        if self._library.jvp:
+            return tuple(self._library.jvp(g, primals, tangents)[1])
+        # The pullback is linear, so its own pullback is the derivative, at any point.
+        results, pullback = self._library.vjp(g, *primals)
+        transpose = self._library.vjp(lambda *seeds: tuple(pullback(seeds)), *results)[1]
+        return tuple(transpose(tangents))
+
+    def _pull_back(self, pullback: Any, cotangents: Arrays, others: Arrays) -> list[Any]:
+        seeds = tuple(map(self._wrap, cotangents))
+        if any(array.dtype.kind == "c" for array in (*cotangents, *others)) and self._conjugates:
+            values = pullback(tuple(seed.conj() for seed in seeds))
+            return [self._unwrap(value.conj()) for value in values]
+        return list(map(self._unwrap, pullback(seeds)))
+
+    @functools.cached_property
+    def _conjugates(self) -> bool:
+        """Whether the library's vjp is the adjoint, as PyTorch's is, and not the transpose."""
+        point, seed = (self._wrap(np.array(value, np.complex64)) for value in (1j, 1))
+        (slope,) = self._library.vjp(lambda z: (z * z,), point)[1]((seed,))
+        return complex(slope).imag < 0
+
+
+def _same(array: Any) -> Any:
+    return array
+
+
+def _widen(
+    spec: KernelSpec,
+    point: list[Any],
+    groups: list[list[Any]],
+    cotangents: list[Any] | None,
+    out: Arrays,
+) -> bool:
+    """Under `vmap`, gives each argument the batch axes of its seeds. True if one lacked any.
+
+    An argument that all rows share stays as it is, so that the library sums its cotangent.
+    """
+    n, before = spec.batch_rank, [array.shape for array in point]
+    arrays = [*point, *(array for group in groups for array in group), *(cotangents or ()), *out]
+    batch = np.broadcast_shapes(*(array.shape[:n] for array in arrays)) if n else ()
+    for k, i in enumerate(spec.diff_arguments):
+        related = [point[i], *(group[k] for group in groups), *([out[k]] if cotangents else [])]
+        point[i] = _broadcast(point[i], np.broadcast_shapes(*(array.shape for array in related)))
+    if n:  # a level that only the cotangents have must reach f all the same
+        reached = np.broadcast_shapes(*(array.shape[:n] for array in point))
+        lacking = [full if size != full else 1 for size, full in zip(reached, batch)]
+        first = point[spec.diff_arguments[0]]
+        shape = np.broadcast_shapes(first.shape[:n], lacking) + first.shape[n:]
+        point[spec.diff_arguments[0]] = _broadcast(first, shape)
+        if cotangents:
+            cotangents[:] = [_broadcast(array, batch + array.shape[n:]) for array in cotangents]
+    for group in groups:
+        group[:] = [_broadcast(x, point[i].shape) for x, i in zip(group, spec.diff_arguments)]
+    return before != [array.shape for array in point]
+
+
+def _broadcast(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return array if array.shape == shape else np.broadcast_to(array, shape).copy()
+
+
+def _summed_to(value: Any, target: Any) -> Any:
+    shape = tuple(getattr(value, "shape", ()))
+    if shape == target.shape or len(shape) != len(target.shape):
+        return value
+    summed = [axis for axis, (size, kept) in enumerate(zip(shape, target.shape)) if kept == 1]
+    return value.sum(tuple(summed), keepdims=True)
+
+
+def adapter(
+    autodiff: Any, others: Callable[..., Code], batching: Any, keeps_pullback: bool
+) -> Callable[..., Code]:
+    """What makes code of the user's functions. Rules that the user wrote get NumPy's arrays."""
+
+    def adapt(function: Callable[..., Any], role: Role) -> Code:
+        if role != F or not isinstance(autodiff, Autodiff):
+            return others(function, role)
+        batcher = batching if callable(batching) else None
+        return LibraryFunction(function, autodiff, batcher, keeps_pullback)
+
+    return adapt
+
+
+def add_source(definition: Definition, autodiff: Any) -> None:
+    if autodiff is None:
+        return
+    if not isinstance(autodiff, Autodiff):
+        raise TypeError(
+            f"{definition.label}: autodiff must be a jaxbind.Autodiff, not {autodiff!r}."
+        )
+    if not all(code.function for code in definition.given[F].values()):
+        raise TypeError(f"{definition.label}: a jaxbind.Autodiff needs f to be a Python function.")
+
+    def source(definition: Definition, role: Role, platform: str) -> Code | None:
+        return definition.given[F].get(platform) if role.order else None
+
+    definition.sources[SOURCE] = source

@@ -1,0 +1,101 @@
+"""`jacobian=`: both modes from the matrix that the user's code returns, once at each point."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._base.array_types import is_complex
+from .._base.kwargs import Kwargs
+from .._base.object_store import ObjectStore
+from .._kernels.code import Code, Ranked
+from .._kernels.definition import Definition
+from .._kernels.python_code import PythonCall, UserFunction
+from .._kernels.results import Store
+from .._kernels.role import Role
+from .._kernels.spec import KernelSpec
+from .._kernels.tree_function import Arrays
+
+SOURCE = "jacobian"
+MAX_POINTS, MAX_BYTES = 1024, 256 << 20
+
+Blocks = list[list[np.ndarray]]  # for each result and each argument, a matrix
+
+
+def add_source(definition: Definition, jacobian: Any) -> None:
+    if jacobian is None:
+        return
+    if not callable(jacobian) or isinstance(jacobian, Code):
+        raise TypeError(
+            f"{definition.label}: jacobian must be a Python function jacobian(args, out), not "
+            f"{jacobian!r}."
+        )
+    code = _JacobianProducts(jacobian)
+
+    def source(_: Definition, role: Role, platform: str) -> Code | None:
+        return code if role.order == 1 and platform == "cpu" else None
+
+    definition.sources[SOURCE] = source
+
+
+class _JacobianProducts(UserFunction):
+    """A matrix is found by the point's contents, which are small beside it."""
+
+    returns_results = takes_one_row = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._matrices, self._using = ObjectStore(MAX_POINTS, MAX_BYTES), threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[Any]]:
+        return (type(self), (self.function,))
+
+    def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
+        if any(is_complex(dtype) for dtype, _ in (*args[spec.seed_starts[0] :], *out)):
+            raise TypeError(
+                f"{label}: jacobian= takes real arrays only. Pass real and imaginary parts as "
+                "arguments of their own, or give the op a jvp and a vjp."
+            )
+
+    def python_call(self, spec: KernelSpec) -> PythonCall:
+        jacobian, n_known = Kwargs(spec.kwargs).applied_to(self.function), spec.seed_starts[0]
+        signature = (spec.kwargs, spec.argument_tree)
+
+        def run(out: Arrays, args: Arrays, _: None) -> None:
+            point, seeds = args[:n_known], args[n_known:]
+            key = (signature, *((a.dtype, a.shape, a.tobytes()) for a in point))
+            with self._using:
+                blocks = self._matrices.use(key) if key in self._matrices else None
+            if blocks is None:
+                blocks = _blocks(jacobian, spec, point)
+                with self._using:
+                    self._matrices.put(key, blocks, sum(m.nbytes for row in blocks for m in row))
+            if spec.role.is_reverse:
+                blocks = [[matrix.T for matrix in column] for column in zip(*blocks)]
+            for target, row in zip(out, blocks):
+                target[...] = np.reshape(sum(map(_product, row, seeds)), target.shape)
+
+        return PythonCall(run)
+
+
+def _product(matrix: np.ndarray, seed: np.ndarray) -> np.ndarray:
+    """An entry that is NaN or infinite adds nothing where its seed is zero."""
+    seed = seed.ravel()
+    return matrix @ seed if seed.all() else matrix[:, seed != 0] @ seed[seed != 0]
+
+
+def _blocks(jacobian: Callable[..., Any], spec: KernelSpec, point: Arrays) -> Blocks:
+    args, results = point[: spec.n_primals], point[spec.n_primals :]
+    returned = jacobian(spec.argument_tree.unflatten(args), spec.output_tree.unflatten(results))
+    template = spec.free_arguments(spec.diff_arguments)  # None stands for an integer leaf
+    by_free: Any
+    leaves, by_free = jax.tree.flatten(template, lambda leaf: leaf is None)
+    columns = [column for column, leaf in enumerate(leaves) if leaf is not None]
+    kept = [k * by_free.num_leaves + column for k in spec.diff_results for column in columns]
+    pairs = [(results[k], args[i]) for k in spec.diff_results for i in spec.diff_arguments]
+    matrices = [np.empty(y.shape + x.shape) for y, x in pairs]
+    Store(spec.result_tree.compose(by_free), "jacobian", kept)(returned, matrices)
+    flat = iter(m.reshape(y.size, x.size) for m, (y, x) in zip(matrices, pairs))
+    return [[next(flat) for _ in spec.diff_arguments] for _ in spec.diff_results]

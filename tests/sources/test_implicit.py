@@ -1,0 +1,136 @@
+"""`implicit`: SciPy's solvers against closed forms, and against Newton's method in JAX."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse
+from scipy.sparse.linalg import spsolve
+from support import scaling
+from support.ops import assert_trees_close
+
+import jaxbind
+
+A = np.array([1.5, 4.0])
+
+
+@jax.jit
+def coupled(x, a):
+    return x**3 + x[::-1] / 4 - a
+
+
+def newton(residual, x, *params):
+    def step(x, _):
+        return x - jnp.linalg.solve(jax.jacfwd(residual)(x, *params), residual(x, *params)), None
+
+    return jax.lax.scan(step, x, length=12)[0]
+
+
+def find_root(x0, a):
+    return scipy.optimize.root(lambda x: np.asarray(coupled(x, a)), x0, tol=1e-14).x
+
+
+root = jaxbind.implicit(find_root, coupled)
+
+
+def test_a_root_in_both_modes_and_to_second_order_under_vmap():
+    def derivatives(f):
+        def every(a):
+            return f(a), jax.jacfwd(f)(a), jax.jacrev(f)(a), jax.jacrev(jax.jacfwd(f))(a)
+
+        return jax.jit(jax.vmap(every))(np.stack([A, 2 * A]))
+
+    expected = derivatives(lambda a: newton(coupled, jnp.ones(2), a))
+    assert_trees_close(derivatives(lambda a: root(np.ones(2), a)), expected, 1e-9)
+    assert_trees_close(jax.jacrev(root)(np.ones(2), A), np.zeros((2, 2)))
+
+
+def test_brentq_to_third_order_with_kwargs():
+    solve = jaxbind.implicit(
+        lambda x0, a, *, n: scipy.optimize.brentq(lambda x: x**n - a, 0, 10, xtol=1e-15),
+        lambda x, a, *, n: x**n - a,
+    )
+    third = jax.jit(jax.grad(jax.jacfwd(jax.grad(lambda a: solve(0.0, a, n=3)))))
+    assert_trees_close(third(8.0), np.float64(10 / 27 * 8 ** (-8 / 3)), 1e-10)
+
+
+def test_an_optimiser_on_pytrees_whose_solver_is_an_op():
+    def objective(x, p):
+        return jnp.sum((x["u"] - p["target"]) ** 2) + p["weight"] * x["v"] ** 2 - 2 * x["v"]
+
+    def minimise(x0, p):
+        def f(z):
+            value, slope = jax.value_and_grad(objective)({"u": z[:2], "v": z[2]}, p)
+            return float(value), np.append(slope["u"], slope["v"])
+
+        z = scipy.optimize.minimize(f, np.zeros(3), jac=True, tol=1e-12).x
+        return {"u": z[:2], "v": z[2]}
+
+    solve = jaxbind.implicit(jaxbind.bind(minimise), jax.grad(objective))
+    start, p = {"u": np.zeros(2), "v": 0.0}, {"target": A, "weight": 2.0}
+    expected = jax.jacrev(lambda p: {"u": p["target"], "v": 1 / p["weight"]})(p)
+    assert_trees_close(jax.jit(jax.jacrev(solve, 1))(start, p), expected, 1e-7)
+
+
+def test_a_complex_equation_that_is_not_holomorphic():
+    def exact(a):
+        return a.real / 3 + 1j * a.imag
+
+    solve = jaxbind.implicit(lambda z0, a: exact(a), lambda z, a: 2 * z + z.conj() - a)
+    actual, expected = (
+        jax.jit(jax.grad(lambda a, f=f: jnp.abs(f(a) + 1j) ** 2))(1 + 2j)
+        for f in (lambda a: solve(0j, a), exact)
+    )
+    assert_trees_close(actual, expected)
+
+
+def test_a_sparse_pde_with_10000_unknowns_and_its_own_linear_solve():
+    n = 100
+    line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(n, n))
+    laplacian = scipy.sparse.kronsum(line, line, "csc")
+
+    def slope(u):
+        return (laplacian + scipy.sparse.diags_array(3 * u.ravel() ** 2)).tocsc()
+
+    def solver(u, source):
+        u = u.ravel()
+        for _ in range(8):
+            u = u - spsolve(slope(u), laplacian @ u + u**3 - source.ravel())
+        return u.reshape(n, n)
+
+    def residual(u, source):
+        p = jnp.pad(u, 1)
+        return 4 * u - p[2:, 1:-1] - p[:-2, 1:-1] - p[1:-1, 2:] - p[1:-1, :-2] + u**3 - source
+
+    solve = jaxbind.implicit(
+        solver, residual, linear_solve=lambda f, b: jax.scipy.sparse.linalg.cg(f, b, tol=1e-12)[0]
+    )
+    source = np.random.default_rng(0).uniform(0.5, 1.5, (n, n))
+    loss = jax.value_and_grad(
+        lambda s: (lambda u: ((u**2).sum(), u))(solve(np.ones((n, n)), s)), has_aux=True
+    )
+    (_, u), gradient = jax.jit(loss)(source)
+    u = np.asarray(u)
+    assert_trees_close(gradient, spsolve(slope(u), 2 * u.ravel()).reshape(n, n), 1e-8)
+
+
+def test_under_shard_map_with_a_replicated_parameter():
+    solve = jaxbind.implicit(lambda x0, a, b: np.cbrt(a * b), lambda x, a, b: x**3 - a * b)
+    rows, mesh = jax.P("a"), scaling.mesh("Auto", a=2)
+
+    def gradient(f):
+        mapped = jax.shard_map(f, mesh=mesh, in_specs=(rows, jax.P()), out_specs=rows)
+        return jax.jit(jax.grad(lambda a, b: mapped(a, b).sum(), (0, 1)))(A, 2.0)
+
+    expected = gradient(lambda a, b: jnp.cbrt(a * b))
+    assert_trees_close(gradient(lambda a, b: solve(jnp.ones(1), a, b)), expected)
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="one equation for each unknown"):
+        jax.jit(jaxbind.implicit(find_root, lambda x, a: coupled(x, a).sum()))(np.ones(2), A)
+    with pytest.raises(NotImplementedError, match="is fixed"):
+        jax.jacrev(jaxbind.implicit(find_root, coupled, fixed=1), 1)(np.ones(2), A)
+    with pytest.raises(TypeError, match="must hold floats"):
+        jax.jit(root)(np.ones(2, int), A)
