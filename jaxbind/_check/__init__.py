@@ -14,6 +14,7 @@ from .._derivatives import differences
 from .._kernels.role import F
 from .._ops.op import Op
 from .derivatives import DerivativeTests, Modes
+from .equations import test_residual
 from .numerics import Sampler, Tolerance
 from .ops import example, for_differences, test_op
 from .report import CheckError, Log, Report
@@ -61,6 +62,8 @@ def check(
             )
         for use in uses:
             checker.test_use(use)
+        for label, residuals in program.implicit_residuals().items():
+            test_residual(Log(checker.report, label), residuals, rtol)
         if not isinstance(op, Op) and not checker.report.findings:
             checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
     if checker.report.findings:

@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from .._base.array_types import is_inexact
 from .._base.jax_compat import TreeDef
 from .._base.trees import leaf_names
+from .._ops.implicit import WITNESS
 from .._primitive.call import Call, call_p
 from .subject import replaced
 
@@ -62,7 +63,7 @@ class Program:
         jaxpr, first = self.jaxpr.jaxpr, dict[Any, Use]()
         names = dict(zip(map(id, jaxpr.outvars), self.result_names))
         names |= dict(zip(map(id, jaxpr.invars), self.names))
-        for eqn, operands in _calls(jaxpr, self.jaxpr.consts, self.values):
+        for eqn, operands in _sought(_form_of, jaxpr, self.jaxpr.consts, self.values):
             call = eqn.params["call"]
             if call.form not in first or first[call.form].operands is None:
                 first[call.form] = Use(
@@ -72,6 +73,20 @@ class Program:
                     [names.get(id(var), f"output {i}") for i, var in enumerate(eqn.outvars)],
                 )
         return list(first.values())
+
+    def implicit_residuals(self) -> dict[str, Any]:
+        """For each solver under `implicit`, its relative residuals, if they can be had."""
+        found = _sought(_solver_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
+        return {_solver_of(eqn): operands and np.asarray(operands[0]) for eqn, operands in found}
+
+
+def _form_of(eqn: Any) -> Any:
+    return eqn.params["call"].form if eqn.primitive is call_p else None
+
+
+def _solver_of(eqn: Any) -> Any:
+    name = eqn.params["name"] if eqn.primitive.name == "name" else ""
+    return name.removeprefix(WITNESS) if name.startswith(WITNESS) else None
 
 
 def _choices(leaves: Sequence[Any]) -> list[list[int]]:
@@ -92,19 +107,19 @@ def _inner(eqn: Any) -> Iterator[tuple[Any, Sequence[Any]]]:
                 yield value, ()
 
 
-def _has_call(eqn: Any) -> bool:
+def _holds(key_of: Callable[[Any], Any], eqn: Any) -> bool:
     inner = (each for jaxpr, _ in _inner(eqn) for each in jaxpr.eqns)
-    return eqn.primitive is call_p or any(map(_has_call, inner))
+    return key_of(eqn) is not None or any(_holds(key_of, each) for each in inner)
 
 
-def _calls(
-    jaxpr: Any, consts: Sequence[Any], values: Sequence[Any] | None
+def _sought(
+    key_of: Callable[[Any], Any], jaxpr: Any, consts: Sequence[Any], values: Sequence[Any] | None
 ) -> Iterator[tuple[Any, Sequence[Any] | None]]:
-    """Lazily: an op's operands may need the ops before it to run."""
+    """The equations that have a key, with their operands. Lazily: those may need earlier ops."""
     seen = set()
     for position, eqn in enumerate(jaxpr.eqns):
-        form = eqn.params["call"].form if eqn.primitive is call_p else None
-        if form in seen or not _has_call(eqn):
+        key = key_of(eqn)
+        if key in seen or not _holds(key_of, eqn):
             continue
         operands = None
         if values is not None:
@@ -113,11 +128,11 @@ def _calls(
                 operands = jax.block_until_ready(jax.core.eval_jaxpr(before, consts, *values))
             except (RuntimeError, ValueError):  # an earlier op fails, and its own check says so
                 values = None
-        if form is not None:
-            seen.add(form)
+        if key is not None:
+            seen.add(key)
             yield eqn, operands
         for index, (inner, inner_consts) in enumerate(_inner(eqn)):
-            yield from _calls(inner, inner_consts, _entering(eqn, index, inner, operands))
+            yield from _sought(key_of, inner, inner_consts, _entering(eqn, index, inner, operands))
 
 
 def _entering(eqn: Any, index: int, inner: Any, operands: Sequence[Any] | None) -> Any:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._base.array_types import ArrayType, declared_type, is_complex
-from .._base.jax_compat import x64_enabled
+from .._base.array_types import ArrayType, declared_type, implied_dtype, is_complex
+from .._base.jax_compat import x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
 from .._derivatives import differences
 from .._derivatives.chain_rule import Derivative, elementwise_form
@@ -97,7 +97,7 @@ class ElementwiseOp(Op):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
         avals = self._avals(args)
-        key = (tuple((aval.dtype, aval.weak_type) for aval in avals), frozen, x64_enabled())
+        key = (tuple((aval.dtype, aval.weak_type) for aval in avals), frozen, x64_mode())
         form, is_tuple = self._signatures.find(key) or self._signatures.add(
             key, self._trace(avals, frozen)
         )
@@ -190,7 +190,7 @@ class ElementwiseOp(Op):
                     f"{[aval.dtype.name for aval in avals]}. Convert the arguments to one of "
                     f"{f.types}."
                 )
-            inputs = tuple(map(jax.dtypes.canonicalize_dtype, loop[: f.nin]))
+            inputs = tuple(implied_dtype(dtype, [promoted]) for dtype in loop[: f.nin])
             outputs = loop[f.nin :] if f.nout > 1 else loop[f.nin]  # type: ignore[assignment]
             names = tuple(dtype.name for dtype in loop)
         if self._dtype is None:

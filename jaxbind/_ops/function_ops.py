@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from .._base.jax_compat import TreeDef, x64_mode
-from .._base.kwargs import FrozenKwargs, Kwargs, capture
+from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
 from .._derivatives import autodiff, differences
 from .._derivatives.forms import Signature, derivative_form
@@ -24,7 +24,7 @@ from .._primitive.call import Call, unbatched_call
 from .._primitive.form import Form, Slot, SlotPlan
 from . import outputs
 from .offsets import guard_for
-from .op import Op, Recipe, fixed_reason
+from .op import Bind, PreparedOp, Recipe, fixed_reason
 
 _MISSING = {
     JVP: "has no jvp, which forward mode needs (jax.jvp, jacfwd, lax.custom_root). Pass jvp=, "
@@ -74,7 +74,7 @@ class PreparedCall:
     result: TreeDef
 
 
-class FunctionOp(Op):
+class FunctionOp(PreparedOp):
     def __init__(
         self,
         definition: Definition,
@@ -103,8 +103,7 @@ class FunctionOp(Op):
         super().__init__(definition, recipe)
         self._resemble(definition.f.function)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        frozen = capture(kwargs, self._definition.label) if kwargs else ()
+    def _apply(self, args: tuple[Any, ...], frozen: FrozenKwargs, bind: Bind) -> Any:
         leaves, tree = jax.tree.flatten(args)
         avals = self._avals(leaves)
         key = (tree, avals, frozen, x64_mode())
@@ -116,7 +115,7 @@ class FunctionOp(Op):
                 [leaves[i] for i in prepared.leaves],
                 tuple(avals[i] for i in prepared.leaves),
             )
-        results = prepared.call.bind(leaves, avals)
+        results = bind(prepared.call, leaves, avals)
         return prepared.result.unflatten(results[: prepared.result.num_leaves])
 
     @abc.abstractmethod

@@ -102,13 +102,14 @@ class _Implicit:
         return unravel(values.astype(unknowns.dtype))
 
     def _leave_witness(self, equation: Callable[[Any], Any], x: Any) -> None:
-        """The residual, and how far it moves when each unknown moves by about its own size."""
+        """The residual, over how far it moves when each unknown moves by about its own size."""
         unknowns, unravel = ravel_pytree(x)
         sizes = jnp.abs(unknowns) + jnp.where(jnp.any(unknowns != 0), jnp.abs(unknowns).mean(), 1)
         signs = jnp.sin(jnp.arange(1, unknowns.size + 1, dtype=sizes.dtype) ** 2)
         tangent = unravel((sizes * signs).astype(unknowns.dtype))
-        pair = [jnp.abs(ravel_pytree(part)[0]) for part in jax.jvp(equation, (x,), (tangent,))]
-        checkpoint_name(jnp.stack(pair), WITNESS + self._label)
+        pair = jax.jvp(equation, (x,), (tangent,))
+        size, change = (jnp.abs(ravel_pytree(part)[0]).max(initial=0) for part in pair)
+        checkpoint_name(jnp.where(size == 0, 0, size / change), WITNESS + self._label)
 
 
 def _dense_solve(matvec: Callable[[Any], Any], b: Any) -> Any:

@@ -3,6 +3,7 @@
 import abc
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,15 @@ import jax
 
 from .._base.array_types import ArrayType, Types, require_supported
 from .._base.bounded_cache import BoundedCache
+from .._base.jax_compat import is_eager
+from .._base.kwargs import FrozenKwargs, capture
 from .._kernels.definition import Definition
+from .._primitive import sharding
+from .._primitive.call import Call, as_runtime_error, call_p
 
 # The public function that made an op, with its arguments.
 Recipe = functools.partial[Any]
+Bind = Callable[[Call, Sequence[Any], Sequence[Any]], list[jax.Array]]
 
 
 class Op(abc.ABC):
@@ -69,6 +75,48 @@ class Op(abc.ABC):
             require_supported(ArrayType.of(aval), f"{label}: {name}")
             for aval, name in zip(avals, names)
         )
+
+
+class PreparedOp(Op):
+    """An op that binds one `Call` for each signature. Plain eager calls skip even looking it up."""
+
+    def __init__(self, definition: Definition, recipe: Recipe) -> None:
+        super().__init__(definition, recipe)
+        op = weakref.ref(self)  # JAX keeps `run` for as long as its traces
+
+        def run(*args: Any) -> Any:
+            return op()._apply(args, (), _bind_detached)  # type: ignore[union-attr]
+
+        run.__name__ = run.__qualname__ = definition.scope
+        self._eager: Callable[..., Any] | None = jax.jit(run)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # JAX flattens the arguments and finds their executable in C++.
+        if not kwargs and (eager := self._eager) and is_eager():
+            try:
+                return eager(*args)
+            except ValueError as error:
+                raise as_runtime_error(error, self._definition.label) from None
+            except _IsSharded:
+                self._eager = None
+            except TypeError:  # it may be jit's, about an argument: ours below names the remedy
+                pass
+        frozen = capture(kwargs, self._definition.label) if kwargs else ()
+        return self._apply(args, frozen, Call.bind)
+
+    @abc.abstractmethod
+    def _apply(self, args: tuple[Any, ...], frozen: FrozenKwargs, bind: Bind) -> Any:
+        """The op's result, through `bind(call, operands, avals)`."""
+
+
+class _IsSharded(Exception):
+    """Outside jit, a mesh's arrays need casts that only an ordinary call makes."""
+
+
+def _bind_detached(call: Call, operands: Sequence[Any], avals: Sequence[Any]) -> list[jax.Array]:
+    if sharding.mesh_of(avals) is not None:
+        raise _IsSharded
+    return call_p.bind(*operands, call=call.detached)
 
 
 def fixed_reason(label: str, argument: str, remedy: str) -> str:

@@ -58,10 +58,7 @@ class Call:
         try:
             return self._executable(*operands)
         except ValueError as error:
-            # From its second call on, a jitted function reports a kernel's failure as a ValueError.
-            if str(error).startswith(f"INTERNAL: {self.form.definition.label}"):
-                raise jax.errors.JaxRuntimeError(str(error)) from None
-            raise
+            raise as_runtime_error(error, self.form.definition.label) from None
 
     def needing(self, needed: Sequence[bool]) -> "Call":
         axes = (self.operand_axes, self.result_axes)
@@ -108,19 +105,32 @@ class Call:
         )
 
     @functools.cached_property
+    def detached(self) -> "Call":
+        """A twin without a rule, for the executables that serve eager calls.
+
+        JAX keeps a trace until the traced function dies. A rule may lead back to the op, and
+        through it to that function, which would then never die.
+        """
+        self.plan.require()
+        bare_form = Form(self.form.definition, self.form.primals, self.form.slots)
+        return dataclasses.replace(self, form=bare_form, is_detached=True)
+
+    @functools.cached_property
     def _executable(self) -> Callable[..., list[jax.Array]]:
         """Serves eager calls, and is freed with the op, which `apply_primitive`'s cache is not."""
-        self.plan.require()
-        # JAX keeps a trace until the traced function dies. A trace that led back to this call would
-        # keep the function alive, so it gets a twin that leads nowhere.
-        bare_form = Form(self.form.definition, self.form.primals, self.form.slots)
-        twin = dataclasses.replace(self, form=bare_form, is_detached=True)
+        twin = self.detached
 
         def run(*operands: jax.Array) -> list[jax.Array]:
             return call_p.bind(*operands, call=twin)
 
         run.__name__ = run.__qualname__ = self.form.definition.scope
         return jax.jit(run)
+
+
+def as_runtime_error(error: ValueError, label: str) -> Exception:
+    """From its second call on, a jitted function reports a kernel's failure as a ValueError."""
+    is_kernels = str(error).startswith(f"INTERNAL: {label}")
+    return jax.errors.JaxRuntimeError(str(error)) if is_kernels else error
 
 
 def make_call(

@@ -50,7 +50,7 @@ def poisson(n):
 @pytest.fixture
 def factorisations(monkeypatch):
     calls, splu = [], scipy.sparse.linalg.splu
-    _factors._owner().run(_factors._cache.clear)
+    _factors._owner.run(_factors._store.clear)
     monkeypatch.setattr(
         scipy.sparse.linalg, "splu", lambda *a, **k: calls.append(1) or splu(*a, **k)
     )
@@ -107,9 +107,9 @@ def test_right_hand_sides_under_shard_map():
         )
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_MATRICES", 1), ("MAX_BYTES", 0)])
+@pytest.mark.parametrize(("limit", "value"), [("max_count", 1), ("max_bytes", 0)])
 def test_the_cache_is_bounded_and_recomputes(factorisations, monkeypatch, limit, value):
-    monkeypatch.setattr(_factors, limit, value)
+    monkeypatch.setattr(_factors._store, limit, value)
     for seed in (0, 0, 1, 0):
         A = untidy_bcoo(entries(seed=seed))
         assert_trees_close(spsolve(A, np.ones(3)), dense_solve(A, np.ones(3)))
@@ -125,7 +125,7 @@ def test_the_same_values_in_other_places_are_another_matrix():
 @needs_resident_bytes
 @isolated
 def test_factors_neither_leak_between_threads_nor_spoil_a_fork_or_the_exit():
-    _factors.MAX_MATRICES = 1
+    _factors._store.max_count = 1
     A, threads = poisson(70), [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
     b, sizes = np.ones((A.shape[0], 1)), []
     for i in range(30):

@@ -127,6 +127,16 @@ def test_under_shard_map_with_a_replicated_parameter():
     assert_trees_close(gradient(lambda a, b: solve(jnp.ones(1), a, b)), expected)
 
 
+def test_check_reports_a_solver_that_does_not_solve_its_equation():
+    report = jaxbind.check(root, np.ones(2), A)
+    assert "the solution makes the residual zero" in [each.name for each in report.passed]
+    hasty = jaxbind.implicit(lambda x0, a: np.cbrt(a), coupled)
+    for f in (hasty, jax.jit(lambda x0, a: jax.vmap(hasty, (None, 0))(x0, a[None]).sum())):
+        with pytest.raises(jaxbind.CheckError) as error:
+            jaxbind.check(f, np.ones(2), A)
+        assert [each.name for each in error.value.findings] == ["residual is not zero"]
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="one equation for each unknown"):
         jax.jit(jaxbind.implicit(find_root, lambda x, a: coupled(x, a).sum()))(np.ones(2), A)

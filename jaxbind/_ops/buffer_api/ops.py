@@ -9,14 +9,14 @@ from typing import Any
 import jax
 
 from ..._base.jax_compat import x64_mode
-from ..._base.kwargs import FrozenKwargs, capture
+from ..._base.kwargs import FrozenKwargs
 from ..._derivatives import differences
 from ..._derivatives.forms import derivative_form
 from ..._kernels.definition import Definition, UserCode
 from ..._kernels.role import JVP, TRANSPOSE, VJP, F, Role
 from ..._primitive.call import Call, unbatched_call
 from ..._primitive.form import Form
-from ..op import Op, Recipe
+from ..op import Bind, PreparedOp, Recipe
 from .abstract import AbstractFunction
 from .signature import BufferFunction, BufferSignature
 
@@ -141,7 +141,7 @@ def load_kwargs(kwargs_dump: Any, /) -> dict[str, Any]:
         ) from None
 
 
-class _BufferOp(Op):
+class _BufferOp(PreparedOp):
     def __init__(
         self,
         definition: Definition,
@@ -165,12 +165,11 @@ class _BufferOp(Op):
         self._n_fixed: int = int(first_n_args_fixed)
         super().__init__(definition, recipe)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> list[jax.Array]:
-        frozen = capture(kwargs, self._definition.label) if kwargs else ()
+    def _apply(self, args: tuple[Any, ...], frozen: FrozenKwargs, bind: Bind) -> list[jax.Array]:
         avals = self._avals(args)
         key = (avals, frozen, x64_mode())
         call = self._signatures.find(key) or self._signatures.add(key, self._trace(avals, frozen))
-        return call.bind(args, avals) if call.result_axes else []
+        return bind(call, args, avals) if call.result_axes else []
 
     def _trace(self, avals: Sequence[Any], kwargs: FrozenKwargs) -> Call:
         label = self._definition.label

@@ -1,29 +1,22 @@
 """Sparse LU factors, kept so that a solve and its derivatives share one factorisation."""
 
-import atexit
 import functools
-import os
-import queue
-import threading
-from collections import OrderedDict
-from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 
 from jaxbind._base.extras import require
+from jaxbind._base.object_store import ObjectStore, OwnerThread
 
 from .._arrays import double
 
 scipy_sparse = require("scipy.sparse", "scipy")
 sparse_linalg = require("scipy.sparse.linalg", "scipy")
 
-# The latest factors are kept, whatever their size.
-MAX_MATRICES, MAX_BYTES = 32, 512 << 20
 _MAX_GROWTH = 0.01 / np.finfo(np.float64).eps  # beyond it, not two digits of a solution are right
 
-_cache: OrderedDict[tuple[Any, ...], tuple[Any, int]] = OrderedDict()
+_store = ObjectStore(max_count=32, max_bytes=512 << 20)
+_owner = OwnerThread(_store, "jaxbind spsolve")
 
 
 def assemble(data: np.ndarray, rows: np.ndarray, columns: np.ndarray, n: int) -> Any:
@@ -32,46 +25,7 @@ def assemble(data: np.ndarray, rows: np.ndarray, columns: np.ndarray, n: int) ->
 
 
 def solve(*arrays: np.ndarray, **options: Any) -> np.ndarray:
-    """The op's lock keeps two calls from starting two threads."""
-    return _owner().run(functools.partial(_solve, *arrays, **options))
-
-
-class _Owner:
-    """The one thread that makes and drops all factors.
-
-    SuperLU never frees factors that die on another thread than made them, and XLA has many threads.
-    An executor would not do, since it refuses work once the main thread has ended.
-    """
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="jaxbind spsolve", daemon=True)
-        self._thread.start()
-        # If a thread's state is destroyed before its factors, SciPy leaves a stray TypeError.
-        atexit.register(self._drop_factors)
-        os.register_at_fork(before=self._drop_factors, after_in_child=_owner.cache_clear)
-
-    def run(self, job: Callable[[], Any]) -> Any:
-        result: Future[Any] = Future()
-        jobs = [job]  # to be emptied, since XLA's buffers must not be held once the result is set
-        self._jobs.put((result, jobs))
-        return result.result()
-
-    def _drop_factors(self) -> None:
-        if self._thread.is_alive():
-            self.run(_cache.clear)
-
-    def _serve(self) -> None:
-        while True:
-            result, jobs = self._jobs.get()
-            try:
-                result.set_result(jobs.pop()())
-            except Exception as error:
-                result.set_exception(error.with_traceback(None))  # its frames hold factors
-            del result
-
-
-_owner = functools.cache(_Owner)
+    return _owner.run(functools.partial(_solve, *arrays, **options))
 
 
 def _solve(
@@ -86,16 +40,11 @@ def _solve(
     if not np.isfinite(data).all():
         return np.full_like(b, np.nan)
     key = (len(b), permc_spec, data.dtype, data.tobytes(), rows.tobytes(), columns.tobytes())
-    if (entry := _cache.pop(key, None)) is None:
+    if key not in _store:
         factors = _factorise(assemble(data, rows, columns, len(b)), permc_spec)
         size = factors.nnz * (double(data[:0]).itemsize + 4) + sum(map(len, key[-3:]))
-        entry = factors, size
-    while _cache and (
-        len(_cache) >= MAX_MATRICES or entry[1] + sum(n for _, n in _cache.values()) > MAX_BYTES
-    ):
-        _cache.popitem(last=False)
-    _cache[key] = entry
-    by_columns = functools.partial(entry[0].solve, trans="T" if transposed else "N")
+        _store.put(key, factors, size)
+    by_columns = functools.partial(_store.use(key).solve, trans="T" if transposed else "N")
     if np.iscomplexobj(b) and not np.iscomplexobj(data):
         return by_columns(b.real) + 1j * by_columns(b.imag)
     return by_columns(b)

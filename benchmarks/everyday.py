@@ -1,0 +1,130 @@
+"""An op beside a built-in primitive or the bare function: eagerly, in gradients, on all cores."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxbind
+from benchmarks import workloads
+from benchmarks.harness import OURS, Contender, Sampler, Target, Work, timed
+from benchmarks.native import CORES
+
+_LEAVES = {f"leaf {i}": np.ones(8) for i in range(20)}
+
+
+def _sine_vjp(args: Any, out: np.ndarray, cotangent: np.ndarray) -> tuple[np.ndarray]:
+    return (np.cos(args[0]) * cotangent,)
+
+
+def _sine() -> workloads.Op:
+    return jaxbind.bind(np.sin, vjp=_sine_vjp)
+
+
+def _repeated(f: Callable[..., Any], *args: Any, calls: int) -> Sampler:
+    """Waits only at the end, so that the waiting does not dilute the ratio."""
+
+    def sample() -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = f(*args)
+        jax.block_until_ready(result)
+        return (time.perf_counter() - start) / calls
+
+    return sample
+
+
+def _eager(make: Callable[[], Any], argument: Any, calls: int = 3000) -> Contender:
+    return Contender(lambda: _repeated(make(), jax.tree.map(jnp.asarray, argument), calls=calls))
+
+
+def _negate_leaves(tree: dict[str, Any]) -> dict[str, Any]:
+    return {name: -leaf for name, leaf in tree.items()}
+
+
+def _gradient(op: workloads.Op) -> workloads.Op:
+    return jax.grad(lambda x: op(x).sum())
+
+
+def _gradient_steps() -> Sampler:
+    return workloads.jitted_loop(_gradient(_sine()))
+
+
+def _bare_rules() -> Sampler:
+    def step(x: np.ndarray, cotangent: np.ndarray) -> Any:
+        return _sine_vjp((x,), np.sin(x), cotangent)
+
+    return _repeated(step, np.ones(8), np.ones(8), calls=10_000)
+
+
+def _singular_values(x: np.ndarray) -> np.ndarray:
+    return np.linalg.svd(x).S
+
+
+def _holds_the_gil(x: np.ndarray) -> np.ndarray:
+    return x[0] + sum(i * i for i in range(2000))
+
+
+def _rows(f: Callable[..., Any], thread_safe: bool) -> Contender:
+    def prepare() -> Sampler:
+        op = jaxbind.bind(
+            f, out=lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), thread_safe=thread_safe
+        )
+        rows = np.random.default_rng(0).normal(size=(64 * CORES, 64, 64))
+        return timed(jax.jit(jax.vmap(op)), jnp.asarray(rows))
+
+    return Contender(prepare, {"OPENBLAS_NUM_THREADS": "1"})
+
+
+_LARGE = functools.partial(np.ones, 64 * 2**20 // 8)
+
+WORKS = [
+    Work(
+        "an eager call",
+        {OURS: _eager(_sine, np.ones(8)), "jnp.sin": _eager(lambda: jnp.sin, np.ones(8))},
+        [Target(1.2, "time", "jnp.sin")],
+    ),
+    Work(
+        "an eager call on a dict of 20 leaves",
+        {
+            OURS: _eager(lambda: jaxbind.bind(_negate_leaves), _LEAVES, 500),
+            "jit": _eager(lambda: jax.jit(_negate_leaves), _LEAVES, 500),
+        },
+        [Target(1.3, "time", "jit")],
+    ),
+    Work(
+        "grad without jit",
+        {
+            OURS: _eager(lambda: _gradient(_sine()), np.ones(8), 50),
+            "jnp.sin": _eager(lambda: _gradient(jnp.sin), np.ones(8), 50),
+        },
+        [Target(1.3, "time", "jnp.sin")],
+    ),
+    Work(
+        "a gradient step in a jitted loop",
+        {OURS: Contender(_gradient_steps), "bare f and vjp": Contender(_bare_rules)},
+        [Target(2, "time", "bare f and vjp")],
+    ),
+    Work(
+        "a function that returns 64 MiB",
+        {
+            OURS: Contender(lambda: workloads.large_array(jaxbind.bind(np.negative))),
+            "the function": Contender(lambda: timed(np.negative, _LARGE())),
+        },
+        [Target(1.7, "time", "the function")],
+    ),
+    Work(
+        f"Python rows that release the GIL, on {CORES} cores",
+        {OURS: _rows(_singular_values, True), "one core": _rows(_singular_values, False)},
+        [Target(0.85 * CORES, "speed", "one core")],
+    ),
+    Work(
+        "Python rows that hold the GIL, with thread_safe=True",
+        {OURS: _rows(_holds_the_gil, True), "one core": _rows(_holds_the_gil, False)},
+        [Target(1.05, "time", "one core")],
+    ),
+]
