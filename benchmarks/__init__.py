@@ -4,4 +4,15 @@ Each topic is one module with a list `WORKS` of `benchmarks.harness.Work`, and i
 The peer imports these modules too, so they must use what only we offer inside their functions.
 """
 
-TOPICS = ["engine", "function_api", "native", "scaling", "gpu", "contrib", "runtime", "simulation"]
+TOPICS = [
+    "engine",
+    "function_api",
+    "everyday",
+    "sources",
+    "native",
+    "scaling",
+    "gpu",
+    "contrib",
+    "runtime",
+    "simulation",
+]
