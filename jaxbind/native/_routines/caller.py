@@ -142,7 +142,7 @@ def fortran_source(interface: Interface, tag: str) -> str:
 
 def _interface(interface: Interface) -> list[str]:
     """For a procedure outside any module."""
-    declaration, lines, names = interface.declaration, [], []
+    declaration, lines, names = interface.declaration, [], list[str]()
     offsets = dict(zip((slot.name for slot in interface.slots), interface.slots))
     for each in declaration.parameters:
         name = declaration.name if each.name == RETURN else f"jaxbind_{len(names)}"

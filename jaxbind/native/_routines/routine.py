@@ -66,7 +66,10 @@ class Routine(Code):
         out = [np.empty(shapes[slot], slot.dtype, order) for slot in self.interface.outputs]
         spec = KernelSpec(F, capture(kwargs, self.label), len(arrays), column_major=by_columns)
         kernel = self._definition.build(spec)
-        invoke(kernel, *([a.T if by_columns else a for a in group] for group in (arrays, out)))
+        if by_columns:
+            invoke(kernel, [array.T for array in arrays], [array.T for array in out])
+        else:
+            invoke(kernel, arrays, out)
         return self._tree([array if array.ndim else array[()] for array in out])
 
     @functools.cached_property

@@ -52,9 +52,8 @@ def kernel_source(interface: Interface, tag: str) -> str:
     lines.append("const char* stopped = jaxbind_guard(work, &job);")
     lines.append("if (stopped) return jaxbind_fail(call, stopped);")
     for k, slot in statuses:
-        lines.append(
-            f'if (status{k}) return fail(&state, "its status {slot.name} is %lld", (long long)status{k});'
-        )
+        message = f'"its status {slot.name} is %lld", (long long)status{k}'
+        lines.append(f"if (status{k}) return fail(&state, {message});")
     for position, slot in enumerate(interface.outputs):
         k = slots.index(slot)
         lines.append(f"store(&state, slot{k}, p[{k}], &call->out[{position}]);")

@@ -44,7 +44,9 @@ Options apply(Options o, int n, const int x[WIDTH * n + 1], long* sum) {
 double add(double x) { return total += x; }
 double peek(double x) { return total + x; }
 double leave(double x) { if (x > 1) exit(3); assert(x >= 0); return x; }
-void reverse(int n, double y[n], const double x[n]) { for (int i = 0; i < n; ++i) y[i] += x[n - 1 - i]; }
+void reverse(int n, double y[n], const double x[n]) {
+  for (int i = 0; i < n; ++i) y[i] += x[n - 1 - i];
+}
 void narrow(signed char n, const double x[n], int m, int k, double y[m * k]) {}
 double power(double x, int n) { return n ? x * power(x, n - 1) : 1; }
 void callback(double (*f)(double)) {}
@@ -180,7 +182,8 @@ def test_cpp_with_namespaces_references_and_exceptions(tmp_path):
 namespace model::flow {
 struct Options { double gain = 1; };
 enum class Sign : short { plus = 1, minus = -1 };
-std::complex<double> scale(const std::complex<double>& z, const Options& o, Sign sign, float& size) {
+std::complex<double> scale(const std::complex<double>& z, const Options& o, Sign sign,
+                           float& size) {
 \tif (o.gain < 0) throw std::domain_error("negative gain");
 \tsize = std::abs(z);
 \treturn z * o.gain * double(sign);
