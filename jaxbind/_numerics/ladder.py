@@ -10,9 +10,11 @@ import dataclasses
 import numpy as np
 
 from .curves import Array, Curves, Samples
+from .roughness import Roughness
 from .stencil import CENTRAL, ONE_SIDED, RATIO, Estimate, Rung, estimate, rungs
 
 _MOST_RUNGS = 32  # in each direction: 20 powers of ten
+_SURVEY_RUNGS = 3  # above the first, to see whether its misfit was a ripple
 _MOST_RETREATS = 4  # from an edge of the domain, before the other side is tried alone
 
 
@@ -59,46 +61,55 @@ class Ladder:
     def search(self, samples: Samples, wanted: Array, is_narrow: Array, longest: Array) -> Estimate:
         """Elements that are `is_narrow` are flat at first, but known to vary at a shorter step."""
         inner, outer = rungs(samples, self.curves.centre[self.chosen], self.curves.noise)
-        self._note_failures(outer, wanted, self.step)
+        self._note_failures(outer, wanted)
         first = self._estimate(self.step, inner, outer)
         found = self._descend(first, inner, wanted, is_narrow)
 
-        noise, best = np.zeros(wanted.shape), None
+        noise, best, rtol = np.zeros(wanted.shape), None, self.curves.rtol
+        roughness = Roughness(self.curves.centre[self.chosen])
+        is_suspect = wanted & roughness.could_be_ripple(first, self.step)
+        is_suspect &= first.misfit > first.allowed(rtol / 30, rtol)
         for step, each in reversed(found):
+            roughness.see(each, step)
             noise, top = _with_noise(each, noise, step)
             best = top if best is None else best.better_of(top)
         assert best is not None
 
         step, last, going = self.step, first, wanted
-        for _ in range(_MOST_RUNGS):
+        for height in range(_MOST_RUNGS):
             step = step * RATIO
             may_gain = (top.error <= 2 * best.error) | ~best.is_significant
-            going = going & may_gain & np.isfinite(top.error) & (step <= longest)[:, None]
-            going = self._wanting(going, best)
-            if not going.any():
+            going = self._wanting(going & may_gain, best)
+            probed = going | (is_suspect & (height < _SURVEY_RUNGS))
+            probed &= np.isfinite(top.error) & (step <= longest)[:, None]
+            if not probed.any():
                 break
-            inner, outer = outer, self._rung(step, going)
+            inner, outer = outer, self._rung(step, probed)
             last = self._estimate(step, inner, outer, last)
+            roughness.see(last, step)
             noise, top = _with_noise(last, noise, step)
             best = best.better_of(top)
-        return best
+        return dataclasses.replace(best, trend=np.where(is_suspect, roughness.trend, np.nan))
 
     def _descend(
         self, last: Estimate, outer: Rung, going: Array, is_narrow: Array
     ) -> list[tuple[Array, Estimate]]:
         curves, step = self.curves, self.step
         shortest = np.maximum(2 * curves.resolution[self.chosen], np.finfo(float).tiny)
+        heights = np.abs(curves.centre[self.chosen])
         found, retreats = [(step, last)], np.zeros(going.shape, int)
         tolerable = np.full(going.shape, np.inf)  # the least error so far within the tolerance
         for _ in range(_MOST_RUNGS):
             step, error = step / RATIO, last.error
-            is_done = (last.misfit <= 2 * last.rounding) & ~(is_narrow & last.is_flat)
+            # Rounding grows as the step shrinks, unless the values shrink with it.
+            may_shrink = ~last.is_significant & (last.reach * step[:, None] > heights)
+            is_done = (last.misfit <= 2 * last.rounding) & ~may_shrink & ~(is_narrow & last.is_flat)
             retreats += np.isfinite(outer.chords).sum(axis=0) == 1
             is_done |= (error > tolerable) | (retreats > _MOST_RETREATS)
             going = self._wanting(going & ~is_done & (step / RATIO >= shortest)[:, None], last)
             if not going.any():
                 break
-            tolerable = np.where(error <= last.allowed(curves.rtol, curves.rtol), error, tolerable)
+            tolerable = np.where(error < last.allowed(curves.rtol, curves.rtol), error, tolerable)
             inner = self._rung(step / RATIO, going)
             last, outer = self._estimate(step, inner, outer, last), inner
             found.append((step, last))
@@ -116,10 +127,10 @@ class Ladder:
         offsets = self._offsets(np.where(going.any(axis=1), step, np.nan))
         samples = probe(self.curves, self.chosen, offsets)
         (rung,) = rungs(samples, self.curves.centre[self.chosen], self.curves.noise)
-        self._note_failures(rung, going, step)
+        self._note_failures(rung, going)
         return rung
 
-    def _note_failures(self, rung: Rung, going: Array, step: Array) -> None:
+    def _note_failures(self, rung: Rung, going: Array) -> None:
         has_failed = ~np.isfinite(rung.chords)
         self.failures |= (has_failed & ~has_failed[::-1] & going).any(axis=2)
 

@@ -12,6 +12,7 @@ from .ladder import Ladder, goal_of, probe
 from .stencil import RATIO, Estimate
 
 _LONGEST = 0.3  # of the steps, as a fraction of x
+_SHORTEST_FIRST = 5e-4  # a shorter one would fit between an adaptive solver's jumps
 _LONGEST_AT_ZERO = 1e12
 _SCOUT_AT_ZERO = 1e-15
 _SINGLE_ROUNDING = 16 * 2.0**-23
@@ -20,7 +21,7 @@ _GOAL_WITHOUT_CENTRE = 1e-6
 
 def first_step(noise: Array | float) -> Array:
     """Balances noise and truncation for a function that varies on the scale of its argument."""
-    return np.minimum(np.power(noise, 0.25), _LONGEST / RATIO)
+    return np.clip(np.power(noise, 0.27), _SHORTEST_FIRST, _LONGEST / RATIO)
 
 
 @np.errstate(all="ignore")
@@ -30,13 +31,23 @@ def slopes(curves: Curves) -> Slopes:
     search.run()
     found, rtol = search.found, curves.rtol
     is_defined = np.isfinite(curves.centre)
-    error = np.where(found.reach == 0, 0, found.error)
+    error = np.where(found.is_flat & (found.reach == 0), 0, found.error)
+    error = np.fmax(error, np.abs(found.slope - found.trend))
     allowed = found.allowed(rtol, rtol)
     if (is_defined & ~(error <= allowed)).any():
         error = np.where(np.isnan(error), np.inf, error)
         allowed = np.fmax(allowed, _negligible(found, curves))
     slope = np.where(is_defined, found.slope, np.nan)
     return Slopes(slope, *(np.where(is_defined, a, 0) for a in (error, allowed, found.rounding)))
+
+
+@np.errstate(all="ignore")
+def first_look(curves: Curves) -> tuple[Array, Array]:
+    """The slopes and errors that the first four probes give. No search vouches for them."""
+    search = _Search(curves)
+    ladder = Ladder(curves, search.every, search.step)
+    found = ladder.first_estimate(ladder.first_samples(), curves.centre)
+    return found.slope, np.where(found.is_flat, np.inf, found.error)
 
 
 def _negligible(found: Estimate, curves: Curves) -> Array:
@@ -55,9 +66,7 @@ class _Search:
         self.every = np.arange(len(curves.size))
         self.scale = np.where(curves.size > 0, curves.size, 1)
         self.unit = curves.unit
-        # Most small arguments are not small because the function is narrow.
-        leaning = np.maximum(self.scale, np.minimum(3 * self.scale, self.unit))
-        self.step = np.minimum(curves.first_step * leaning, self.scale * _LONGEST / RATIO)
+        self.step = curves.first_step * self.scale
 
     def run(self) -> None:
         curves = self.curves
@@ -67,7 +76,8 @@ class _Search:
             self._settle_centre(ladder, samples)
         self.found = ladder.first_estimate(samples, curves.centre)
         self.is_defined = np.isfinite(curves.centre)
-        self.is_hidden, self.is_narrow = self._scout()
+        changes_far, self.is_narrow = self._scout()
+        self.is_varying = self.is_defined & (changes_far | self.is_narrow | ~self.found.is_flat)
         wanted = self._wanted()
         if not wanted.any():
             return
@@ -94,7 +104,7 @@ class _Search:
         allowed = found.allowed(self.goal, self.curves.rtol)
         moving = self.is_defined & ~found.is_flat
         is_off = self.curves.wanting(self.every, moving, found.error, allowed)
-        return is_off | (found.is_flat & (self.is_hidden | self.is_narrow))
+        return is_off | (found.is_flat & self.is_varying)
 
     def _settle_centre(self, ladder: Ladder, samples: Samples) -> None:
         """Spares the call at the centre, if the probes agree with the rough one and each other."""
@@ -123,7 +133,7 @@ class _Search:
         is_short = self.step[:, None] < self.unit[:, None] * curves.epsilon ** (3 / 7)
         (chosen,) = np.nonzero((is_flat & (is_still[:, None] | is_short)).any(axis=1))
         if chosen.size:
-            usual = curves.epsilon.max() ** 0.25
+            usual = first_step(curves.epsilon.max())
             far = self.unit * np.where(is_still, _LONGEST, usual)
             forwards, backwards = curves.room / 2
             is_back = (forwards < far) & (backwards > forwards)

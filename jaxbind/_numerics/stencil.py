@@ -19,6 +19,7 @@ from .curves import Array, Curves, Samples
 # cannot look straight on two rungs.
 RATIO = 2 + 5**0.5
 _SAFETY = 2
+_REMOVED = 30
 _SIGNIFICANT = 8  # a slope that is this many times its error is surely not zero
 
 
@@ -69,7 +70,9 @@ class Estimate:
         misfit: How far the values are from a smooth curve.
         rounding: The error that the known noise causes.
         bend: How much the slope changes within the step.
-        reach: The steepest chord, of this step or a longer one.
+        reach: The steeper of the two long chords, or the steepest of any longer step.
+        odd: The third difference alone.
+        trend: The slope at longer steps, if this may be a ripple's (roughness.py), or NaN.
         is_flat: All five values are equal.
     """
 
@@ -78,6 +81,8 @@ class Estimate:
     rounding: Array
     bend: Array
     reach: Array
+    odd: Array
+    trend: Array
     is_flat: Array
 
     @property
@@ -129,11 +134,21 @@ def estimate(
     # Not a matrix product, whose rounding would depend on how many curves there are.
     terms = functools.reduce(np.add, map(np.multiply.outer, pattern.weights.T, chords))
     slope = np.where(np.isfinite(terms[0]), terms[0], np.nan)
-    steepness, bend, odd, even = np.abs(terms)
-    if neighbour is not None:
-        odd = np.fmin(odd, _SAFETY * np.abs(slope - neighbour.slope))
+    steepness, bend, third, even = np.abs(terms)
+    if neighbour is None:
+        # So small a third difference is truncation, which the slope has had removed. If it were
+        # noise, the fourth would show it.
+        odd = np.where(_REMOVED * third < curves.rtol * steepness, third / _REMOVED, third)
+    else:
+        # If the third difference fell as truncation does, the gap is the longer step's error.
+        gap = _SAFETY * np.abs(slope - neighbour.slope)
+        odd = np.fmin(third, np.where(neighbour.odd > third * RATIO**2 / 2, gap / RATIO**2, gap))
+    # Declared noise is counted below, which leaves only truncation for the third difference.
+    odd = np.where(curves.noise > curves.epsilon, np.minimum(odd, third / RATIO**2), odd)
     # f rounds what it computes from x, which acts like an error in x.
     noise = inner.noise + steepness * (curves.resolution[chosen, None] / 4)
     rounding = noise * (pattern.gain / step[:, None]) + 0 * slope
-    reach = np.abs(chords).max(axis=0) + 0 * slope
-    return Estimate(slope, np.maximum(odd, even), rounding, bend, reach, reach == 0)
+    reach = np.abs(outer.chords).max(axis=0) + 0 * slope
+    is_flat = ~chords.any(axis=0)
+    no_trend = np.full(slope.shape, np.nan)
+    return Estimate(slope, np.maximum(odd, even), rounding, bend, reach, third, no_trend, is_flat)

@@ -186,7 +186,7 @@ class Space:
             epsilon=results,
             noise=noise,
             rtol=tolerances(self.options, np.maximum(results, epsilon.max())),
-            first_step=first_step(accuracy**0.75 if self.target.is_estimate else accuracy),
+            first_step=first_step(accuracy**0.6 if self.target.is_estimate else accuracy),
             starts=self.target.results.starts,
         )
 
