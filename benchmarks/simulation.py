@@ -20,28 +20,29 @@ Flux = Callable[..., kh.Conserved]
 
 def _with_pure_callback() -> Flux:
     """The same C code, through ctypes."""
-    library = ctypes.CDLL(kh.compile_flux()._path)
+    library = ctypes.CDLL(kh.flux_routine("rusanov").project.build.path)
 
-    def call(name: str, like: Any, axis: int, *arguments: Any) -> Any:
-        def host(*arguments: Any) -> Any:
-            results = jax.tree.map(lambda struct: np.empty(struct.shape), structs)
-            arrays = list(map(np.ascontiguousarray, jax.tree.leaves((arguments, results))))
-            data = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-            library[name](data, arrays[0].ctypes.shape, axis)
+    def call(name: str, n_results: int, axis: int, *arguments: jax.Array) -> list[jax.Array]:
+        def host(*arguments: Any) -> list[np.ndarray]:
+            results = [np.zeros(like.shape) for _ in range(n_results)]
+            arrays = [*map(np.ascontiguousarray, arguments), *results]
+            library[name](*like.shape[1:], axis, *(array.ctypes for array in arrays))
             return results
 
-        structs = jax.eval_shape(lambda: like)
-        return jax.pure_callback(host, structs, *arguments)
+        like = jax.eval_shape(lambda: arguments[0])
+        return jax.pure_callback(host, [like] * n_results, *arguments)
 
     @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-    def flux(cells: kh.Primitive, slopes: kh.Primitive, axis: int) -> kh.Conserved:
-        return call("rusanov", kh.Conserved(*cells), axis, cells, slopes)
+    def flux(cells: jax.Array, slopes: jax.Array, axis: int) -> jax.Array:
+        return call("rusanov", 1, axis, cells, slopes)[0]
 
     flux.defvjp(
-        lambda cells, slopes, axis: (flux(cells, slopes, axis), (cells, slopes)),
-        lambda axis, primals, cotangent: call("rusanov_vjp", primals, axis, primals, cotangent),
+        lambda cells, slopes, axis: (result := flux(cells, slopes, axis), (cells, slopes, result)),
+        lambda axis, saved, cotangent: tuple(call("rusanov_vjp", 2, axis, *saved, cotangent)),
     )
-    return flux
+    return lambda cells, slopes, axis: kh.Conserved(
+        *flux(jnp.stack(cells), jnp.stack(slopes), axis)
+    )
 
 
 def _sampler(make_flux: Callable[[], Flux], transform: Callable[..., Any]) -> Sampler:

@@ -49,19 +49,17 @@ def sound_speed(w):
     return jnp.sqrt(GAMMA * w.pressure / w.density)
 
 
-def compile_flux():
+def flux_routine(name):
     # These flags let the loops vectorise.
     flags = ["-march=native", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
-    return jaxbind.native.compile(Path(__file__).with_name("kelvin_helmholtz_flux.c"), flags=flags)
+    source = Path(__file__).with_name("kelvin_helmholtz_flux.c")
+    return jaxbind.native.routine(source, name, flags=flags)
 
 
 def bound_flux():
-    library = compile_flux()
-    return jaxbind.bind(
-        library.flux,
-        vjp=library.flux_vjp,
-        out=lambda cells, slopes, axis: Conserved(*cells),
-        thread_safe=True,
+    op = jaxbind.bind(flux_routine("rusanov"), vjp=flux_routine("rusanov_vjp"), thread_safe=True)
+    return lambda cells, slopes, axis: Conserved(
+        *op(jnp.stack(cells), jnp.stack(slopes), axis=axis)
     )
 
 

@@ -3,8 +3,9 @@
  * A state is four arrays: density, the two velocities, pressure. A flux is four too: mass, the two
  * momenta, energy. Element i of a flux belongs to the face between cell i and the next along the
  * axis, where the two states are cell + slope / 2 and next cell - next slope / 2. */
-#include <jaxbind/kernel.h>
+#include <assert.h>
 #include <math.h>
+#include <stdint.h>
 
 #define GAMMA (5.0 / 3.0)
 #define CHUNK 256 /* faces at a time, so that their scratch space stays in the cache */
@@ -113,52 +114,31 @@ static void in_chunks(Faces* faces, const Fields* arrays, int64_t i, int64_t end
   for (; i < end; i += CHUNK) faces(arrays, i, i + CHUNK < end ? i + CHUNK : end, next);
 }
 
-static void sweep(Faces* faces, double* const* data, int groups, const int64_t* shape, int axis) {
+static void sweep(Faces* faces, const double* const* stacks, int count, int nx, int ny, int axis) {
+  assert(axis == 0 || axis == 1);
+  const int64_t size = (int64_t)nx * ny, step = axis == 0 ? ny : 1, period = axis == 0 ? size : ny;
   Fields arrays[5];
-  for (int g = 0; g < groups; ++g, data += 4)
-    arrays[g] = (Fields){{data[0], data[1 + axis], data[2 - axis], data[3]}};
-  const int64_t step = axis == 0 ? shape[1] : 1, period = step * shape[axis];
-  for (int64_t start = 0; start < shape[0] * shape[1]; start += period) {
+  for (int k = 0; k < count; ++k) {
+    double* q = (double*)stacks[k];
+    arrays[k] = (Fields){{q, q + (1 + axis) * size, q + (2 - axis) * size, q + 3 * size}};
+  }
+  for (int64_t start = 0; start < size; start += period) {
     const int64_t last = start + period - step;
     in_chunks(faces, arrays, start, last, step);
     in_chunks(faces, arrays, last, last + step, step - period);
   }
 }
 
-/* Up to here this is ordinary C, with these two entry points. */
-
-void rusanov(double* const data[12], const int64_t shape[2], int axis) {
-  sweep(flux_of_faces, data, 3, shape, axis);
+void rusanov(int nx, int ny, int axis, const double cells[4][nx][ny],
+             const double slopes[4][nx][ny], double flux[4][nx][ny]) {
+  sweep(flux_of_faces, (const double*[]){**cells, **slopes, **flux}, 3, nx, ny, axis);
 }
 
-void rusanov_vjp(double* const data[20], const int64_t shape[2], int axis) {
-  for (int k = 12; k < 20; ++k) memset(data[k], 0, sizeof(double) * shape[0] * shape[1]);
-  sweep(vjp_of_faces, data, 5, shape, axis);
+/* Takes rusanov's inputs, its result and that result's cotangent. Adds to the last two arrays. */
+void rusanov_vjp(int nx, int ny, int axis, const double cells[4][nx][ny],
+                 const double slopes[4][nx][ny], const double flux[4][nx][ny],
+                 const double ct_flux[4][nx][ny], double ct_cells[4][nx][ny],
+                 double ct_slopes[4][nx][ny]) {
+  const double* stacks[] = {**cells, **slopes, **ct_flux, **ct_cells, **ct_slopes};
+  sweep(vjp_of_faces, stacks, 5, nx, ny, axis);
 }
-
-/* The kernels check their arrays, and hand them over. */
-
-typedef void Solver(double* const* data, const int64_t* shape, int axis);
-
-static int serve(jaxbind_call* call, Solver* solver, int n_seeds, int n_out) {
-  const int64_t axis = jaxbind_kwarg_int(call, "axis", -1);
-  if (axis != 0 && axis != 1) return jaxbind_fail(call, "pass axis=0 or axis=1");
-  if (call->n_primals != 8 || call->n_seeds != n_seeds || call->n_out != n_out)
-    return jaxbind_fail(call, "pass four arrays of cells and four of slopes");
-  const int64_t* shape = call->args[0].shape;
-  double* data[20];
-  for (int k = 0; k < 8 + n_seeds + n_out; ++k) {
-    const jaxbind_array* array = k < 8             ? &call->args[k]
-                                 : k < 8 + n_seeds ? &call->args[k + call->n_results]
-                                                   : &call->out[k - 8 - n_seeds];
-    if (array->dtype != JAXBIND_F64 || array->ndim != 2 || array->shape[0] != shape[0] ||
-        array->shape[1] != shape[1])
-      return jaxbind_fail(call, "pass float64 arrays of one 2-D shape");
-    data[k] = array->data;
-  }
-  solver(data, shape, (int)axis);
-  return 0;
-}
-
-JAXBIND_KERNEL(flux) { return serve(call, rusanov, 0, 4); }
-JAXBIND_KERNEL(flux_vjp) { return serve(call, rusanov_vjp, 4, 8); }

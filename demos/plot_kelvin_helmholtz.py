@@ -3,9 +3,9 @@ Kelvin-Helmholtz: a gradient through a simulation
 =================================================
 
 Two layers of gas slide past each other, and a small kick rolls their interfaces up. The solver,
-``demos/kelvin_helmholtz.py``, is a second-order finite-volume scheme in JAX. Its flux is a C kernel
-with a hand-written derivative, ``demos/kelvin_helmholtz_flux.c``. We run it, and then work out the
-kick from a later picture of the density, by gradient descent through the whole run.
+``demos/kelvin_helmholtz.py``, is a second-order finite-volume scheme in JAX. Its flux and that
+flux's derivative are ordinary C functions, in ``demos/kelvin_helmholtz_flux.c``. We run it, and
+then work out the kick from a later picture of the density, by gradient descent through the run.
 """
 
 import functools
@@ -24,9 +24,10 @@ jax.config.update("jax_enable_x64", True)
 # %%
 # Bind the flux
 # -------------
-# The op takes and returns pytrees, whose leaves the kernels see as a flat list. Its kwarg ``axis``
-# reaches C by name.
+# Both functions are bound by their own signatures. The grid's size is taken from the arrays, and
+# the integer ``axis`` is a keyword.
 
+print(kh.flux_routine("rusanov"), kh.flux_routine("rusanov_vjp"), sep="\n")
 print(inspect.getsource(kh.bound_flux))
 flux = kh.bound_flux()
 

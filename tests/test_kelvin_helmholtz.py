@@ -85,13 +85,10 @@ def test_a_density_wave_converges_at_second_order(flux):
     assert coarse / fine > 3.5
 
 
-def test_the_kernel_refuses_arrays_that_it_cannot_serve(flux):
-    cells = kh.Primitive(*np.ones((4, 3, 3)))
-    for slopes, axis, message in [
-        (cells, 2, "pass axis=0 or axis=1"),
-        (cells[:3], 0, "four of slopes"),
-        (cells._replace(pressure=np.ones((3, 2))), 0, "one 2-D shape"),
-        (cells._replace(pressure=np.ones((3, 3), np.float32)), 0, "float64"),
-    ]:
-        with pytest.raises(jax.errors.JaxRuntimeError, match=message):
-            run(flux, cells, slopes, axis=axis)
+def test_the_flux_refuses_what_it_cannot_serve(flux):
+    cells = np.ones((4, 3, 3))
+    for slopes in (cells[:3], cells[..., :2]):
+        with pytest.raises(ValueError, match=r"slopes has the shape .* make \(4, 3, 3\)"):
+            flux(cells, slopes, axis=0)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="assertion `axis == 0"):
+        run(flux, cells, cells, axis=2)

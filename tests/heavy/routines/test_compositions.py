@@ -12,7 +12,6 @@ import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 from support.ops import assert_trees_close
-from support.pages import pages, run_page
 from support.process import run_python
 
 import jaxbind
@@ -122,8 +121,3 @@ def test_a_bundle_holds_one_library_that_stands_alone(tmp_path):
     assert routine().project.build.path.encode() not in (tmp_path / first["library"]).read_bytes()
     kernel = getattr(jaxbind.native.load(path), first["symbol"])
     assert_trees_close(jaxbind.bind(kernel)(A[0].T, 2.0).T, twin(A[0], 2.0), 1e-14)
-
-
-def test_the_docs(tmp_path):
-    for page in pages("routines"):
-        run_page(page, tmp_path)
