@@ -44,7 +44,7 @@ struct Plan {
   mutable std::atomic<double> seconds_per_row{-1};  // as last measured
   mutable std::atomic<int64_t> calls{0};            // these two are for Python's rows
   mutable std::atomic<bool> gains_from_threads{true};
-  mutable void* kernel_cache = nullptr;             // the kernel's own, under its own lock
+  mutable std::atomic<void*> kernel_cache{nullptr};  // the kernel's own
 
  private:
   void merge_loops();

@@ -16,7 +16,7 @@ std::atomic<int> entered{0};
 struct Pending {
   std::mutex mutex;
   std::vector<PyObject*> objects;
-  bool scheduled = false;
+  std::atomic<bool> scheduled{false};
 };
 // Never destroyed: XLA frees executables after static destructors have run.
 Pending& pending = *new Pending;
@@ -107,14 +107,20 @@ bool close_interpreter() {
 bool exit_met_a_call() { return met_a_call; }
 
 void release_later(PyObject* object) {
-  const std::lock_guard<std::mutex> guard(pending.mutex);
-  if (exiting) return;
-  pending.objects.push_back(object);
+  {
+    const std::lock_guard<std::mutex> guard(pending.mutex);
+    if (exiting) return;
+    pending.objects.push_back(object);
+    if (pending.scheduled.exchange(true)) return;
+    ++entered;
+  }
+  // Outside our lock: this may wait for Python's collector, which waits for every running thread.
   const auto release = [](void*) {
     release_pending();
     return 0;
   };
-  if (!pending.scheduled) pending.scheduled = Py_AddPendingCall(release, nullptr) == 0;
+  if (Py_AddPendingCall(release, nullptr) != 0) pending.scheduled = false;
+  --entered;
 }
 
 void release_pending() {

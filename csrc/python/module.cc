@@ -145,7 +145,8 @@ void bind_cuda(py::module_& module) {
 
 }  // namespace
 
-PYBIND11_MODULE(_extension, module) {
+// Nothing here relies on the GIL to guard it. Globals are set once, while jaxbind is imported.
+PYBIND11_MODULE(_extension, module, py::mod_gil_not_used()) {
   if (PyArray_ImportNumPyAPI() < 0) throw py::error_already_set();
   bind_kernels(module);
   bind_native_kernels(module);

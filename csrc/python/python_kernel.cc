@@ -10,6 +10,14 @@ namespace {
 
 constexpr size_t kMaxTrialBytes = size_t{256} << 20;
 
+// Without a GIL, an object belongs to the thread that made it, and a reference that another thread
+// drops is counted late. Views that went from thread to thread would look as if they were kept.
+#ifdef Py_GIL_DISABLED
+constexpr bool kViewsOutliveCalls = false;
+#else
+constexpr bool kViewsOutliveCalls = true;
+#endif
+
 constexpr char kKeptMessage[] =
     "kept one of its arrays, or a view of one, after the call. That memory is XLA's, and what was "
     "kept must not be used. Keep a copy instead: x.copy(). Later calls get copies.";
@@ -68,6 +76,11 @@ std::exception_ptr take_failure() {
   throw std::runtime_error(kKeptMessage);
 }
 
+PyObject* keywords_of(Convention convention) {
+  if (convention != Convention::kInPlace) return nullptr;
+  return checked(Py_BuildValue("(N)", PyUnicode_InternFromString("out"))).release();
+}
+
 void collect_garbage() {
   // PyGC_Collect would do nothing while the collector is disabled.
   checked(PyObject_CallMethod(checked(PyImport_ImportModule("gc")).get(), "collect", nullptr));
@@ -79,7 +92,7 @@ PythonKernel::PythonKernel(KernelTraits kernel_traits, PythonOptions options, Py
                            PyObject* extra)
     : Kernel(std::move(kernel_traits)), options_(options),
       watch_(StallWatch::start(traits.stall_warning)), function_(share(function)),
-      extra_(share(extra)) {}
+      extra_(share(extra)), keywords_(keywords_of(options.convention)) {}
 
 PythonKernel::~PythonKernel() {
   for (auto& entry : caches_)
@@ -90,21 +103,22 @@ void PythonKernel::run(Rows& rows) {
   const InPython in_python;
   ViewCache& cache = cache_of(rows.plan);
   // Taken, not shared: the function may release the GIL, or call its own op.
-  std::unique_ptr<Arrays> views = std::move(cache.idle_views);
+  std::unique_ptr<Arrays> views = kViewsOutliveCalls ? std::move(cache.idle_views) : nullptr;
   for (; !rows.done(); rows.advance()) {
     throw_if_exiting();
     const StallWatch::Row under_way(watch_.get());
     compute_checked(*this, rows, [&] {
       // Only a trial shows that a function keeps arrays or writes into them: the first call.
-      if (needs_copies_ || (!cache.tried && needs_trial(rows.plan, options_.copied_bytes))) {
+      const bool is_tried = cache.tried;
+      if (needs_copies_ || (!is_tried && needs_trial(rows.plan, options_.copied_bytes))) {
         compute_on_copies(rows);
       } else {
         compute_on_views(rows, views);
       }
-      cache.tried = true;
+      if (!is_tried) cache.tried = true;
     });
   }
-  cache.idle_views = std::move(views);
+  if (kViewsOutliveCalls) cache.idle_views = std::move(views);
 }
 
 PythonKernel::ViewCache& PythonKernel::cache_of(const Plan& plan) {
@@ -114,9 +128,10 @@ PythonKernel::ViewCache& PythonKernel::cache_of(const Plan& plan) {
       key.push_back(-array.dtype);
       key.insert(key.end(), array.row_shape.begin(), array.row_shape.end());
     }
+    const std::lock_guard<std::mutex> guard(adding_cache_);
     plan.kernel_cache = &caches_[key];
   }
-  return *static_cast<ViewCache*>(plan.kernel_cache);
+  return *static_cast<ViewCache*>(plan.kernel_cache.load());
 }
 
 void PythonKernel::compute_on_copies(Rows& rows) {
@@ -162,7 +177,6 @@ Ref PythonKernel::call_function(const Arrays& arrays, size_t n_args) {
   SmallArray<PyObject*> stack(n_args + 4);
   PyObject** args = stack.data() + 1;
   size_t count = 0;
-  PyObject* keywords = nullptr;
   Ref primals, tangents;
   if (options_.convention == Convention::kBuffers) {
     for (PyObject* arg : {arrays.out(), arrays.args(), extra_.get()}) args[count++] = arg;
@@ -174,14 +188,10 @@ Ref PythonKernel::call_function(const Arrays& arrays, size_t n_args) {
     for (PyObject* arg : {primals.get(), arrays[result], seeds}) args[count++] = arg;
   } else {
     for (; count < n_args; ++count) args[count] = arrays[count];
-    if (options_.convention == Convention::kInPlace) {
-      static PyObject* const out_keyword = Py_BuildValue("(N)", PyUnicode_InternFromString("out"));
-      keywords = out_keyword;
-      args[count] = arrays[count];
-    }
+    if (keywords_) args[count] = arrays[count];
   }
-  return Ref(
-      PyObject_Vectorcall(function_.get(), args, count | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords));
+  return Ref(PyObject_Vectorcall(function_.get(), args, count | PY_VECTORCALL_ARGUMENTS_OFFSET,
+                                 keywords_.get()));
 }
 
 // False unless each result is exactly what its output holds.

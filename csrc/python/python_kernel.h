@@ -1,9 +1,11 @@
 // A kernel that is a Python function on NumPy arrays.
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "core/kernel.h"
@@ -36,10 +38,10 @@ class PythonKernel final : public Kernel {
   bool is_python() const override { return true; }
 
  private:
-  // For one combination of shapes and dtypes. The GIL guards it.
+  // For one combination of shapes and dtypes.
   struct ViewCache {
-    bool tried = false;
-    std::unique_ptr<Arrays> idle_views;
+    std::atomic<bool> tried{false};
+    std::unique_ptr<Arrays> idle_views;  // the GIL guards it; without one it stays empty
   };
 
   ViewCache& cache_of(const Plan& plan);
@@ -51,9 +53,10 @@ class PythonKernel final : public Kernel {
 
   const PythonOptions options_;
   const std::shared_ptr<StallWatch> watch_;
-  const SharedRef function_, extra_;
+  const SharedRef function_, extra_, keywords_;
+  std::mutex adding_cache_;  // never held while Python runs
   std::map<std::vector<int64_t>, ViewCache> caches_;
-  bool needs_copies_ = false;  // it has kept an array, or written into an argument
+  std::atomic<bool> needs_copies_{false};  // it has kept an array, or written into an argument
 };
 
 }  // namespace jaxbind

@@ -4,7 +4,6 @@ Compiled programs own a definition, and build their kernels from it. So it must 
 op, which could then never be freed.
 """
 
-import collections
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +30,7 @@ _STALLED = (
     "result with jax.block_until_ready, as an exported program must. If not, pass calls_jax=False."
 )
 _PLATFORMS = ("cpu", "cuda")
-_ordinals: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+_ordinals: dict[str, Iterator[int]] = {}
 latest_named: dict[str, "Definition"] = {}
 
 
@@ -86,7 +85,7 @@ class Definition:
         self.f = self.given[F].get("cpu") or self.given[F]["cuda"]
         self.sources: dict[str, Source] = {GIVEN: _given, "derivative": _derivative_of_f}
         self.locking, self._lock = Locking(thread_safe), _extension.Lock()
-        self.ordinal = next(_ordinals[self.name])
+        self.ordinal = next(_ordinals.setdefault(self.name, itertools.count()))
 
     def publish(self) -> None:
         """Makes this the op that exported programs find by its name, if it was given one."""
