@@ -34,6 +34,7 @@ def elementwise(
     dtype: Any = None,
     thread_safe: bool | None = None,
     name: str | None = None,
+    calls_jax: bool | None = None,
 ) -> Callable[..., Any]:
     """Make a JAX operation of a function that works on each element alone, such as a ufunc.
 
@@ -52,12 +53,15 @@ def elementwise(
             default that of the ufunc's loop, or of the promoted arguments.
         thread_safe: Whether `f` may run on several threads at once. By default, if it is a ufunc.
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
+        calls_jax: Whether `f` calls JAX itself, as for `bind`.
     """
     recipe = functools.partial(elementwise, **locals())
     f = next(filter(None, (adapt(f) for adapt in scalar_adapters)), f)
     if thread_safe is None:
         thread_safe = isinstance(f, np.ufunc)
-    definition = Definition({F: f}, ufuncs.ElementwiseFunction, name=name, thread_safe=thread_safe)
+    definition = Definition(
+        {F: f}, ufuncs.ElementwiseFunction, name=name, thread_safe=thread_safe, calls_jax=calls_jax
+    )
     if definition.f.returns_results:  # so it gets all the probes of differences in one call
         definition.batching = "broadcast_all"
     differences.add_source(definition, finite_differences, is_elementwise=True)

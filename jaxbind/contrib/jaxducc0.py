@@ -9,20 +9,34 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-import jaxbind
 from jaxbind._base.extras import require
 
 from ._arrays import axes_from_end, complex_dtype, floating, real_floating, refuse
+from ._limits import require_static, up_to_order
+from ._ops import linear
 
 ducc0 = require("ducc0", "ducc0")
 
-__all__ = ["c2c", "genuine_fht", "get_healpix_sht", "get_wgridder", "nalm"]
+__all__ = [
+    "c2c",
+    "genuine_fht",
+    "get_healpix_sht",
+    "get_wgridder",
+    "nalm",
+    "pack_alm",
+    "unpack_alm",
+]
 
 _Op = Callable[..., list[jax.Array]]
 
+_ONLY_DIRTY = (
+    "The gridder has derivatives with respect to dirty only. Wrap uvw and freq in "
+    "jax.lax.stop_gradient if that is what you mean."
+)
 _GRIDDER_OPTIONS = {
     "allow_nshift",
     "center_x",
@@ -40,7 +54,7 @@ _GRIDDER_OPTIONS = {
 
 def _symmetric_transform(name: str) -> Callable[..., list[jax.Array]]:
     f = getattr(ducc0.fft, name)
-    op = jaxbind.linear(
+    op = linear(
         f,
         transpose=f,
         batching="expand_dims",
@@ -50,6 +64,7 @@ def _symmetric_transform(name: str) -> Callable[..., list[jax.Array]]:
     )
 
     def transform(a: jax.Array, axes: Sequence[int] | None, **options: Any) -> list[jax.Array]:
+        require_static(name, **options)
         axes = axes_from_end(range(a.ndim) if axes is None else axes, a.ndim)
         if not axes:
             raise ValueError(f"{name} needs at least one axis to transform.")
@@ -112,6 +127,24 @@ def _realalm2alm(
     return out
 
 
+def pack_alm(alm: ArrayLike, lmax: int) -> jax.Array:
+    """Turns complex coefficients, in healpy's order along the last axis, into a transform's input.
+
+    The imaginary parts of m = 0 are dropped.
+    """
+    alm = floating(alm)
+    pairs = math.sqrt(2) * jnp.stack([alm.real, alm.imag], -1)[..., lmax + 1 :, :]
+    flat = pairs.reshape(*alm.shape[:-1], 2 * pairs.shape[-2])
+    return jnp.concatenate([alm[..., : lmax + 1].real, flat], -1)
+
+
+def unpack_alm(packed: ArrayLike, lmax: int) -> jax.Array:
+    """The inverse of `pack_alm`."""
+    packed = real_floating(packed, "unpack_alm")
+    others = jax.lax.complex(packed[..., lmax + 1 :: 2], packed[..., lmax + 2 :: 2])
+    return jnp.concatenate([packed[..., : lmax + 1], others * math.sqrt(0.5)], -1)
+
+
 @functools.lru_cache(maxsize=16)
 def _rings(nside: int) -> dict[str, np.ndarray]:
     return ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
@@ -127,7 +160,7 @@ def _synthesis_transpose(sky: np.ndarray, *, out: np.ndarray, nside: int, **opti
     _alm2realalm(alm, options["lmax"], out.dtype, out)
 
 
-_healpix_sht = jaxbind.linear(
+_healpix_sht = linear(
     _synthesis,
     transpose=_synthesis_transpose,
     out=lambda alm, nside, **_: jax.ShapeDtypeStruct((alm.shape[0], 12 * nside**2), alm.dtype),
@@ -156,6 +189,7 @@ def get_healpix_sht(nside: int, lmax: int, mmax: int, spin: int, nthreads: int =
     `alm` has one row for spin 0, and two otherwise. A row holds the `lmax + 1` real coefficients of
     m = 0, then the real and imaginary parts of the others, interleaved and times sqrt(2).
     """
+    require_static("get_healpix_sht", **locals())
     if nside < 1 or not 0 <= mmax <= lmax or not 0 <= spin <= lmax:
         raise ValueError(
             "get_healpix_sht needs nside >= 1, and mmax and spin from 0 to lmax, but got "
@@ -193,7 +227,7 @@ def _vis2dirty(
     ducc0.wgridder.vis2dirty(vis=vis, dirty=out, **arguments)
 
 
-_wgridder = jaxbind.linear(
+_wgridder = linear(
     _dirty2vis,
     adjoint=_vis2dirty,
     out=lambda uvw, freq, dirty, **_: jax.ShapeDtypeStruct(
@@ -215,6 +249,7 @@ def _checked_wgridder(
             f"The gridder takes uvw, freq and dirty of shapes (rows, 3), (channels,) and "
             f"{(npix_x, npix_y)}, not {uvw.shape}, {freq.shape} and {dirty.shape}."
         )
+    uvw, freq = (up_to_order(each, 0, _ONLY_DIRTY) for each in (uvw, freq))
     return [_wgridder(uvw, freq, dirty, **options)]
 
 
@@ -237,4 +272,5 @@ def get_wgridder(
     """
     options = {name: value for name, value in locals().items() if name != "kwargs"}
     refuse("get_wgridder", **{name: name not in _GRIDDER_OPTIONS for name in kwargs})
+    require_static("get_wgridder", **options, **kwargs)
     return functools.partial(_checked_wgridder, **options, **kwargs)

@@ -105,6 +105,14 @@ def test_converters_are_inverses_and_fill_out():
     np.testing.assert_allclose(back, packed)
 
 
+def test_packing_has_derivatives_and_is_the_transforms_own():
+    packed = random_array(np.random.default_rng(0), (2, 9))
+    alm = jaxducc0.unpack_alm(packed, 2)
+    assert_trees_close(alm, jaxducc0._realalm2alm(packed, 2, complex))
+    round_trip = jax.jacrev(lambda p: jaxducc0.pack_alm(jaxducc0.unpack_alm(p, 2), 2))
+    assert_trees_close(round_trip(packed[0]), np.eye(9))
+
+
 def test_check():
     rng = np.random.default_rng(0)
     gridder = jaxducc0.get_wgridder(**GRID, epsilon=1e-12, do_wgridding=False)

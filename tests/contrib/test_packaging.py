@@ -8,6 +8,7 @@ from jaxbind.contrib import jaxducc0
 from jaxbind.contrib import onnx
 from jaxbind.contrib.scipy import fft
 from jaxbind.contrib.scipy import linalg
+from jaxbind.contrib.scipy import signal
 from jaxbind.contrib.scipy import sparse
 from jaxbind.contrib.scipy import special
 

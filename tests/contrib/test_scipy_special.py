@@ -1,4 +1,7 @@
-"""Values and three derivatives against mpmath, at ordinary points and at the edges."""
+"""Values and three derivatives against mpmath, at ordinary points and at the edges.
+
+tests/heavy/special sweeps over every function.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +9,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
+from contrib import special_cases, special_sweep
 from support import scaling
 
 import jaxbind
@@ -234,10 +238,31 @@ def test_spherical_derivative_option_broadcasts(name):
     np.testing.assert_allclose(getattr(special, name)(n, z, derivative=True), expected, rtol=1e-13)
 
 
-@pytest.mark.parametrize("name", ["jv", "ive", "kve", "spherical_jn", "gammaincinv"])
-def test_a_parameter_has_no_derivative(name):
-    with pytest.raises(Exception, match=f"special.{name}.*stop_gradient"):
-        jax.grad(getattr(special, name))(1.0, 0.5)
+def test_every_ufunc_is_bound_and_has_a_case_in_the_sweep():
+    ufuncs = {
+        name for name in scipy.special.__all__ if type(getattr(scipy.special, name)) is np.ufunc
+    }
+    assert ufuncs <= set(special.__all__) == {*special_cases.CASES, "jn", "digamma"}
+
+
+@pytest.mark.parametrize("name", ["kv", "gammaincinv", "mathieu_cem", "ellipj"])
+def test_a_sample_of_the_sweep(name):
+    assert max(special_sweep.first_derivative_errors(name, 2).values()) < 1
+
+
+def test_orders_and_shapes_to_second_order_in_single_precision(x64_off):
+    hessian = jax.jit(jax.hessian(lambda p: special.kv(*p)))(jnp.array([1.25, 2.0]))
+    expected = [float(mp.diff(mp.besselk, (1.25, 2), (2 - k, k))) for k in (0, 1, 1, 2)]
+    np.testing.assert_allclose(hessian.ravel(), expected, rtol=2e-6)
+
+
+def test_the_shape_does_not_move_the_ends_of_a_support():
+    slopes = jax.jacrev(special.betaincinv)(2.0, 1.0, np.array([0, 0.25, 1]))  # of y ** (1 / a)
+    np.testing.assert_allclose(slopes, [0, np.log(2) / 4, 0], rtol=1e-9)
+
+
+def test_an_inverse_that_found_no_root_has_no_derivative():
+    assert np.isnan(jax.grad(special.stdtridf)(0.99, 1.0))  # even df = inf gives only 0.84
 
 
 @pytest.mark.parametrize(
@@ -254,11 +279,9 @@ def test_refusals(call):
         call()
 
 
-@pytest.mark.parametrize("name", special.__all__)
+@pytest.mark.parametrize("name", ["kv", "gammaincinv"])
 def test_check(name):
-    n_parameters = {"betaincinv": 2, "airy": 0, "wofz": 0, "ellipk": 0, "ellipe": 0, "lambertw": 0}
-    parameters = [2] * n_parameters.get(name, 1)
-    jaxbind.check(lambda z: getattr(special, name)(*parameters, z), np.array([0.3, 0.6]))
+    jaxbind.check(getattr(special, name), np.array([1.5, 2.0]), np.array([0.3, 0.6]))
 
 
 def test_ive_on_an_explicit_mesh():

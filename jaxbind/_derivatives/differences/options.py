@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Differences:
     noise: float | None = None
     bounds: tuple[Any, Any] | None = None
     rtol: float | None = None
+
+    # The remedy in a warning, for a ready-made binding whose users cannot change the op.
+    _remedy: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
         for name in ("step", "noise", "rtol"):

@@ -93,9 +93,10 @@ class DifferenceSource:
         point = ", ".join(map(show, doubt.operands[: min(spec.n_primals, 8)]))
         subject = f"the {order}derivative with respect to {name} at ({point})"
         if not math.isfinite(doubt.error):
+            remedy = "Move it into the domain, widen Differences(bounds=), or write the rule."
             return (
                 f"{subject} is NaN, since f fails or is not finite on both sides of that point. "
-                "Move it into the domain, widen Differences(bounds=), or write the rule."
+                + (self.options._remedy or remedy)
                 + (f" A probe failed with: {failure}" if failure else "")
             )
         if self.options.noise:
@@ -105,10 +106,12 @@ class DifferenceSource:
                 "If f is only accurate to some tolerance, as a solver is, pass "
                 "finite_differences=jaxbind.Differences(noise=tolerance)"
             )
+        remedy = (
+            f"{advice}. At a kink or a jump, or if the slope is lost in rounding, write the rule."
+        )
         return (
             f"{subject} is {doubt.slope:.4g} by finite differences, with an estimated error of "
-            f"{doubt.error:.1e}. {advice}. At a kink or a jump, or if the slope is lost in "
-            "rounding, write the rule."
+            f"{doubt.error:.1e}. {self.options._remedy or remedy}"
         )
 
 

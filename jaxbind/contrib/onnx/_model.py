@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ from jax.typing import ArrayLike
 
 import jaxbind
 
+from .._limits import up_to_order
+from .._ops import bind
 from ._graph import Graph, Shapes, Tensor
 from ._session import Arrays, Session
 
@@ -20,7 +23,7 @@ def load(
     path: str | os.PathLike[str],
     *,
     vjp: str | os.PathLike[str] | None = None,
-    finite_differences: bool | float = False,
+    finite_differences: bool | float | jaxbind.Differences = False,
     outputs: Sequence[str] | None = None,
     output_shapes: Callable[[Shapes], Shapes] | None = None,
     batch_dim: str | None = "auto",
@@ -73,7 +76,7 @@ def load(
             for name, tensor in graph.outputs.items()
         }
 
-    op = jaxbind.bind(
+    op = bind(
         run_model,
         out=describe,
         vjp=backward,
@@ -85,8 +88,13 @@ def load(
         name=name,
     )
 
+    limits = [
+        _without_gradient(name) if i in fixed else _limit(vjp is not None, finite_differences)
+        for i, name in enumerate(graph.inputs)
+    ]
+
     def model(*args: ArrayLike, **kwargs: ArrayLike) -> dict[str, jax.Array]:
-        arrays = _in_order(graph.inputs, args, kwargs)
+        arrays = [limit(x) for limit, x in zip(limits, _in_order(graph.inputs, args, kwargs))]
         ranks = [(array.ndim, len(t.dims or ())) for array, t in zip(arrays, graph.inputs.values())]
         if batch_symbol is not None and all(given == full - 1 for given, full in ranks):
             results = {name: y[0] for name, y in op(*(x[None] for x in arrays)).items()}
@@ -96,6 +104,33 @@ def load(
         return {name: results[name] for name in graph.outputs}
 
     return model
+
+
+def _without_gradient(name: str) -> Callable[[jax.Array], jax.Array]:
+    message = (
+        f"The vjp model does not return {name + _GRADIENT!r}, so there is no derivative with "
+        f"respect to {name!r}. Add that output to it, or wrap the input in jax.lax.stop_gradient."
+    )
+    return partial(up_to_order, order=0, message=message)
+
+
+def _limit(has_vjp: bool, differences: Any) -> Callable[[jax.Array], jax.Array]:
+    if not differences and not has_vjp:
+        order = 0
+        message = "This model has no derivative. Pass vjp= or finite_differences=True to load."
+    elif not differences:
+        order = 1
+        message = (
+            "A vjp model gives first derivatives in reverse mode only. For forward mode or the "
+            "second order, pass finite_differences=True to load as well."
+        )
+    elif has_vjp or differences is True or getattr(differences, "step", differences) is None:
+        order = 2
+        message = "Finite differences give a model's derivatives up to the second order only."
+    else:
+        order = 1
+        message = "A fixed step gives first derivatives only. Pass finite_differences=True to load."
+    return partial(up_to_order, order=order, message=message, forward=bool(differences))
 
 
 def _in_order(

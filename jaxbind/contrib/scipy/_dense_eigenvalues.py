@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-import jaxbind
-
 from .._arrays import double
+from .._ops import bind
 from ._eigenpairs import Arrays, Pair, bordered_solver, pairs_jvp, with_fixed_phase
 from ._schur import EPSILON, scipy_linalg
 from ._solves import solver
@@ -83,8 +82,8 @@ def _jvp(
     return pairs_jvp(matrices, pairs, tangents, extras=(values, basis), **options)
 
 
-_find = jaxbind.bind(_chosen_pairs, out=_pair_shapes, jax_jvp=_jvp, name=_NAME)
-_find_spectrum = jaxbind.bind(_spectrum, out=_spectrum_shapes, name=f"{_NAME}.spectrum")
+_find = bind(_chosen_pairs, out=_pair_shapes, jax_jvp=_jvp, name=_NAME)
+_find_spectrum = bind(_spectrum, out=_spectrum_shapes, name=f"{_NAME}.spectrum")
 _solve_bordered = solver(bordered_solver(_solve), f"{_NAME}.derivative")
 
 

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import jaxbind
+from .._ops import linear
 
 Arrays = Sequence[jax.Array]
 Pair = tuple[jax.Array, jax.Array]
@@ -78,16 +78,14 @@ def _only_simple_transpose(is_repeated: np.ndarray, cotangent: np.ndarray) -> np
     return cotangent
 
 
-_slopes = jaxbind.linear(
+_slopes = linear(
     slopes,
     transpose=slopes_transpose,
     out=lambda _, coupling: jax.ShapeDtypeStruct(coupling.shape[:1], coupling.dtype),
     fixed=0,
     name=f"{_NAME}.slopes",
 )
-_simple = jaxbind.linear(
-    _only_simple, transpose=_only_simple_transpose, fixed=0, name=f"{_NAME}.simple"
-)
+_simple = linear(_only_simple, transpose=_only_simple_transpose, fixed=0, name=f"{_NAME}.simple")
 
 
 def _reference(xp: Any, vectors: Any) -> Any:

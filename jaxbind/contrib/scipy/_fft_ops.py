@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-import jaxbind
 from jaxbind._base.extras import require
 
 from .._arrays import complex_dtype
+from .._ops import linear
 
 scipy_fft = require("scipy.fft", "scipy")
 
@@ -27,7 +27,7 @@ def _op(
     name: str, f: Callable[..., Any], transpose: Callable[..., Any], **options: Any
 ) -> Callable[..., Any]:
     name = f"jaxbind.contrib.scipy.fft.{name}"
-    return jaxbind.linear(
+    return linear(
         f, transpose=transpose, batching="expand_dims", thread_safe=True, name=name, **options
     )
 

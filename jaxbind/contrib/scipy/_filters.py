@@ -16,9 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-import jaxbind
 from jaxbind._base.extras import require
 
+from .._ops import bind, get_linear_call
 from ._solves import _varying_alike, solver
 
 scipy_signal = require("scipy.signal", "scipy")
@@ -65,7 +65,7 @@ def _bind(
             shared = tuple(slice(None) if size == 1 else i for i, size in zip(index, batch))
             zf[shared] = rows(*(c[index] for c in coefficients), x[shared], zi[shared], y[shared])
 
-    return jaxbind.bind(
+    return bind(
         host,
         out=lambda *args: args[-2:],
         jax_jvp=jvp,
@@ -94,7 +94,7 @@ def _all_pole_block(a: Array, columns: Array, *, transposed: bool) -> Array:
 
 
 _all_pole = solver(_all_pole_block, f"{_NAME}.all_pole")
-_convolution = jaxbind.get_linear_call(
+_convolution = get_linear_call(
     _convolve_on_host,
     (_correlate_on_host, _correlate_on_host),
     lambda p, q: (((p.size + q.size - 1,), p.dtype),),

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import jaxbind
-
 from .._arrays import double
+from .._ops import bind
 from ._schur import EPSILON, Schur, schur, scipy_linalg
 from ._solves import solver
 
@@ -108,7 +107,7 @@ def _riccati_jvp(args: Any, x: jax.Array, tangents: Any, *, discrete: bool, **_:
     return y if inverse is None else inverse.conj().T @ y @ inverse
 
 
-_riccati = jaxbind.bind(
+_riccati = bind(
     _riccati_on_host,
     out=lambda matrices, **_: matrices["a"],
     jax_jvp=_riccati_jvp,

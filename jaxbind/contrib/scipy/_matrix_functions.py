@@ -12,9 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-import jaxbind
-
 from .._arrays import double
+from .._ops import bind
 from ._schur import EPSILON, balanced, schur, scipy_linalg
 from ._solves import solver
 
@@ -129,7 +128,7 @@ def _matrix_function(
 ) -> Callable[[jax.Array], jax.Array]:
     name, derivatives = f"jaxbind.contrib.scipy.linalg.{name}", partial(_derivatives, solve)
     # Programs that version 2.0.0 exported find this op by its name.
-    jaxbind.bind(
+    bind(
         partial(_evaluate, evaluate),
         jvp=lambda args, x, tangents: derivatives(args[0], x, tangents[0][None])[0],
         vjp=lambda args, x, cotangent: (derivatives(args[0], x, cotangent.T[None])[0].T,),
@@ -149,7 +148,7 @@ def _matrix_function(
     def jvp(args: Any, x: jax.Array, tangents: Any) -> jax.Array:
         return solve_for_change(product, [*args, x], tangents[0].ravel()).reshape(x.shape)
 
-    return jax.jit(jaxbind.bind(partial(_evaluate, evaluate), jax_jvp=jvp, name=f"{name}.value"))
+    return jax.jit(bind(partial(_evaluate, evaluate), jax_jvp=jvp, name=f"{name}.value"))
 
 
 sqrtm = _matrix_function("sqrtm", _root, lambda x: x @ x, _root_derivative)

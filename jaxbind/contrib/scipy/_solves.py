@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-import jaxbind
+from .._ops import bind
 
 Solve = Callable[..., jax.Array]
 
@@ -34,7 +34,7 @@ def solver(solve_block: Callable[..., np.ndarray], name: str) -> Solve:
             solution = solve_block(*(part[index] for part in parts), columns, **options)
             out[rows] = solution.T.reshape(b[rows].shape)
 
-    op = jaxbind.bind(host, fixed=0, batching="expand_dims", inplace=True, name=name)
+    op = bind(host, fixed=0, batching="expand_dims", inplace=True, name=name)
 
     def solve(
         product: Solve, matrix: Sequence[jax.Array], b: jax.Array, **options: Any

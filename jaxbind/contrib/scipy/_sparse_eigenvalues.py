@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-import jaxbind
-
 from .._arrays import double
+from .._ops import bind
 from ._eigenpairs import (
     Arrays,
     bordered_solver,
@@ -217,8 +216,8 @@ def _jvp(entries: Any, pairs: Any, tangents: Any, **options: Any) -> Any:
     )
 
 
-eigenpairs = jaxbind.bind(_eigenpairs, out=_shapes, jax_jvp=_jvp, name=f"{_NAME}.pairs")
-_find_copies = jaxbind.bind(_copies, out=_copies_shape, name=f"{_NAME}.copies")
+eigenpairs = bind(_eigenpairs, out=_shapes, jax_jvp=_jvp, name=f"{_NAME}.pairs")
+_find_copies = bind(_copies, out=_copies_shape, name=f"{_NAME}.copies")
 _solve_bordered = solver(bordered_solver(_solve), f"{_NAME}.derivative")
 
 
@@ -239,4 +238,4 @@ def _stored_vjp(entries: Any, pair: Pair, seeds: Pair, **options: Any) -> Any:
 
 
 # Programs that version 2.0.0 exported find this op by its name.
-jaxbind.bind(_eigenpairs, out=_shapes, jvp=_stored_jvp, vjp=_stored_vjp, fixed=(1, 2), name=_NAME)
+bind(_eigenpairs, out=_shapes, jvp=_stored_jvp, vjp=_stored_vjp, fixed=(1, 2), name=_NAME)

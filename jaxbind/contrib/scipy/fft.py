@@ -13,6 +13,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from .._arrays import axes_from_end, complex_dtype, floating, real_floating, refuse
+from .._limits import require_static
 from . import _fft_ops as ops
 
 __all__ = [
@@ -85,7 +86,8 @@ def _fourier(
     workers: int | None,
     plan: Any,
 ) -> jax.Array:
-    refuse("jaxbind.contrib.scipy.fft", plan=plan is not None)
+    refuse(__name__, plan=plan is not None)
+    require_static(__name__, workers=workers)
     array = real_floating(x, "rfft") if function == "rfftn" else floating(x)
     lengths, axes = _lengths_and_axes(array, s, axes)
     options = {"axes": axes, "norm": _norm(norm), "workers": workers}
@@ -111,6 +113,7 @@ def _trigonometric(
     workers: int | None,
     orthogonalize: bool | None,
 ) -> jax.Array:
+    require_static(__name__, type=type, workers=workers, orthogonalize=orthogonalize)
     if type not in ops.INVERSE_TYPE:
         raise ValueError(f"invalid type {type!r}: use 1, 2, 3 or 4.")
     array, norm = floating(x), _norm(norm)
@@ -131,6 +134,7 @@ def _trigonometric(
 
 
 def _hankel(function: str, a: ArrayLike, **options: float) -> jax.Array:
+    require_static(function, **options)
     array = real_floating(a, function)
     _lengths_and_axes(array, None, -1)  # else a scalar's batch axis would be transformed
     return ops.hankel(array, function=function, **options)

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 import jaxbind
 
 from .._arrays import refuse, working_dtype
+from .._limits import require_static
 from . import _factors
 from ._factors import scipy_sparse, sparse_linalg
 from ._solves import solver
@@ -134,6 +135,7 @@ def eigsh(
     if not 0 < k < (limit := n - (dtype.kind == "c")):
         raise ValueError(f"eigsh needs 0 < k < {limit}, not {k}. For more, use linalg.eigh.")
     options = {"sigma": sigma, "which": which, "v0": v0, "ncv": ncv, "maxiter": maxiter, "tol": tol}
+    require_static("eigsh", **options)
     values, vectors = eigenpairs(*entries, n=n, k=k, **options)
     return (values, vectors) if return_eigenvectors else values
 
@@ -145,18 +147,28 @@ def _sparse_product(matrix: Any, x: np.ndarray) -> np.ndarray:
 
 def _operator_product(matrix: Any, x: np.ndarray) -> np.ndarray:
     """A `matvec` is anyone's code: it may write to its argument, or drop an imaginary part."""
-    if np.iscomplexobj(x) and matrix.dtype.kind != "c":
-        return matrix.matvec(x.real.copy()) + 1j * matrix.matvec(x.imag.copy())
-    return matrix.matvec(x.astype(np.result_type(x, matrix.dtype)))
+    is_real = matrix.dtype.kind != "c"
+    if is_real and np.iscomplexobj(x):
+        return _operator_product(matrix, x.real) + 1j * _operator_product(matrix, x.imag)
+    y = matrix.matvec(x.astype(np.result_type(x, matrix.dtype)))
+    if is_real and np.iscomplexobj(y):
+        raise TypeError(
+            f"as_op: a LinearOperator of dtype {matrix.dtype} returned {y.dtype}. Make it with "
+            "dtype=complex, or return the real part."
+        )
+    return y
 
 
-def as_op(A: Any, *, name: str | None = None) -> Callable[[ArrayLike], jax.Array]:
+def as_op(
+    A: Any, *, name: str | None = None, calls_jax: bool | None = None
+) -> Callable[[ArrayLike], jax.Array]:
     """Returns `x -> A @ x` as a JAX function, with derivatives of any order by `x`.
 
     Args:
         A: A SciPy sparse matrix, which is copied, or a `LinearOperator`, which needs `rmatvec` for
             reverse mode. `x` is a vector or a matrix of columns.
         name: Lets an exported program find the op.
+        calls_jax: Whether a `LinearOperator` calls JAX itself, as for `jaxbind.bind`.
     """
     is_matrix = scipy_sparse.issparse(A)
     if not (is_matrix or isinstance(A, sparse_linalg.LinearOperator)) or len(A.shape) != 2:
@@ -172,6 +184,7 @@ def as_op(A: Any, *, name: str | None = None) -> Callable[[ArrayLike], jax.Array
         batching="expand_dims" if is_matrix else "sequential",
         thread_safe=is_matrix,
         name=name,
+        calls_jax=False if is_matrix else calls_jax,
     )
 
     def apply(x: ArrayLike) -> jax.Array:

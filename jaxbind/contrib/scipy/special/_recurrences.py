@@ -1,7 +1,7 @@
-"""Derivatives of any order of the special functions, on the host and in double precision.
+"""Derivatives of any order with respect to the last argument, for the functions that need care.
 
-Letting JAX differentiate a formula for the first derivative would give 0/0 at the ends of the
-domains, and lose all of single precision's digits to cancellation at large arguments.
+Differentiating a formula for their first derivative would give 0/0 at the ends of the domains,
+and lose digits to cancellation at large arguments.
 All arguments are one-dimensional, and of one length.
 """
 
@@ -71,14 +71,16 @@ def _far_ratio(v: Array, z: Array, sign: Array | int, order: int) -> Array:
     return derivative / value * (-1 / z) ** order
 
 
-def spherical_bessel(function: Callable[..., Array], n: Array, z: Array, order: int) -> Array:
-    """By f'[n] = (n f[n - 1] - (n + 1) f[n + 1]) / (2 n + 1), which does not divide by z."""
+def spherical_bessel(
+    function: Callable[..., Array], signs: tuple[int, int], n: Array, z: Array, order: int
+) -> Array:
+    """By (2 n + 1) f'[n] = ±n f[n - 1] ± (n + 1) f[n + 1], which does not divide by z."""
     degrees = n.real.astype(int) + np.arange(-order, order + 1)[:, None]
     values = np.where(degrees < 0, 0, function(np.maximum(degrees, 0), z))
     for _ in range(order):
         degrees = degrees[1:-1]
         below = np.where(degrees > 0, degrees * values[:-2], 0)
-        values = (below - (degrees + 1) * values[2:]) / (2 * degrees + 1)
+        values = (signs[0] * below + signs[1] * (degrees + 1) * values[2:]) / (2 * degrees + 1)
     return np.where(degrees[0] < 0, np.nan, values[0])
 
 
