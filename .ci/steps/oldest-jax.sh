@@ -1,8 +1,9 @@
-# The README's two commands, on the oldest Python and JAX that we support.
+# The README's two commands, on the oldest Python, JAX and optional packages that we support.
 source .ci/common.sh
 
 install_checkout
-.venv/bin/pip install --quiet jax==0.10.2 jaxlib==0.10.2
+.venv/bin/python .ci/lower_bounds.py > "$SCRATCH/lower-bounds.txt"
+.venv/bin/pip install --quiet --requirement "$SCRATCH/lower-bounds.txt"
 make demo
 make peer
 make test

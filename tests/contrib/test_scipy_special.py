@@ -261,6 +261,7 @@ def test_the_shape_does_not_move_the_ends_of_a_support():
     np.testing.assert_allclose(slopes, [0, np.log(2) / 4, 0], rtol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::jaxbind.InexactDerivativeWarning")
 def test_an_inverse_that_found_no_root_has_no_derivative():
     assert np.isnan(jax.grad(special.stdtridf)(0.99, 1.0))  # even df = inf gives only 0.84
 
