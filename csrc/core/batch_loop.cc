@@ -43,7 +43,7 @@ void finish_outputs(const Plan& plan, void* const* buffers, std::vector<double>&
 }
 
 void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t begin, int64_t end,
-               double* sums, Placement placement) {
+               double* sums, const Placement& placement) {
   const IeeeMode ieee;
   Rows rows(plan, buffers, begin, end, sums, placement);
   do {
@@ -188,7 +188,7 @@ void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPo
 }  // namespace
 
 void run_rows(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
-              Placement placement) {
+              const Placement& placement) {
   const bool may_spread = kernel.traits.parallel_rows && plan.rows > 1;
   if (may_spread && kernel.is_python()) {
     if (run_python_blocks(kernel, plan, buffers)) return;

@@ -11,6 +11,6 @@ namespace jaxbind {
 // Throws on failure, unless the call was deferred. `pool` may be null. `kernel` and `plan` must
 // outlive the call.
 void run_rows(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
-              Placement placement = {});
+              const Placement& placement = {});
 
 }  // namespace jaxbind

@@ -20,7 +20,7 @@ class Rows {
  public:
   // Rows [begin, end). `sums` has plan.sum_size doubles, which the rows are added to.
   Rows(const Plan& call_plan, void* const* buffers, int64_t begin, int64_t end, double* sums,
-       Placement where)
+       const Placement& where)
       : plan(call_plan), n_arrays(plan.arrays.size()), placement(where), buffers_(buffers),
         sums_(plan.sum_size ? sums : nullptr), row_(begin), left_(end - begin), arrays_(n_arrays),
         offsets_(n_arrays) {

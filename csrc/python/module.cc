@@ -115,6 +115,9 @@ void bind_kernels(py::module_& module) {
     return KernelPtr(
         std::make_shared<PythonKernel>(std::move(traits), options, function.ptr(), extra.ptr()));
   });
+  module.def("copy_exact_results", [](py::handle results, py::handle outputs) {
+    return copy_exact_results(results.ptr(), outputs.ptr());
+  });
   module.def("ufunc_has_loop",
              [](py::handle ufunc, int loop) { return UfuncKernel::has_loop(ufunc.ptr(), loop); });
   module.def("ufunc_kernel", [](KernelTraits traits, py::handle ufunc, int loop) {

@@ -1,5 +1,6 @@
 #include "python/python_kernel.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/markers.h"
@@ -87,6 +88,17 @@ void collect_garbage() {
 }
 
 }  // namespace
+
+bool copy_exact_results(PyObject* results, PyObject* outputs) {
+  const Ref from = checked(PySequence_Tuple(results)), to = checked(PySequence_Tuple(outputs));
+  for (Py_ssize_t i = 0; i < std::min(PyTuple_GET_SIZE(from.get()), PyTuple_GET_SIZE(to.get())); ++i) {
+    PyObject* output = PyTuple_GET_ITEM(to.get(), i);
+    if (!PyArray_CheckExact(output) || !PyArray_ISCARRAY(reinterpret_cast<PyArrayObject*>(output)) ||
+        !copy_result(PyTuple_GET_ITEM(from.get(), i), output))
+      return false;
+  }
+  return true;
+}
 
 PythonKernel::PythonKernel(KernelTraits kernel_traits, PythonOptions options, PyObject* function,
                            PyObject* extra)

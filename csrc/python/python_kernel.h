@@ -59,4 +59,7 @@ class PythonKernel final : public Kernel {
   std::atomic<bool> needs_copies_{false};  // it has kept an array, or written into an argument
 };
 
+// Copies each result into its output. Stops, with false, at one that needs converting.
+bool copy_exact_results(PyObject* results, PyObject* outputs);
+
 }  // namespace jaxbind

@@ -11,6 +11,7 @@ from .._base.array_types import ArrayType
 from .._base.errors import ends_the_call
 from .._base.jax_compat import TreeDef
 from .._base.trees import leaf_names
+from .._extension import copy_exact_results
 from .device_arrays import ForeignArray
 
 
@@ -29,6 +30,7 @@ class Store:
         self.tree, self.root, self.take_real = tree, root, take_real
         self.otherwise = declared_by and f" Or describe what f returns with {declared_by}."
         self.kept = range(tree.num_leaves) if kept is None else kept
+        self.keeps_all = list(self.kept) == list(range(tree.num_leaves))
 
     def __call__(self, returned: Any, out: Sequence[np.ndarray]) -> None:
         self.fill(self.leaves(returned), out)
@@ -44,6 +46,8 @@ class Store:
             raise ends_the_call(error) from None
 
     def fill(self, leaves: Sequence[Any], out: Sequence[np.ndarray]) -> None:
+        if copy_exact_results(leaves if self.keeps_all else [leaves[i] for i in self.kept], out):
+            return
         for i, target in zip(self.kept, out):
             value = leaves[i]
             is_ready = type(value) is np.ndarray and value.dtype == target.dtype
