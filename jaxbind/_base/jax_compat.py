@@ -1,11 +1,12 @@
 """Everything that differs between JAX versions, or that JAX exposes but does not document."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import find_top_trace
-from jax.interpreters import mlir
+from jax.extend.core import Primitive, find_top_trace
+from jax.interpreters import mlir, partial_eval
 
 # Tree definitions and abstract values have no usable static types in every supported version.
 TreeDef = Any
@@ -33,6 +34,11 @@ def allows_explicit_x64() -> bool:
 def x64_mode() -> tuple[bool, bool]:
     """All the settings that an op's result types depend on."""
     return x64_enabled(), allows_explicit_x64()
+
+
+def set_dead_code_rule(primitive: Primitive, rule: Callable[[list[bool], Any], Any]) -> None:
+    """`rule(which outputs are used, equation)`. Newer JAX passes more between the two."""
+    partial_eval.dce_rules[primitive] = lambda is_used, *rest: rule(is_used, rest[-1])
 
 
 def is_exporting(ctx: mlir.LoweringRuleContext) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.interpreters import batching, partial_eval, xla
+from jax.interpreters import batching, xla
 
 from .._base.array_types import ArrayType
-from .._base.jax_compat import Aval
+from .._base.jax_compat import Aval, set_dead_code_rule
 from . import sharding
 from .call import Call, call_p
 from .call_plan import CallPlan
@@ -57,7 +57,7 @@ def _drop_dead_code(is_used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
 
 
 def register() -> None:
-    partial_eval.dce_rules[call_p] = _drop_dead_code
+    set_dead_code_rule(call_p, _drop_dead_code)
     call_p.def_impl(_evaluate)
     call_p.def_abstract_eval(_result_avals)
     batching.fancy_primitive_batchers[call_p] = _vmap
