@@ -74,7 +74,7 @@ class Project:
         with _cache.scratch() as folder:
             _fortran.write_modules(self.build.modules, folder)
             dumps = [
-                _toolchain.run([*unit.command(), *reader.DUMP_FLAGS], folder) for unit in units
+                _toolchain.run(reader.dump_command(unit.command()), folder) for unit in units
             ]
         return [each for dump in dumps for each in reader.from_dump(dump.decode("latin-1"), name)]
 

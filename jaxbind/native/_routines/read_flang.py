@@ -1,15 +1,24 @@
 """Reads a declaration from flang's dump of its symbols."""
 
 import ast
+import os
 import re
+import subprocess
+from collections.abc import Sequence
 
 from .declaration import RETURN, Declaration
 from .extents import Expression
 from .fortran_dummies import Dummy, intrinsic, parameters, readable
 
-DUMP_FLAGS = ("-fsyntax-only", "-Xflang", "-fdebug-dump-symbols")
-
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+
+
+def dump_command(command: Sequence[str]) -> list[str]:
+    """Only flang's front end dumps symbols. The driver tells how it would call that."""
+    plan = subprocess.run([*command, "-fsyntax-only", "-###"], capture_output=True).stderr
+    quoted = re.findall(r'"((?:\\.|[^"\\])*)"', os.fsdecode(plan).rstrip().rpartition("\n")[2])
+    words = [re.sub(r"\\(.)", r"\1", word) for word in quoted]
+    return ["-fdebug-dump-symbols" if word == "-fsyntax-only" else word for word in words]
 
 
 def from_dump(dump: str, name: str) -> list[Declaration]:
@@ -65,7 +74,7 @@ def _dummy(name: str, line: str, names: list[str]) -> Dummy:
 
     attributes, _, details = line.partition(": ")
     words = set(re.findall(r"[A-Z]+", attributes))
-    type_ = re.search(r"type: ([A-Z]+)\((?:(.*?),)?(\w+)\)", details)
+    type_ = re.search(r"type: ([A-Z]+)\((?:(\S*),)?(\w+)\)(?!\S)", details)
     if not (type_ and details.startswith("ObjectEntity")):
         return Dummy(name, "PROCEDURE", 0, frozenset())
     shape = details.partition(" shape: ")[2].partition(" ")[0]

@@ -2,14 +2,12 @@
 
 import gzip
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .declaration import RETURN, Declaration
 from .extents import Expression
 from .fortran_dummies import Dummy, intrinsic, parameters, readable
-
-DUMP_FLAGS = ("-fsyntax-only", "-fdump-fortran-original")
 
 _OPERATORS = {"PLUS": "+", "MINUS": "-", "TIMES": "*", "DIVIDE": "/", "POWER": "**"}
 
@@ -87,6 +85,10 @@ def _module_dummy(number: str, symbols: Mapping[str, Any]) -> Dummy:
         list(zip(bounds[::2], bounds[1::2])),
         length if isinstance(length, int) else None,
     )
+
+
+def dump_command(command: Sequence[str]) -> list[str]:
+    return [*command, "-fsyntax-only", "-fdump-fortran-original"]
 
 
 def from_dump(dump: str, name: str) -> list[Declaration]:

@@ -1,5 +1,7 @@
 """Fortran routines, as gfortran and as flang read them."""
 
+import os
+
 import jax
 import numpy as np
 import pytest
@@ -64,7 +66,7 @@ FIXED = """\ufeffC     A comment
 """
 
 
-@pytest.fixture(autouse=True, params=["gfortran", "flang-22"])
+@pytest.fixture(autouse=True, params=os.environ.get("JAXBIND_TEST_FC", "gfortran flang-22").split())
 def compiler(request, monkeypatch):
     require(request.param)
     monkeypatch.setenv("FC", request.param)
