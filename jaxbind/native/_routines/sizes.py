@@ -57,10 +57,13 @@ def resolve(
         raise ValueError(f"{label}: an extent divides by zero, {_with(values)}.") from None
     for slot, array in zip(interface.inputs, inputs):
         if _is_concrete(*array.shape, *shapes[slot]) and array.shape != shapes[slot]:
-            raise ValueError(
-                f"{label}: {slot.title} has the shape {array.shape}, but its extents "
-                f"{interface.show(slot.extents)} make {shapes[slot]}, {_with(values)}."
+            reason = (
+                f"it is declared with {shapes[slot]}"
+                if _is_concrete(*slot.extents)
+                else f"its extents {interface.show(slot.extents)} make {shapes[slot]}, "
+                + _with(values)
             )
+            raise ValueError(f"{label}: {slot.title} has the shape {array.shape}, but {reason}.")
     return Sizes([values[name] for name in interface.integers], shapes)
 
 
