@@ -10,6 +10,7 @@ TOPICS = [
     "everyday",
     "sources",
     "native",
+    "routines",
     "scaling",
     "gpu",
     "contrib",

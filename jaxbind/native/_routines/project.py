@@ -73,9 +73,7 @@ class Project:
         reader = read_gfortran if is_gnu else read_flang
         with _cache.scratch() as folder:
             _fortran.write_modules(self.build.modules, folder)
-            dumps = [
-                _toolchain.run(reader.dump_command(unit.command()), folder) for unit in units
-            ]
+            dumps = [_toolchain.run(reader.dump_command(unit.command()), folder) for unit in units]
         return [each for dump in dumps for each in reader.from_dump(dump.decode("latin-1"), name)]
 
     def caller_units(self, interface: Interface, tag: str) -> list[Unit]:
