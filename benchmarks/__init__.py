@@ -9,6 +9,7 @@ TOPICS = [
     "function_api",
     "everyday",
     "sources",
+    "differences",
     "native",
     "routines",
     "scaling",

@@ -28,15 +28,15 @@ class Contender:
 
 @dataclass(frozen=True)
 class Target:
-    """Ours has at least `factor` times the rival's "speed", or at most that times its "time"."""
+    """Ours has at least `factor` times the rival's speed, or at most that of its time or count."""
 
     factor: float
-    measure: Literal["speed", "time"]
+    measure: Literal["speed", "time", "count"]
     rival: str
 
     def ratio(self, seconds: Mapping[str, float]) -> float:
-        speed = seconds[self.rival] / seconds[OURS]
-        return speed if self.measure == "speed" else 1 / speed
+        ours, theirs = seconds[OURS], seconds[self.rival]
+        return theirs / ours if self.measure == "speed" else ours / theirs
 
     def is_met(self, ratio: float) -> bool:
         return ratio >= self.factor if self.measure == "speed" else ratio <= self.factor

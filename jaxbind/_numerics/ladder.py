@@ -89,7 +89,7 @@ class Ladder:
             roughness.see(last, step)
             noise, top = _with_noise(last, noise, step)
             best = best.better_of(top)
-        return dataclasses.replace(best, trend=np.where(is_suspect, roughness.trend, np.nan))
+        return dataclasses.replace(best, trend=roughness.trend)
 
     def _descend(
         self, last: Estimate, outer: Rung, going: Array, is_narrow: Array

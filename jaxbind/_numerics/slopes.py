@@ -15,6 +15,7 @@ _LONGEST = 0.3  # of the steps, as a fraction of x
 _SHORTEST_FIRST = 5e-4  # a shorter one would fit between an adaptive solver's jumps
 _LONGEST_AT_ZERO = 1e12
 _SCOUT_AT_ZERO = 1e-15
+_LOST_BESIDE_ONE = 8  # a step of fewer epsilons may vanish in a sum with 1
 _SINGLE_ROUNDING = 16 * 2.0**-23
 _GOAL_WITHOUT_CENTRE = 1e-6
 
@@ -29,6 +30,7 @@ def slopes(curves: Curves) -> Slopes:
     """Estimates the slope at 0 of each element of each curve."""
     search = _Search(curves)
     search.run()
+    search.compare_with_unit_step()
     found, rtol = search.found, curves.rtol
     is_defined = np.isfinite(curves.centre)
     error = np.where(found.is_flat & (found.reach == 0), 0, found.error)
@@ -98,6 +100,22 @@ class _Search:
         is_straight = (found.misfit <= 2 * found.rounding) & (found.reach < 4 * np.abs(found.slope))
         may_grow = (curves.size == 0)[:, None] & is_straight
         self._search(self._wanted() & may_grow, self.unit, self.unit * _LONGEST_AT_ZERO)
+
+    def compare_with_unit_step(self) -> None:
+        """At x = 1e-17, exp(x) - 1 + x is a clean line whose slope lacks a term, lost beside 1."""
+        curves, found = self.curves, self.found
+        is_tiny = self.step / RATIO < _LOST_BESIDE_ONE * curves.epsilon.min() * self.unit
+        if not is_tiny.any():
+            return
+        # A bend would show that the function really is that narrow.
+        is_line = found.is_significant & (found.bend <= 4 * found.rounding) & is_tiny[:, None]
+        # A larger value has a rounding that has already led to longer steps.
+        is_line &= np.abs(curves.centre) < 100 * np.abs(found.slope) * self.scale[:, None]
+        if (chosen := np.nonzero(is_line.any(axis=1))[0]).size:
+            ladder = Ladder(curves, chosen, (curves.first_step * self.unit)[chosen])
+            far = ladder.first_estimate(ladder.first_samples(), curves.centre[chosen])
+            is_sure = is_line[chosen] & (far.error < curves.rtol * np.abs(far.slope))
+            found.trend[chosen] = np.where(is_sure, far.slope, found.trend[chosen])
 
     def _wanted(self) -> Array:
         found = self.found

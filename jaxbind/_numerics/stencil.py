@@ -149,6 +149,6 @@ def estimate(
     noise = inner.noise + steepness * (curves.resolution[chosen, None] / 4)
     rounding = noise * (pattern.gain / step[:, None]) + 0 * slope
     reach = np.abs(outer.chords).max(axis=0) + 0 * slope
-    is_flat = ~chords.any(axis=0)
+    is_flat = np.asarray(~chords.any(axis=0))
     no_trend = np.full(slope.shape, np.nan)
     return Estimate(slope, np.maximum(odd, even), rounding, bend, reach, third, no_trend, is_flat)

@@ -85,6 +85,11 @@ def test_a_zero_argument_of_a_tiny_scale():
     np.testing.assert_allclose(both_modes(op, np.array([0, 2e-9])), [[5e8, 0]] * 2, rtol=1e-6)
 
 
+def test_a_term_that_is_lost_beside_one():
+    with pytest.warns(InexactDerivativeWarning):
+        run(jax.grad(box(lambda x: np.exp(x) - 1 + x)), 1e-17)
+
+
 def test_a_nan_result_spoils_no_other():
     for f in (lambda x: (x**2, x * np.nan), lambda x: np.array([x**2, np.nan])):
         op = box(f, out="infer")

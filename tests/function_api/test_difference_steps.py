@@ -73,7 +73,7 @@ def test_the_second_order_at_a_small_scale():
         (np.exp, 1e-17, 1, 10),
         (np.ones_like, 1.0, 0, 6),
         (np.sin, 0.0, 1, 4),
-        (np.sin, 1e-17, 1, 4),
+        (np.sin, 1e-17, 1, 8),  # four of them to see that no term is lost beside 1
         (np.cos, 0.0, 0, 4),
         (lambda x: x**2 + x**3, 0.0, 0, 6),
     ],

@@ -1,0 +1,154 @@
+"""Finite differences: how often they are wrong, and what they cost beyond the calls of `f`."""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxbind
+from benchmarks.harness import OURS, Contender, Sampler, Target, Work, timed
+
+LIMIT, CALLS, ROWS = "limit", "the calls alone", "as many vmap rows"
+_SEED = 2  # the method was tuned on the seeds 0 and 1
+_INPUTS = 100
+_SCALAR = jax.ShapeDtypeStruct((), np.float64)
+_KERNEL = """
+#include <jaxbind/kernel.h>
+#include <math.h>
+
+JAXBIND_KERNEL(sum_of_sines) {
+  const double* x = call->args[0].data;
+  double sum = 0;
+  for (int64_t i = 0, n = jaxbind_size(&call->args[0]); i < n; ++i) sum += sin(x[i]);
+  *(double*)call->out[0].data = sum;
+  return 0;
+}
+"""
+
+
+@functools.cache
+def _outcomes(smooth_only: bool) -> list[Any]:
+    from benchmarks import difference_corpus as corpus
+
+    if smooth_only:
+        return [each for each in _outcomes(False) if each.kind in corpus.SMOOTH]
+    return list(corpus.outcomes(_SEED))
+
+
+def _lotka_volterra(method: str, rtol: float) -> float:
+    """The median relative error of the gradient of a least-squares fit, at 7 points."""
+    from scipy.integrate import solve_ivp
+
+    def populations(p: np.ndarray, method: str, rtol: float) -> np.ndarray:
+        def rates(t: float, y: np.ndarray) -> list[Any]:
+            return [y[0] * (p[0] - p[1] * y[1]), y[1] * (p[3] * y[0] - p[2])]
+
+        options = dict(t_eval=np.linspace(0, 10, 20), rtol=rtol, atol=rtol / 1e3)
+        return solve_ivp(rates, (0, 10), np.ones(2, p.dtype), method, **options).y
+
+    def loss(p: np.ndarray, method: str, rtol: float) -> Any:
+        return np.sum((populations(p, method, rtol) - data) ** 2)
+
+    truth = np.array([1.5, 1, 3, 1])
+    data = populations(truth, "DOP853", 1e-8)
+    f, options = functools.partial(loss, method=method, rtol=rtol), jaxbind.Differences(noise=rtol)
+    gradient, errors = (
+        jax.jit(jax.grad(jaxbind.bind(f, out=_SCALAR, finite_differences=options))),
+        [],
+    )
+    for p in truth * np.random.default_rng(_SEED).uniform(0.8, 1.2, (7, 4)):
+        exact = [loss(p + 1e-30j * e, "DOP853", 1e-8).imag / 1e-30 for e in np.eye(4)]
+        with warnings.catch_warnings(action="ignore", category=jaxbind.InexactDerivativeWarning):
+            errors.append(np.linalg.norm(np.asarray(gradient(p)) - exact) / np.linalg.norm(exact))
+    return float(np.median(errors))
+
+
+def _python_function(x: np.ndarray) -> Any:
+    return np.sum(np.sin(x) * np.exp(-x) + np.log1p(x * x))
+
+
+def _gradient(f: Any) -> Sampler:
+    gradient = jax.jit(jax.grad(jaxbind.bind(f, out=_SCALAR, finite_differences=True)))
+    return timed(gradient, jnp.linspace(0.2, 0.6, _INPUTS), calls=10)
+
+
+def _count_calls() -> float:
+    calls: list[None] = []
+    _gradient(lambda x: calls.append(None) or _python_function(x))()
+    return len(calls) / 10
+
+
+def _calls_alone() -> Sampler:
+    x, count = np.linspace(0.2, 0.6, _INPUTS), int(_count_calls())
+
+    def sample() -> float:
+        start = time.perf_counter()
+        for _ in range(10 * count):
+            _python_function(x)
+        return (time.perf_counter() - start) / 10
+
+    return sample
+
+
+def _kernel() -> Any:
+    return jaxbind.native.compile(_KERNEL).sum_of_sines
+
+
+def _rows() -> Sampler:
+    rows = jnp.tile(jnp.linspace(0.2, 0.6, _INPUTS), (4 * _INPUTS + 1, 1))
+    return timed(jax.jit(jax.vmap(jaxbind.bind(_kernel(), out=_SCALAR))), rows, calls=10)
+
+
+def _figure(title: str, measure: Callable[[], Any], limit: float, unit: str) -> Work:
+    """One that does not depend on the machine's load, and so is measured once."""
+    once = functools.cache(lambda: float(f"{measure():.3g}"))
+    contenders = {OURS: Contender(lambda: once), LIMIT: Contender(lambda: lambda: limit)}
+    return Work(title, contenders, [Target(1, "count", LIMIT)], counts=unit)
+
+
+WORKS = [
+    _figure(
+        "2,100 functions: off by 10 times the tolerance, with no warning",
+        lambda: 100 * np.mean([each.is_silently_wrong for each in _outcomes(False)]),
+        0.2,
+        "%",
+    ),
+    _figure(
+        "the 1,200 smooth ones in float64: warnings",
+        lambda: 100 * np.mean([each.has_warned for each in _outcomes(True)]),
+        1,
+        "%",
+    ),
+    _figure(
+        "their median error",
+        lambda: np.nanmedian([each.error for each in _outcomes(True)]),
+        1e-9,
+        "relative",
+    ),
+    *(
+        _figure(
+            f"Lotka-Volterra through {method}, noise=rtol={rtol:g}: median error",
+            functools.partial(_lotka_volterra, method, rtol),
+            limit,
+            "relative",
+        )
+        for rtol, limit in [(1e-3, 0.15), (1e-6, 2e-3)]
+        for method in ["LSODA", "RK45"]
+    ),
+    _figure("a gradient with respect to 100 inputs", _count_calls, 4 * _INPUTS + 1, "calls"),
+    Work(
+        "that gradient, of a Python function of 8 µs",
+        {OURS: Contender(lambda: _gradient(_python_function)), CALLS: Contender(_calls_alone)},
+        [Target(2, "time", CALLS)],
+    ),
+    Work(
+        "the same of a C kernel of 1 µs",
+        {OURS: Contender(lambda: _gradient(_kernel())), ROWS: Contender(_rows)},
+        [Target(4, "time", ROWS)],
+    ),
+]
