@@ -1,5 +1,6 @@
 """Sphinx configuration. `make docs` builds the site into build/docs."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ project = "jaxbind"
 version = release = jaxbind.__version__
 copyright = "2026, the jaxbind developers"
 
+sys.path.append(str(Path(__file__).parent))
 extensions = [
+    "special_table",
     "myst_parser",
     "sphinx.ext.autodoc",
     "sphinx.ext.napoleon",
@@ -22,6 +25,7 @@ extensions = [
 ]
 myst_heading_anchors = 3
 autodoc_typehints = "none"
+autodoc_mock_imports = ["torch"]
 default_role = "code"
 html_theme = "furo"
 html_title = "jaxbind"

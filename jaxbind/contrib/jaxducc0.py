@@ -84,7 +84,26 @@ def c2c(
     inorm: int = 0,
     nthreads: int = 1,
 ) -> list[jax.Array]:
-    """The complex Fourier transform. `inorm` 0, 1 or 2 divides by 1, sqrt(N) or N."""
+    """The complex Fourier transform.
+
+    Args:
+        a: A real or complex array.
+        axes: The axes to transform. By default, all.
+        forward: Whether the exponent is negative.
+        inorm: 0, 1 or 2 divides by 1, sqrt(N) or N.
+        nthreads: The threads that ducc0 may use.
+
+    Returns:
+        A list of one complex array, with the shape of `a`.
+
+    Raises:
+        TypeError: If JAX traces an option.
+        ValueError: If `axes` is empty or out of range.
+
+    Example:
+        >>> print(c2c(jnp.array([3.0, 1.0]))[0].real)
+        [4. 2.]
+    """
     a = floating(a)
     return _c2c(
         a.astype(complex_dtype(a.dtype)), axes, forward=forward, inorm=inorm, nthreads=nthreads
@@ -94,12 +113,40 @@ def c2c(
 def genuine_fht(
     a: ArrayLike, *, axes: Sequence[int] | None = None, inorm: int = 0, nthreads: int = 1
 ) -> list[jax.Array]:
-    """The Hartley transform of a real array: its Fourier transform's real minus imaginary part."""
+    """The Hartley transform: the Fourier transform's real part minus its imaginary part.
+
+    Args:
+        a: A real array.
+        axes, inorm, nthreads: As for `c2c`.
+
+    Returns:
+        A list of one real array, with the shape of `a`.
+
+    Raises:
+        TypeError: If `a` is complex, or JAX traces an option.
+        ValueError: If `axes` is empty or out of range.
+
+    Example:
+        >>> print(genuine_fht(jnp.array([3.0, 1.0]))[0])
+        [4. 2.]
+    """
     return _genuine_fht(real_floating(a, "genuine_fht"), axes, inorm=inorm, nthreads=nthreads)
 
 
 def nalm(lmax: int, mmax: int) -> int:
-    """The number of complex coefficients with m <= l <= lmax and 0 <= m <= mmax."""
+    """Counts the complex coefficients of a spherical harmonic transform.
+
+    Args:
+        lmax: The largest degree l.
+        mmax: The largest order m.
+
+    Returns:
+        The number of pairs with m <= l <= lmax and 0 <= m <= mmax.
+
+    Example:
+        >>> nalm(2, 2)
+        6
+    """
     return (mmax + 1) * (2 * lmax + 2 - mmax) // 2
 
 
@@ -128,9 +175,19 @@ def _realalm2alm(
 
 
 def pack_alm(alm: ArrayLike, lmax: int) -> jax.Array:
-    """Turns complex coefficients, in healpy's order along the last axis, into a transform's input.
+    """Turns complex coefficients into the real ones that `get_healpix_sht` takes.
 
-    The imaginary parts of m = 0 are dropped.
+    Args:
+        alm: The coefficients, in healpy's order along the last axis.
+        lmax: The largest degree.
+
+    Returns:
+        The real parts of the `lmax + 1` coefficients of m = 0, then the real and imaginary parts of
+        the others, interleaved and times sqrt(2).
+
+    Example:
+        >>> print(pack_alm(jnp.array([1, 2, 1j]), lmax=1).round(2))
+        [1.   2.   0.   1.41]
     """
     alm = floating(alm)
     pairs = math.sqrt(2) * jnp.stack([alm.real, alm.imag], -1)[..., lmax + 1 :, :]
@@ -139,7 +196,22 @@ def pack_alm(alm: ArrayLike, lmax: int) -> jax.Array:
 
 
 def unpack_alm(packed: ArrayLike, lmax: int) -> jax.Array:
-    """The inverse of `pack_alm`."""
+    """The inverse of `pack_alm`.
+
+    Args:
+        packed: Real coefficients along the last axis.
+        lmax: The largest degree.
+
+    Returns:
+        The complex coefficients, in healpy's order.
+
+    Raises:
+        TypeError: If `packed` is complex.
+
+    Example:
+        >>> print(unpack_alm(jnp.array([1, 2, 0, 2**0.5]), lmax=1).round(2))
+        [1.+0.j 2.+0.j 0.+1.j]
+    """
     packed = real_floating(packed, "unpack_alm")
     others = jax.lax.complex(packed[..., lmax + 1 :: 2], packed[..., lmax + 2 :: 2])
     return jnp.concatenate([packed[..., : lmax + 1], others * math.sqrt(0.5)], -1)
@@ -184,10 +256,27 @@ def _checked_sht(
 
 
 def get_healpix_sht(nside: int, lmax: int, mmax: int, spin: int, nthreads: int = 1) -> _Op:
-    """Returns `op(alm)`, the synthesis of a HEALPix map in ring order.
+    """Makes the synthesis of a HEALPix map from spherical harmonic coefficients.
 
-    `alm` has one row for spin 0, and two otherwise. A row holds the `lmax + 1` real coefficients of
-    m = 0, then the real and imaginary parts of the others, interleaved and times sqrt(2).
+    Args:
+        nside: The map's resolution. It has `12 * nside**2` pixels, in ring order.
+        lmax: The largest degree.
+        mmax: The largest order.
+        spin: The field's spin.
+        nthreads: The threads that ducc0 may use.
+
+    Returns:
+        `op(alm)`, which returns a list of one array of maps. `alm` and the maps have one row for
+        spin 0, and two otherwise. `pack_alm` makes `alm` from complex coefficients.
+
+    Raises:
+        TypeError: If JAX traces an argument. From `op`, if `alm` is complex.
+        ValueError: For an argument out of range. From `op`, for a wrong shape.
+
+    Example:
+        >>> (sky,) = get_healpix_sht(nside=2, lmax=1, mmax=1, spin=0)(jnp.ones((1, 4)))
+        >>> sky.shape
+        (1, 48)
     """
     require_static("get_healpix_sht", **locals())
     if nside < 1 or not 0 <= mmax <= lmax or not 0 <= spin <= lmax:
@@ -266,9 +355,33 @@ def get_wgridder(
     verbosity: int = 0,
     **kwargs: Any,
 ) -> _Op:
-    """Returns `op(uvw, freq, dirty)`, an image's visibilities, with derivatives by `dirty`.
+    """Makes `ducc0.wgridder.dirty2vis`, which gives the visibilities of a radio image.
 
-    The arguments are those of `ducc0.wgridder.dirty2vis`.
+    Args:
+        pixsize_x, pixsize_y: A pixel's size, in radians.
+        npix_x, npix_y: The image's shape.
+        epsilon: The accuracy.
+        do_wgridding: Whether to correct for the w term.
+        nthreads: The threads that ducc0 may use.
+        flip_v: Whether to negate the v coordinates.
+        verbosity: How much ducc0 prints.
+        kwargs: Further constant options of ducc0, such as `wgt` and `mask`.
+
+    Returns:
+        `op(uvw, freq, dirty)`, for shapes (rows, 3), (channels,) and (npix_x, npix_y). It returns a
+        list of one complex array of shape (rows, channels).
+
+    Raises:
+        NotImplementedError: For an unknown option. From `op`, for a derivative with respect to
+            `uvw` or `freq`.
+        TypeError: If JAX traces an option.
+        ValueError: From `op`, for a wrong shape.
+
+    Example:
+        >>> grid = dict(pixsize_x=1e-3, pixsize_y=1e-3, npix_x=32, npix_y=32)
+        >>> op = get_wgridder(**grid, epsilon=1e-4, do_wgridding=False)
+        >>> op(jnp.eye(3), jnp.array([1e9, 2e9]), jnp.ones((32, 32)))[0].shape
+        (3, 2)
     """
     options = {name: value for name, value in locals().items() if name != "kwargs"}
     refuse("get_wgridder", **{name: name not in _GRIDDER_OPTIONS for name in kwargs})

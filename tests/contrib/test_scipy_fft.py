@@ -142,7 +142,7 @@ def test_signature_is_scipys(name):
         (lambda x: fft.rfft(1j * x), TypeError, "real array"),
         (lambda x: fft.dct(x, type=5), ValueError, "type"),
         (lambda x: fft.dct(x, type=1, n=1), ValueError, "2 points"),
-        (lambda x: jax.jit(fft.fht)(x, 0.1, 0.0), TypeError, "'dln' is traced"),
+        (lambda x: jax.jit(fft.fht)(x, 0.1, 0.0), TypeError, "dln is traced"),
     ],
 )
 def test_refusals(call, error, words):

@@ -38,14 +38,31 @@ def load(
             `y`, and any of the model's inputs and outputs. It returns `x_grad` for each input `x`
             that has a derivative.
         finite_differences: As for `jaxbind.bind`: supplies the derivatives that `vjp` does not.
-        outputs: The names of the outputs to compute; by default, all.
+        outputs: The names of the outputs to compute; by default, all. Strings, sequences and maps
+            must be left out.
         output_shapes: Maps the dict of input shapes to a dict with the shapes of those outputs for
             which neither the model's symbols nor ONNX's shape inference give one.
         batch_dim: The symbol that leads every input and output, and whose rows do not affect each
             other. One run then serves a whole `vmap`, and a call may leave that axis out. "auto"
-            takes a symbol with "batch" in its name. With None, `vmap` runs row by row.
+            takes a symbol with "batch" in its name. Pass None if the model mixes rows, as one with
+            dynamic quantisation does: `vmap` then runs row by row.
         session_options: An `onnxruntime.SessionOptions`.
         name: Lets an exported program find the op.
+
+    Returns:
+        The function. With x64 off it converts 64-bit tensors, and a call fails if an integer
+        output does not fit.
+
+    Raises:
+        ValueError: If `batch_dim`, `outputs` or the `vjp` model does not fit the model. From the
+            function, for a wrong shape.
+        TypeError: From the function, for a missing input or a dtype that would lose information.
+        NotImplementedError: For a derivative that neither `vjp` nor `finite_differences` gives.
+
+    Example:
+        >>> model = load("model.onnx", finite_differences=True)  # y = tanh(x)
+        >>> print(jax.grad(lambda x: model(x=x)["y"].sum())(jnp.zeros(2)).round(2))
+        [1. 1.]
     """
     graph = Graph(os.fspath(path), outputs)
     batch_symbol = graph.batch_symbol(batch_dim)

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from .._arrays import axes_from_end, complex_dtype, floating, real_floating, refuse
 from .._limits import require_static
 from . import _fft_ops as ops
+from ._fft_docs import docstring
 
 __all__ = [
     "dct",
@@ -198,7 +199,7 @@ def _trigonometric_pair(name: str) -> tuple[Callable[..., jax.Array], Callable[.
 
 def _named(function: Callable[..., jax.Array], name: str) -> Callable[..., jax.Array]:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`scipy.fft.{name}`, with derivatives of any order."
+    function.__doc__ = docstring(function)
     return function
 
 
@@ -213,10 +214,46 @@ idst, idstn = _trigonometric_pair("idst")
 
 
 def fht(a: ArrayLike, dln: float, mu: float, offset: float = 0.0, bias: float = 0.0) -> jax.Array:
-    """`scipy.fft.fht`, with derivatives of any order by `a`."""
+    """`scipy.fft.fht`: the fast Hankel transform, with derivatives of any order for `a`.
+
+    Args:
+        a: Real samples, spaced logarithmically along the last axis.
+        dln: The spacing of the logarithms.
+        mu: The order of the Bessel function.
+        offset: The offset of the result's logarithmic grid.
+        bias: The exponent of the power law bias.
+
+    Returns:
+        The transform, with the shape of `a`.
+
+    Raises:
+        TypeError: If `a` is complex, or JAX traces another argument.
+
+    Example:
+        >>> print(fht(jnp.ones(4), dln=0.1, mu=0.5).round(3))
+        [1. 1. 1. 1.]
+    """
     return _hankel("fht", a, dln=dln, mu=mu, offset=offset, bias=bias)
 
 
 def ifht(A: ArrayLike, dln: float, mu: float, offset: float = 0.0, bias: float = 0.0) -> jax.Array:
-    """`scipy.fft.ifht`, with derivatives of any order by `A`."""
+    """`scipy.fft.ifht`: the inverse of `fht`, with derivatives of any order for `A`.
+
+    Args:
+        A: Real samples, spaced logarithmically along the last axis.
+        dln: The spacing of the logarithms.
+        mu: The order of the Bessel function.
+        offset: The offset of the result's logarithmic grid.
+        bias: The exponent of the power law bias.
+
+    Returns:
+        The transform, with the shape of `A`.
+
+    Raises:
+        TypeError: If `A` is complex, or JAX traces another argument.
+
+    Example:
+        >>> print(ifht(jnp.ones(4), dln=0.1, mu=0.5).round(3))
+        [1. 1. 1. 1.]
+    """
     return _hankel("ifht", A, dln=dln, mu=mu, offset=offset, bias=bias)

@@ -45,12 +45,44 @@ def _on_squares(f: Callable[..., Any], *matrices: ArrayLike, results: str = "(n,
 
 
 def sqrtm(A: ArrayLike) -> jax.Array:
-    """`scipy.linalg.sqrtm`. A real matrix must have a real root, to within its rounding."""
+    """`scipy.linalg.sqrtm`: the principal square root.
+
+    Args:
+        A: A square matrix. An eigenvalue that is negative only by rounding counts as zero.
+
+    Returns:
+        The X with `X @ X = A`. It is real if `A` is.
+
+    Raises:
+        ValueError: If `A` is not square. The call fails when it runs if a real `A` has no real
+            root, and so does a derivative at a singular matrix.
+
+    Example:
+        >>> print(sqrtm(jnp.array([[4.0, 5.0], [0.0, 9.0]])).round(3))
+        [[2. 1.]
+         [0. 3.]]
+    """
     return _on_squares(_matrix_functions.sqrtm, A)
 
 
 def logm(A: ArrayLike) -> jax.Array:
-    """`scipy.linalg.logm`. A real matrix must have a real logarithm."""
+    """`scipy.linalg.logm`: the principal logarithm.
+
+    Args:
+        A: A square matrix.
+
+    Returns:
+        The X with `expm(X) = A`. It is real if `A` is.
+
+    Raises:
+        ValueError: If `A` is not square. The call fails when it runs if a real `A` has no real
+            logarithm, and so does a derivative at a singular matrix.
+
+    Example:
+        >>> print(logm(jnp.array([[1.0, 2.0], [0.0, 1.0]])).round(3))
+        [[0. 2.]
+         [0. 0.]]
+    """
     return _on_squares(_matrix_functions.logm, A)
 
 
@@ -71,15 +103,27 @@ def eigh(
     """`scipy.linalg.eigh`: solves `a @ v = w * b @ v`.
 
     Args:
-        a: A Hermitian matrix. As in SciPy, only the triangle that `lower` names is read.
-        b: A positive definite matrix, read likewise. By default the identity.
+        a: A Hermitian matrix.
+        b: A positive definite matrix. By default the identity.
+        lower: Whether the lower triangles of `a` and `b` are read, or the upper ones.
+        eigvals_only: Whether to leave out the vectors.
+        overwrite_a, overwrite_b, check_finite: No effect. An entry that is not finite gives NaN.
         subset_by_index: The first and the last eigenvalue to return. The others may be repeated.
+        driver: LAPACK's routine, as in SciPy.
 
     Returns:
-        The ascending eigenvalues and, unless `eigvals_only`, their vectors as columns.
+        The ascending eigenvalues and, unless `eigvals_only`, their vectors as columns. A vector's
+        sign or phase may differ from SciPy's: it changes smoothly with the matrices.
 
     Raises:
         NotImplementedError: For `subset_by_value`, and a `type` other than 1.
+        ValueError: For a wrong shape or index. The call fails when it runs if `b` is not positive
+            definite, and so does a derivative that tells the copies of an eigenvalue apart.
+
+    Example:
+        >>> values, vectors = eigh(jnp.array([[4.0, 2.0], [2.0, 4.0]]), 2 * jnp.eye(2))
+        >>> print(values.round(3))
+        [1. 3.]
     """
     refuse("eigh", type=type != 1, subset_by_value=subset_by_value is not None)
     a = jnp.asarray(a)
@@ -94,15 +138,43 @@ def eigh(
 
 
 def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> jax.Array:
-    """`scipy.linalg.solve_continuous_lyapunov`: the X with `A X + X A^H = Q`."""
+    """`scipy.linalg.solve_continuous_lyapunov`: the Lyapunov equation in continuous time.
+
+    Args:
+        a: A square matrix.
+        q: A matrix of the same size.
+
+    Returns:
+        The X with `A X + X A^H = Q`.
+
+    Raises:
+        ValueError: For a wrong shape. If X is not unique, the call fails when it runs.
+
+    Example:
+        >>> print(solve_continuous_lyapunov([[-2.0]], [[-1.0]]))
+        [[0.25]]
+    """
     solve = partial(_matrix_equations.lyapunov, discrete=False)
     return _on_squares(solve, *map(jnp.atleast_2d, _promoted(a, q)))
 
 
 def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> jax.Array:
-    """`scipy.linalg.solve_discrete_lyapunov`: the X with `A X A^H - X + Q = 0`.
+    """`scipy.linalg.solve_discrete_lyapunov`: the Lyapunov equation in discrete time.
 
-    `method` has no effect: the equation is always solved in the Schur basis of `a`.
+    Args:
+        a: A square matrix.
+        q: A matrix of the same size.
+        method: No effect. The equation is always solved in the Schur basis of `a`.
+
+    Returns:
+        The X with `A X A^H - X + Q = 0`.
+
+    Raises:
+        ValueError: For a wrong shape. If X is not unique, the call fails when it runs.
+
+    Example:
+        >>> print(solve_discrete_lyapunov([[0.5]], [[3.0]]).round(3))
+        [[4.]]
     """
     if method is not None and method.lower() not in ("direct", "bilinear"):
         raise ValueError(f'method must be "direct", "bilinear" or None, not {method!r}.')
@@ -139,10 +211,27 @@ def solve_continuous_are(
     s: ArrayLike | None = None,
     balanced: bool = True,
 ) -> jax.Array:
-    """`scipy.linalg.solve_continuous_are`, for the Hermitian parts of `q` and `r`.
+    """`scipy.linalg.solve_continuous_are`: the algebraic Riccati equation in continuous time.
 
-    Returns the stabilising X with `E^H X A + A^H X E - C inv(R) C^H + Q = 0`, where
-    `C = E^H X B + S`. By default E is the identity and S is zero.
+    Args:
+        a: The system's matrix, n by n.
+        b: The inputs' matrix, n by m.
+        q: The cost of the state, n by n. Its Hermitian part is used.
+        r: The cost of the inputs, m by m. Its Hermitian part is used.
+        e: A regular matrix, n by n. By default the identity.
+        s: The cross term, n by m. By default zero.
+        balanced: Whether SciPy balances the problem first.
+
+    Returns:
+        The stabilising X with `E^H X A + A^H X E - C inv(R) C^H + Q = 0`, where
+        `C = E^H X B + S`.
+
+    Raises:
+        ValueError: For a wrong shape. Without such an X, the call fails when it runs.
+
+    Example:
+        >>> print(solve_continuous_are([[1.0]], [[1.0]], [[3.0]], [[1.0]]).round(3))
+        [[3.]]
     """
     return _riccati(a, b, q, r, e, s, discrete=False, balanced=bool(balanced))
 
@@ -156,10 +245,27 @@ def solve_discrete_are(
     s: ArrayLike | None = None,
     balanced: bool = True,
 ) -> jax.Array:
-    """`scipy.linalg.solve_discrete_are`, for the Hermitian parts of `q` and `r`.
+    """`scipy.linalg.solve_discrete_are`: the algebraic Riccati equation in discrete time.
 
-    Returns the stabilising X with `A^H X A - E^H X E - C inv(R + B^H X B) C^H + Q = 0`, where
-    `C = A^H X B + S`. By default E is the identity and S is zero.
+    Args:
+        a: The system's matrix, n by n.
+        b: The inputs' matrix, n by m.
+        q: The cost of the state, n by n. Its Hermitian part is used.
+        r: The cost of the inputs, m by m. Its Hermitian part is used.
+        e: A regular matrix, n by n. By default the identity.
+        s: The cross term, n by m. By default zero.
+        balanced: Whether SciPy balances the problem first.
+
+    Returns:
+        The stabilising X with `A^H X A - E^H X E - C inv(R + B^H X B) C^H + Q = 0`, where
+        `C = A^H X B + S`.
+
+    Raises:
+        ValueError: For a wrong shape. Without such an X, the call fails when it runs.
+
+    Example:
+        >>> print(solve_discrete_are([[1.0]], [[1.0]], [[1.0]], [[2.0]]).round(3))
+        [[2.]]
     """
     return _riccati(a, b, q, r, e, s, discrete=True, balanced=bool(balanced))
 
@@ -172,7 +278,25 @@ def solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> jax.Array:
-    """`scipy.linalg.solve_banded`, with derivatives of any order with respect to `ab` and `b`."""
+    """`scipy.linalg.solve_banded`: solves `A @ x = b` for a banded A.
+
+    Args:
+        l_and_u: The numbers of bands below and above the diagonal.
+        ab: The bands as rows: `ab[u + i - j, j]` is `A[i, j]`.
+        b: A vector, or a matrix of columns.
+        overwrite_ab, overwrite_b: No effect.
+        check_finite: Whether an entry that is not finite makes the call fail.
+
+    Returns:
+        The solution, with the shape of `b`.
+
+    Raises:
+        ValueError: For a wrong shape. If A is singular, the call fails when it runs.
+
+    Example:
+        >>> print(solve_banded((0, 1), [[0.0, 1.0], [2.0, 2.0]], [4.0, 4.0]))
+        [1. 2.]
+    """
     lower, upper = map(operator.index, l_and_u)
     ab, b = jnp.asarray(ab), jnp.asarray(b)
     if min(lower, upper) < 0 or ab.ndim < 2 or ab.shape[-2] != lower + upper + 1:

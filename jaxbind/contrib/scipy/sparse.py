@@ -66,15 +66,29 @@ def _on_columns(function: str, f: Callable[..., Any], x: jax.Array, n: int) -> j
 def spsolve(
     A: Any, b: ArrayLike, permc_spec: str | None = None, use_umfpack: bool = True
 ) -> jax.Array:
-    """`scipy.sparse.linalg.spsolve`, with derivatives of any order by `b` and the entries of `A`.
+    """`scipy.sparse.linalg.spsolve`, with derivatives of any order for `b` and the entries of `A`.
 
-    One factorisation serves the solve, its derivatives and a `vmap` over `b`.
+    One LU factorisation, in double precision, serves the solve, its derivatives and a `vmap` over
+    `b`. The factors of the last 32 matrices are kept, up to 512 MiB. Solves run one at a time.
 
     Args:
-        A: A square BCOO, BCSR or SciPy sparse matrix. If it is singular, the call fails.
-        b: A dense vector, or a matrix of columns. As in SciPy, one column gives a vector.
+        A: A square BCOO, BCSR or SciPy sparse matrix. Entries may be unsorted, duplicates are
+            summed, and padding is ignored. For a batch of matrices, use `jax.vmap`.
+        b: A dense vector, or a matrix of columns.
         permc_spec: SuperLU's ordering of the columns.
-        use_umfpack: As in SciPy without scikit-umfpack, it has no effect.
+        use_umfpack: No effect, as in SciPy without scikit-umfpack.
+
+    Returns:
+        The x with `A @ x = b`. As in SciPy, one column gives a vector.
+
+    Raises:
+        TypeError: If `A` is dense or `b` is sparse.
+        ValueError: For a wrong shape. If `A` is singular to double precision, the call fails when
+            it runs. Bad scaling alone does not make it so.
+
+    Example:
+        >>> print(spsolve(BCOO.fromdense(jnp.diag(jnp.array([2.0, 4.0]))), jnp.ones(2)))
+        [0.5  0.25]
     """
     if isinstance(b, BCOO | BCSR) or scipy_sparse.issparse(b):
         raise TypeError("spsolve takes a dense b. Pass b.todense().")
@@ -107,20 +121,35 @@ def eigsh(
 ) -> Any:
     """`scipy.sparse.linalg.eigsh`, with derivatives of any order of eigenvalues and eigenvectors.
 
-    As `jnp.linalg.eigh` does, it works on the Hermitian parts of the matrices, and returns the
-    eigenvalues in ascending order. All arguments but `A` and `M` are static.
+    As `jnp.linalg.eigh` does, it works on the Hermitian parts of the matrices, so store both
+    triangles. All arguments but `A` and `M` are static. A derivative runs ARPACK once more, to look
+    for repeated eigenvalues, and factorises a matrix for each eigenvector that it needs.
 
     Args:
-        A: A square BCOO, BCSR or SciPy sparse matrix.
+        A: A square matrix, as for `spsolve`.
         k: How many eigenpairs to find.
         M: A positive definite matrix of the same kind, for `A v = w M v`. With `sigma` it may be
             semidefinite.
+        sigma: Finds the eigenvalues nearest to this number. Use it for the smallest ones.
+        which: "LM" or "SM" for the largest or smallest magnitudes, "LA" or "SA" for the largest or
+            smallest values, "BE" for both ends. With `sigma`, it refers to `1 / (w - sigma)`.
+        v0, ncv, maxiter, tol: ARPACK's first vector, size of basis, limit and accuracy.
+        return_eigenvectors: Whether to return the vectors too.
 
     Returns:
-        The eigenvalues, and with `return_eigenvectors` their vectors as columns.
+        The ascending eigenvalues, and with `return_eigenvectors` their vectors as columns. A
+        vector's sign or phase may differ from SciPy's: it changes smoothly with the matrices.
 
     Raises:
         NotImplementedError: For `Minv`, `OPinv`, `mode` and `rng`.
+        TypeError: For a dense matrix, or an option that JAX traces.
+        ValueError: For a wrong shape or `k`. The call fails when it runs if ARPACK does, and so
+            does a derivative that tells the copies of an eigenvalue apart.
+
+    Example:
+        >>> values, vectors = eigsh(BCOO.fromdense(jnp.diag(jnp.arange(1.0, 6.0))), k=2)
+        >>> print(values.round(3))
+        [4. 5.]
     """
     unsupported = {"Minv": Minv, "OPinv": OPinv, "rng": rng}
     given = {option: value is not None for option, value in unsupported.items()}
@@ -162,13 +191,24 @@ def _operator_product(matrix: Any, x: np.ndarray) -> np.ndarray:
 def as_op(
     A: Any, *, name: str | None = None, calls_jax: bool | None = None
 ) -> Callable[[ArrayLike], jax.Array]:
-    """Returns `x -> A @ x` as a JAX function, with derivatives of any order by `x`.
+    """Makes a JAX function of a constant matrix or operator, with derivatives of any order.
 
     Args:
         A: A SciPy sparse matrix, which is copied, or a `LinearOperator`, which needs `rmatvec` for
-            reverse mode. `x` is a vector or a matrix of columns.
+            reverse mode.
         name: Lets an exported program find the op.
         calls_jax: Whether a `LinearOperator` calls JAX itself, as for `jaxbind.bind`.
+
+    Returns:
+        The function `x -> A @ x`, for a vector or a matrix of columns.
+
+    Raises:
+        TypeError: For any other `A`.
+
+    Example:
+        >>> import scipy.sparse
+        >>> print(as_op(scipy.sparse.diags_array([2.0, 3.0]))(jnp.ones(2)))
+        [2. 3.]
     """
     is_matrix = scipy_sparse.issparse(A)
     if not (is_matrix or isinstance(A, sparse_linalg.LinearOperator)) or len(A.shape) != 2:

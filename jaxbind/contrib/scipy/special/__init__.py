@@ -1,7 +1,22 @@
 """Every ufunc of `scipy.special`, `lambertw` and the spherical Bessel functions.
 
-Each has derivatives with respect to all its continuous arguments. Arguments broadcast and promote
-as in JAX.
+Each has derivatives with respect to all its continuous arguments.
+
+Args:
+    args: SciPy's, by position and without `out`. They broadcast and promote as in JAX, and may be
+        complex where SciPy allows it. The spherical Bessel functions also take `derivative=True`.
+
+Returns:
+    An array, or a tuple of arrays where SciPy returns one. Outside the domain it is NaN.
+
+Raises:
+    NotImplementedError: For a derivative with respect to an integer argument, and for a third
+        derivative by finite differences.
+    TypeError: For a wrong number of arguments, or a complex one where SciPy takes none.
+
+Example:
+    >>> print(f"{jax.grad(kv)(1.5, 2.0):.5f}")  # with respect to the order
+    0.10756
 """
 
 import inspect
@@ -105,7 +120,24 @@ _lambertw = elementwise(
 
 
 def lambertw(z: ArrayLike, k: ArrayLike = 0, tol: float = 1e-8) -> jax.Array:
-    """`scipy.special.lambertw`, with derivatives of any order for `z`. The result is complex."""
+    """`scipy.special.lambertw`, with derivatives of any order for `z`.
+
+    Args:
+        z: A real or complex array.
+        k: The branch, an integer.
+        tol: The accuracy, a constant.
+
+    Returns:
+        The complex w with `w * exp(w) = z`.
+
+    Raises:
+        NotImplementedError: For a derivative with respect to `k`.
+        TypeError: If `k` is complex, or JAX traces `tol`.
+
+    Example:
+        >>> print(f"{lambertw(jnp.e).real:.3f}")
+        1.000
+    """
     require_static("lambertw", tol=tol)
     k, z = _with_parameter("lambertw", k, z)
     return _lambertw(z, k, tol=tol)
