@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,10 +75,7 @@ class LibraryFunction(UserFunction):
         super().__init__(function)
         self._library, self._batcher, self.keeps_pullback = library, batcher, keeps_pullback
         self._wrap, self._unwrap = library.wrap or _same, library.unwrap or _same
-        self._pullbacks, self._using = Residuals(), threading.RLock()
-
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return (type(self), (self.function, self._library, self._batcher, self.keeps_pullback))
+        self._pullbacks = Residuals(self.name)
 
     def trial(self, args: Any, kwargs: dict[str, Any]) -> Any:
         returned = self.function(*jax.tree.map(self._wrap, args), **kwargs)
@@ -127,7 +123,7 @@ class LibraryFunction(UserFunction):
         if self.keeps_pullback and spec.needs_residuals and all_have_tangents:
             g, primals = self._flat(f, spec, args)
             leaves, pullback = self._library.vjp(g, *primals)
-            with self._using:
+            with self._pullbacks.lock:
                 self._pullbacks.keep(pullback, out[-1], [*args, *out])
         else:
             leaves = self._leaves(f, spec, [self._wrap(array) for array in args])
@@ -179,7 +175,7 @@ class LibraryFunction(UserFunction):
             point[:] = map(np.array, point)  # the pullback outlives XLA's buffers
             return make_pullback()
 
-        with self._using:
+        with self._pullbacks.lock:
             pullback = self._pullbacks.find(args[spec.seed_starts[0] - 1], remake, args)
             return self._pull_back(pullback, cotangents, point)
 

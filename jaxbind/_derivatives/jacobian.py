@@ -43,7 +43,7 @@ def add_source(definition: Definition, jacobian: Any) -> None:
 class _JacobianProducts(UserFunction):
     """A matrix is found by the point's contents, which are small beside it."""
 
-    returns_results = takes_one_row = True
+    returns_results = takes_one_row = works_once_per_point = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

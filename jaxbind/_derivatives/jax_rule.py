@@ -14,6 +14,7 @@ from .._base.trees import leaf_names
 from .._primitive.autodiff import dense
 from .._primitive.call import Call
 from .._primitive.form import Arrays, Rule, Tangents
+from .failed_rows import tangent_unless_failed
 from .forms import Signature
 
 
@@ -27,6 +28,8 @@ class JaxRule(Rule):
         self, call: Call, operands: Arrays, results: Arrays, tangents: Tangents
     ) -> Tangents:
         rule: Callable[..., Tangents] = self._one_row
+        if self.op.definition.on_failure:
+            rule = functools.partial(tangent_unless_failed, rule)
         for level in range(len(call.sizes)):
             operand_dims = [axes[level] for axes in call.operand_axes]
             result_dims = [axes[level] for axes in call.result_axes]

@@ -53,6 +53,8 @@ class Code(abc.ABC):
         takes_all_rows: It gets a whole `vmap` in one call, with `spec.n_levels` leading axes on
             each array. An operand that is not batched has size 1 there, and an output of size 1
             there gets the sum over the rows.
+        works_once_per_point: Rows that differ only in their seeds share most of the work, so
+            they go to the same worker.
         may_call_jax: It runs the user's Python in this process.
         unwritten_remedy: What to do about an output that it left unwritten, with `{}` for the
             index. Empty if that cannot happen.
@@ -65,6 +67,7 @@ class Code(abc.ABC):
     reserved_kwargs: frozenset[str] = frozenset()
     takes_one_row = False
     takes_all_rows = False
+    works_once_per_point = False
     may_call_jax = False
     unwritten_remedy = ""
 

@@ -6,6 +6,9 @@ A token may outlive its object, or reach another process. Then `f` runs again, s
 import functools
 import itertools
 import os
+import threading
+import uuid
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,13 +28,19 @@ MAX_OBJECTS, MAX_BYTES = 64, 256 << 20
 
 
 class Residuals:
-    """The objects of one op. Their size is taken to be that of their call's arrays."""
+    """The objects of one op. Their size is taken to be that of their call's arrays.
 
-    def __init__(self) -> None:
-        self.store = ObjectStore(MAX_OBJECTS, MAX_BYTES)
+    Use them either on the `owner` thread alone, or with the `lock` alone.
+    """
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return (type(self), ())
+    def __init__(self, name: str, identity: str | None = None) -> None:
+        self._name, self._identity = name, identity or uuid.uuid4().hex
+        self.store, self.lock = ObjectStore(MAX_OBJECTS, MAX_BYTES), threading.RLock()
+        self.owner = OwnerThread(self.store, f"jaxbind {name}")
+
+    def __reduce__(self) -> tuple[Callable[..., "Residuals"], tuple[str, str]]:
+        # A worker gets `f` and each rule by themselves, and they must find the same objects.
+        return (_residuals_in_worker, (self._name, self._identity))
 
     def keep(self, value: Any, token: np.ndarray, arrays: Arrays) -> None:
         # A new forward pass has begun, so the earlier ones are seldom needed again.
@@ -49,6 +58,13 @@ class Residuals:
         return self.store.use(key)
 
 
+_in_worker: weakref.WeakValueDictionary[str, Residuals] = weakref.WeakValueDictionary()
+
+
+def _residuals_in_worker(name: str, identity: str) -> Residuals:
+    return _in_worker.setdefault(identity, Residuals(name, identity))
+
+
 def _row_numbers(token: np.ndarray) -> Any:
     return np.arange(token.size // 4).reshape(token.shape[:-1]) if token.ndim > 1 else 0
 
@@ -62,11 +78,8 @@ class ObjectResiduals:
     """Makes the code of `f` and of its rules, which share their objects and one thread."""
 
     def __init__(self, f: Callable[..., Any]) -> None:
-        self.f, self.residuals = TreeFunction(f, F), Residuals()
-        self.owner = OwnerThread(self.residuals.store, f"jaxbind {self.f.name}")
-
-    def __reduce__(self) -> tuple[type, tuple[Any]]:
-        return (type(self), (self.f.function,))
+        self.f = TreeFunction(f, F)
+        self.residuals = Residuals(self.f.name)
 
     def __call__(self, function: Callable[..., Any], role: Role) -> TreeFunction:
         return _ObjectFunction(function, role, self)
@@ -81,7 +94,7 @@ class _ObjectFunction(TreeFunction):
         call = self._forward(spec) if spec.role == F else super().python_call(spec)
         if spec.role == F and not spec.needs_residuals:
             return call
-        run = self._shared.owner.run
+        run = self._shared.residuals.owner.run
         return PythonCall(
             lambda out, args, _: run(functools.partial(call.run, out, args)),
             copies=Copies.ALL if spec.role == F else None,  # the object may keep its arguments

@@ -122,7 +122,7 @@ def bind(
         batching=batching,
         calls_jax=calls_jax,
     )
-    running.configure(definition, workers, on_error, timeout)
+    running.configure(definition, workers, on_error, timeout, also_sent=jacobian)
     jacobian_source.add_source(definition, jacobian)
     autodiff_source.add_source(definition, autodiff)
     differences.add_source(definition, finite_differences)

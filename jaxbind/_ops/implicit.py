@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from .._base import jax_compat
 from .._base.array_types import is_inexact
+from .._derivatives.failed_rows import value_unless_failed
 from .function import bind
 from .op import Op
 
@@ -80,12 +81,18 @@ class _Implicit:
         if jax_compat.is_eager():
             return x
 
-        def equation(x: Any, params: Any = params) -> Any:
+        def equation(x: Any, params: Any) -> Any:
             return self._like(self._residual(x, *params, **kwargs), x)
 
         self._leave_witness(functools.partial(equation, params=lax.stop_gradient(params)), x)
-        # With r(x(p), p) = 0, dx = -(dr/dx)^-1 (dr/dp) dp. JAX differentiates that again.
-        return lax.custom_root(equation, x, lambda _, solution: solution, self._tangent_solve)
+
+        def root(params: Any) -> Any:
+            # With r(x(p), p) = 0, dx = -(dr/dx)^-1 (dr/dp) dp. JAX differentiates that again.
+            at_params = functools.partial(equation, params=params)
+            return lax.custom_root(at_params, x, lambda _, solution: solution, self._tangent_solve)
+
+        may_fail = self._op._definition.on_failure
+        return value_unless_failed(root, params, x) if may_fail else root(params)
 
     def _tangent_solve(self, matvec: Callable[[Any], Any], b: Any) -> Any:
         return lax.custom_linear_solve(matvec, b, self._linear_solve, self._linear_solve)

@@ -21,7 +21,11 @@ MAX_PROCESSES = 1024
 
 
 def configure(
-    definition: Definition, workers: WorkersOption, on_error: str, timeout: float | None
+    definition: Definition,
+    workers: WorkersOption,
+    on_error: str,
+    timeout: float | None,
+    also_sent: object = None,
 ) -> None:
     label = definition.label
     if not isinstance(on_error, str) or on_error not in ("raise", "nan"):
@@ -41,7 +45,7 @@ def configure(
     try:
         pool = _pool(1 if workers is None else workers, timeout, label)
         if not pool.shares_memory:
-            parcel_of(definition.given_codes())
+            parcel_of((definition.given_codes(), also_sent))
     except Refusal as refusal:
         raise ValueError(f"{label} {refusal}") from None
     definition.workers = Workers(pool, label, definition.locking)

@@ -35,6 +35,7 @@ class Batch:
 
     Args:
         job: A parcel unless the workers share this process's memory.
+        n_point_operands: If given, neighbouring rows that share that many stay in one task.
         on_failure: Gets the index and message of a row that failed. Without it, that raises.
     """
 
@@ -45,6 +46,7 @@ class Batch:
         out: Sequence[np.ndarray],
         args: Sequence[np.ndarray],
         n_levels: int,
+        n_point_operands: int | None,
         on_failure: OnFailure | None,
         history: History,
         surroundings: Surroundings | None,
@@ -56,6 +58,12 @@ class Batch:
         self._args = [Operand(array, self._shape) for array in args]
         self._out = [Output(array, self._shape) for array in out]
         self._shared = [self._share(operand) for operand in self._args]
+        self._together = 1
+        if n_point_operands is not None:
+            for level in reversed(range(n_levels)):
+                if any(array.shape[level] != 1 for array in args[:n_point_operands]):
+                    break
+                self._together *= self._shape[level]
         self._waiting = collections.deque([range(self._size)] if self._size else [])
 
     def _share(self, operand: Operand) -> np.ndarray | Parcel | None:
@@ -81,6 +89,7 @@ class Batch:
         affordable = _TASK_SECONDS / (self._history.seconds_per_row or math.inf)
         count = max(1, int(min(affordable, self._size / (_TASKS_PER_WORKER * n_workers))))
         rows = self._waiting.popleft()
+        count += -(rows.start + count) % self._together
         self._put_back(rows[count:])
         return rows[:count]
 
@@ -100,6 +109,7 @@ class Batch:
             args=[distinct for distinct, _ in operands],
             places=[places for _, places in operands],
             out=[ArrayType(each.rows.shape[1:], each.rows.dtype) for each in self._out],
+            together=self._together,
             stops_at_failure=self._on_failure is None,
             x64=jax_compat.x64_enabled(),
             surroundings=self._surroundings,

@@ -79,11 +79,12 @@ class PooledCode(Code):
     ) -> _extension.Kernel:
         workers, history = self._workers, History()
         job, pool = workers.job(self._code, spec, with_markers), workers.pool
+        n_point_operands = spec.seed_starts[0] if self._code.works_once_per_point else None
 
         def run(out: Arrays, args: Arrays) -> None:
             # Packed anew each time, since a function may read globals that have changed.
             sent, surroundings = workers.pack(job), pool.surroundings()
-            options = (spec.n_levels, on_failure, history, surroundings)
+            options = (spec.n_levels, n_point_operands, on_failure, history, surroundings)
             pool.run(Batch(sent, job.label, out, args, *options))
 
         return dispatching_kernel(job.label, spec, run)

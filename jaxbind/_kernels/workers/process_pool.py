@@ -158,7 +158,7 @@ class _Run(Run):
         self._deaths_outside_rows += process.row is None
         if self._deaths_outside_rows > _MAX_DEATHS_OUTSIDE_ROWS * self._processes.size:
             raise Refusal(
-                f"cannot run: its worker processes keep ending ({how}) while they start, load the "
+                "cannot run: its worker processes keep ending while they start, load the "
                 "function or send results. They may have printed why, or have too little memory."
             )
         self._batch.lose(rows, process.row, f"crashed its worker process ({how})")

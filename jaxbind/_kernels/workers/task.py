@@ -86,6 +86,7 @@ class Task:
         args: For each operand, its distinct rows.
         places: For each operand, where in those each of the task's rows is.
         out: The type of each output's row.
+        together: Rows are handed back only from a multiple of this on.
         stops_at_failure: No row is run after one that has failed.
         x64: JAX's setting, for a function that calls JAX.
         surroundings: Given for jaxbind's own processes alone.
@@ -98,12 +99,14 @@ class Task:
         args: Sequence[np.ndarray | Parcel],
         places: Sequence[Sequence[int]],
         out: Sequence[ArrayType],
+        together: int,
         stops_at_failure: bool,
         x64: bool,
         surroundings: Surroundings | None,
     ) -> None:
         self.job, self.rows, self.args, self.places, self.out = job, rows, args, places, out
         self.stops_at_failure, self.x64, self.surroundings = stops_at_failure, x64, surroundings
+        self.together = together
 
     def __dask_tokenize__(self) -> str:
         # Or Dask would hash the arrays, and answer a task that is sent again from memory.
@@ -146,7 +149,8 @@ class Task:
                 reply.seconds = time.perf_counter() - start
                 if failure is not None:
                     reply.failures[row] = failure
-                if reply.seconds > _LONGEST_SECONDS or (failure and self.stops_at_failure):
+                is_late = reply.seconds > _LONGEST_SECONDS and (row + 1) % self.together == 0
+                if is_late or (failure and self.stops_at_failure):
                     break
             running[0] = 0
         reply.out = [array[: reply.count] for array in out]

@@ -1,0 +1,99 @@
+"""Derivatives that JAX computes around an op with `on_error="nan"`.
+
+A failed row's derivative is NaN unless its seed is zero, as it is where a loss masks the row. The
+extension holds kernels to that. JAX's own arithmetic would make NaN of zero times NaN, so here it
+stands between two selections, whose transposes drop what they did not select, NaN or not.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._base.array_types import is_inexact
+
+
+def value_unless_failed(compute: Callable[[Any], Any], args: Any, result: Any) -> Any:
+    """`compute(args)`, whose value is `result`: floats, which are all NaN if the row has failed."""
+    failed = _has_failed(result)
+    spoiled = _with_nan_derivative(result, _only_if(failed, args), failed)
+    return _select(failed, spoiled, compute(_constant_if(failed, args)))
+
+
+def tangent_unless_failed(
+    rule: Callable[[Any, Any, Any], Any], args: Any, results: Any, tangents: Any
+) -> Any:
+    """`rule(args, results, tangents)`. In the tangents and in what it returns, None is zero."""
+    failed = _has_failed(results)
+    seeds = jax.tree.map(lambda t: jnp.where(failed, jnp.zeros_like(t), t), tangents)
+    computed = rule(_constant_if(failed, args), _constant_if(failed, results), seeds)
+    spoiled = _nan_tangent(computed, _only_if(failed, args), _only_if(failed, tangents), failed)
+    return _select(failed, spoiled, computed)
+
+
+def _floats(tree: Any) -> list[jax.Array]:
+    return [leaf for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
+
+
+def _is_float(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and is_inexact(leaf.dtype)
+
+
+def _has_failed(result: Any) -> jax.Array:
+    return jnp.all(jnp.array([jnp.isnan(leaf).all() for leaf in _floats(result)]))
+
+
+def _select(failed: jax.Array, bad: Any, good: Any) -> Any:
+    return jax.tree.map(lambda x, y: jnp.where(failed, x, y), bad, good)
+
+
+def _constant_if(failed: jax.Array, tree: Any) -> Any:
+    def gated(leaf: Any) -> Any:
+        varies = isinstance(leaf, jax.core.Tracer) and _is_float(leaf)
+        return jnp.where(failed, lax.stop_gradient(leaf), leaf) if varies else leaf
+
+    return jax.tree.map(gated, tree)
+
+
+def _only_if(failed: jax.Array, tree: Any) -> list[jax.Array]:
+    return [jnp.where(failed, leaf, 0) for leaf in _floats(tree)]
+
+
+@jax.custom_jvp
+def _with_nan_derivative(result: Any, args: list[jax.Array], failed: jax.Array) -> Any:
+    return result
+
+
+@_with_nan_derivative.defjvp
+def _nan_derivative(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    result, args, failed = primals
+    return _with_nan_derivative(*primals), _nan_tangent(result, args, tangents[1], failed)
+
+
+def _nan_tangent(
+    like: Any, args: list[jax.Array], tangents: list[jax.Array], failed: jax.Array
+) -> Any:
+    point = _total(args)
+
+    def nan_unless_zero(seed: jax.Array) -> jax.Array:
+        # A solve is linear to JAX whatever it computes. Its operator depends on `point` where the
+        # result is NaN, so that higher orders are NaN there too, and only there.
+        return lax.custom_linear_solve(
+            lambda v: v * jnp.where(v != 0, point, 0).astype(v.dtype),
+            seed,
+            lambda _, b: jnp.where(failed & (b != 0), jnp.nan, jnp.zeros_like(b)),
+            symmetric=True,
+        )
+
+    # On both sides of the sum, in which seeds could cancel, in either mode.
+    total = _total([nan_unless_zero(tangent) for tangent in tangents])
+    return jax.tree.map(
+        lambda x: nan_unless_zero(jnp.broadcast_to(total.astype(x.dtype), x.shape)), like
+    )
+
+
+def _total(arrays: list[jax.Array]) -> jax.Array:
+    parts = [jnp.sum(array).real for array in arrays]
+    return sum(parts[1:], parts[0]) if parts else jnp.zeros(())
