@@ -83,22 +83,29 @@ class LibraryFunction(UserFunction):
         return (returned, None) if self.keeps_pullback else returned
 
     def python_call(self, spec: KernelSpec) -> PythonCall:
-        f = Kwargs(spec.kwargs).applied_to(self.function)
-        if spec.role != F:
-            return PythonCall(functools.partial(self._derivative, f), spec)
         tree = spec.result_tree if self.keeps_pullback else spec.output_tree
-        run = functools.partial(self._value, f, Store(tree, "result", declared_by="out="))
+        store = Store(tree, "result", declared_by="out=")
+        f = functools.partial(
+            self._leaves, Kwargs(spec.kwargs).applied_to(self.function), store, spec
+        )
+        if spec.role != F:
+            n_outputs = len(spec.diff_arguments if spec.role.is_reverse else spec.diff_results)
+            noun = "cotangents" if spec.role.is_reverse else "tangents"
+            store = Store(jax.tree.structure([0] * n_outputs), noun, take_real=True)
+            return PythonCall(functools.partial(self._derivative, f, store), spec)
+        run = functools.partial(self._value, f, store)
         records = self.keeps_pullback and spec.needs_residuals
         return PythonCall(run, spec, copies=Copies.ALL if records else None)
 
-    def _leaves(self, f: Callable[..., Any], spec: KernelSpec, arrays: Arrays) -> list[Any]:
+    def _leaves(
+        self, f: Callable[..., Any], store: Store, spec: KernelSpec, arrays: Arrays
+    ) -> list[Any]:
         args = spec.argument_tree.unflatten(arrays)
         if self._batcher and spec.batch_rank:
             returned = call_batched(self._batcher, f, args, spec.batch_rank)
         else:
             returned = f(*args)
-        tree = spec.result_tree if self.keeps_pullback else spec.output_tree
-        return Store(tree, "result", declared_by="out=").leaves(returned)
+        return store.leaves(returned)
 
     def _flat(
         self, f: Callable[..., Any], spec: KernelSpec, arrays: Arrays
@@ -108,8 +115,8 @@ class LibraryFunction(UserFunction):
 
         def g(*values: Any) -> tuple[Any, ...]:
             given = dict(zip(spec.diff_arguments, values))
-            leaves = self._leaves(f, spec, [given.get(i, x) for i, x in enumerate(wrapped)])
-            return tuple(leaves[k] for k in spec.diff_results)
+            leaves = f([given.get(i, x) for i, x in enumerate(wrapped)])
+            return tuple([leaves[k] for k in spec.diff_results])
 
         return g, tuple(wrapped[i] for i in spec.diff_arguments)
 
@@ -126,13 +133,13 @@ class LibraryFunction(UserFunction):
             with self._pullbacks.lock:
                 self._pullbacks.keep(pullback, out[-1], [*args, *out])
         else:
-            leaves = self._leaves(f, spec, [self._wrap(array) for array in args])
+            leaves = f(list(map(self._wrap, args)))
             if self.keeps_pullback:
                 out[-1][...] = 0
-        store.fill([self._unwrap(leaf) for leaf in leaves], out)
+        store.fill(list(map(self._unwrap, leaves)), out)
 
     def _derivative(
-        self, f: Callable[..., Any], out: Arrays, args: Arrays, spec: KernelSpec
+        self, f: Callable[..., Any], store: Store, out: Arrays, args: Arrays, spec: KernelSpec
     ) -> None:
         starts = [*spec.seed_starts, len(args)]
         groups = [list(args[start:end]) for start, end in itertools.pairwise(starts)]
@@ -159,9 +166,7 @@ class LibraryFunction(UserFunction):
                 values = self._with_kept(make_pullback, point, args, cotangents, spec)
             else:
                 values = self._pull_back(make_pullback(), cotangents, out)
-        values = [_summed_to(value, target) for value, target in zip(values, out)]
-        noun = "cotangents" if spec.role.is_reverse else "tangents"
-        Store(jax.tree.structure(list(range(len(out)))), noun, take_real=True).fill(values, out)
+        store.fill(list(map(_summed_to, values, out)), out)
 
     def _with_kept(
         self,
@@ -218,12 +223,18 @@ def _widen(
     An argument that all rows share stays as it is, so that the library sums its cotangent.
     """
     n, before = spec.batch_rank, [array.shape for array in point]
-    arrays = [*point, *(array for group in groups for array in group), *(cotangents or ()), *out]
-    batch = np.broadcast_shapes(*(array.shape[:n] for array in arrays)) if n else ()
     for k, i in enumerate(spec.diff_arguments):
         related = [point[i], *(group[k] for group in groups), *([out[k]] if cotangents else [])]
-        point[i] = _broadcast(point[i], np.broadcast_shapes(*(array.shape for array in related)))
+        if len(shapes := {array.shape for array in related}) > 1:
+            point[i] = _broadcast(point[i], np.broadcast_shapes(*shapes))
     if n:  # a level that only the cotangents have must reach f all the same
+        arrays = [
+            *point,
+            *(array for group in groups for array in group),
+            *(cotangents or ()),
+            *out,
+        ]
+        batch = np.broadcast_shapes(*(array.shape[:n] for array in arrays))
         reached = np.broadcast_shapes(*(array.shape[:n] for array in point))
         lacking = [full if size != full else 1 for size, full in zip(reached, batch)]
         first = point[spec.diff_arguments[0]]

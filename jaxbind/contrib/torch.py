@@ -70,8 +70,8 @@ def _bind(function: "_Function", device: str, out: Any, options: dict[str, Any])
 def _from_numpy(array: np.ndarray) -> Any:
     if array.dtype == _BFLOAT16:
         return _from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    # Unlike torch.from_numpy, DLPack takes a read-only array without a warning.
-    return torch.from_dlpack(array)
+    # torch.from_numpy warns of a read-only array. DLPack costs more than a small copy.
+    return torch.from_numpy(array.copy()) if array.nbytes <= 16384 else torch.from_dlpack(array)
 
 
 def _to_gpu(array: Any) -> Any:
@@ -141,7 +141,7 @@ class _Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         before = None if self._is_tested else self._state()
-        result = self._f(*jax.tree.map(torch.clone, args), **kwargs)
+        result = self._f(*map(_cloned, args), **kwargs)
         if before is not None:
             if not all(map(torch.equal, before, self._state())):
                 raise ValueError(f"{self.__name__} draws random numbers or has state. {_IMPURE}")
@@ -181,6 +181,10 @@ class _Module(_Function):
 
     def _state(self) -> list[Any]:
         return [*super()._state(), *(each.nan_to_num() for each in self._f.buffers())]
+
+
+def _cloned(tree: Any) -> Any:
+    return tree.clone() if isinstance(tree, torch.Tensor) else jax.tree.map(torch.clone, tree)
 
 
 def _plain(result: Any) -> Any:
