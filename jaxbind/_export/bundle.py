@@ -25,6 +25,9 @@ def export(fn: Callable[..., Any], /, *example_args: Any, path: str | os.PathLik
 
     Raises:
         ValueError: If the program needs Python, or a custom call that the runtime lacks.
+
+    Example:
+        >>> jaxbind.export(jax.grad(jnp.sin), 0.0, path="cosine.jaxbind")
     """
     destination = os.fspath(path)
     function = FlatFunction(fn, example_args)

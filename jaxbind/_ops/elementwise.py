@@ -54,6 +54,18 @@ def elementwise(
         thread_safe: Whether `f` may run on several threads at once. By default, if it is a ufunc.
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
         calls_jax: Whether `f` calls JAX itself, as for `bind`.
+
+    Returns:
+        The op: `op(*args, **kwargs)` returns an array, or a tuple of them.
+
+    Raises:
+        TypeError: `derivatives` is no list of functions and Nones.
+        ValueError: `f` is a generalised ufunc, which works on whole axes.
+
+    Example:
+        >>> sinh = jaxbind.elementwise(np.sinh, derivatives=[jnp.cosh])
+        >>> print(jax.grad(sinh)(0.0))
+        1.0
     """
     recipe = functools.partial(elementwise, **locals())
     f = next(filter(None, (adapt(f) for adapt in scalar_adapters)), f)

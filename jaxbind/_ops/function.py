@@ -84,6 +84,18 @@ def bind(
             integers, False for booleans), and the other rows stand.
         timeout: Seconds for one row, after which its process and that process's children are
             ended. It needs a number as `workers`, and alone it means `workers=1`.
+
+    Returns:
+        The op: `op(*args, **kwargs)` takes and returns pytrees of JAX arrays.
+
+    Raises:
+        TypeError: A function is not callable, or an option has the wrong type.
+        ValueError: Two options do not go together, such as `jax_jvp` and `vjp`.
+
+    Example:
+        >>> sine = jaxbind.bind(np.sin, vjp=lambda args, out, c: (np.cos(args[0]) * c,))
+        >>> print(jax.grad(sine)(0.0))
+        1.0
     """
     recipe = functools.partial(bind, **locals())
     codes = {F: f, JVP: jvp, VJP: vjp}
@@ -164,7 +176,15 @@ def linear(
             and dtypes there.
         adjoint: Instead of `transpose`: the conjugate transpose, with the same signature.
 
-    The other arguments are those of `bind`.
+    The other arguments, and the result, are those of `bind`.
+
+    Raises:
+        ValueError: Both `transpose` and `adjoint` are given.
+
+    Example:
+        >>> flip = jaxbind.linear(np.flip, transpose=np.flip)
+        >>> print(jax.grad(lambda x: flip(x)[0])(jnp.ones(3)))
+        [0. 0. 1.]
     """
     recipe = functools.partial(linear, **locals())
     codes = {F: f, TRANSPOSE: transpose if adjoint is None else adjoint}

@@ -45,9 +45,14 @@ def implicit(
     Returns:
         `solve(x0, *params, **kwargs)`. Its derivative with respect to `x0` is zero.
 
+    Raises:
+        TypeError: The options hold a derivative rule, or come with a solver that is an op.
+        ValueError: In a call, if the residual and the solution differ in their number of elements.
+
     Example:
-        >>> cube_root = implicit(lambda x0, a: np.cbrt(a), lambda x, a: x**3 - a)
-        >>> jax.grad(cube_root, 1)(1.0, 8.0)  # 1 / 12
+        >>> cube_root = jaxbind.implicit(lambda x0, a: np.cbrt(a), lambda x, a: x**3 - a)
+        >>> print(f"{jax.grad(cube_root, 1)(1.0, 8.0):.4f}")
+        0.0833
     """
     if not callable(residual) or not (linear_solve is None or callable(linear_solve)):
         raise TypeError("jaxbind.implicit: residual and linear_solve must be JAX functions.")

@@ -56,6 +56,18 @@ def get_linear_call(
 
     Returns:
         `op(*arrays, **static_kwargs)`, which returns a list of arrays.
+
+    Raises:
+        TypeError: A function is not callable, or an option has the wrong type.
+
+    Example:
+        >>> def double(out, args, kwargs_dump):
+        ...     out[0][...] = 2 * args[0]
+        >>> def abstract(x):
+        ...     return ((x.shape, x.dtype),)
+        >>> op = jaxbind.get_linear_call(double, double, abstract, abstract)
+        >>> print(jax.grad(lambda x: op(x)[0])(1.0))
+        2.0
     """
     options: dict[str, Any] = dict(
         name=name, device=device, thread_safe=thread_safe, calls_jax=calls_jax
@@ -108,7 +120,18 @@ def get_nonlinear_call(
         finite_differences: True, a `Differences` or a relative step. Differences then supply a
             missing rule, and the second derivative.
 
-    The other arguments, and the result, are those of `get_linear_call`.
+    The other arguments, the result and the errors are those of `get_linear_call`.
+
+    Example:
+        >>> def square(out, args, kwargs_dump):
+        ...     out[0][...] = args[0] ** 2
+        >>> def rule(out, args, kwargs_dump):
+        ...     out[0][...] = 2 * args[0] * args[1]
+        >>> op = jaxbind.get_nonlinear_call(
+        ...     square, (rule, rule), lambda x: ((x.shape, x.dtype),), None
+        ... )
+        >>> print(jax.grad(lambda x: op(x)[0])(3.0))
+        6.0
     """
     options: dict[str, Any] = dict(
         name=name, device=device, thread_safe=thread_safe, calls_jax=calls_jax
@@ -132,7 +155,18 @@ def get_nonlinear_call(
 
 
 def load_kwargs(kwargs_dump: Any, /) -> dict[str, Any]:
-    """The op's keyword arguments, as a new dict, from a host function's third argument."""
+    """Get the op's keyword arguments inside a host function.
+
+    Args:
+        kwargs_dump: The host function's third argument.
+
+    Returns:
+        A new dict.
+
+    Example:
+        >>> def scale(out, args, kwargs_dump):
+        ...     out[0][...] = jaxbind.load_kwargs(kwargs_dump)["factor"] * args[0]
+    """
     try:
         return kwargs_dump.fresh()
     except AttributeError:
