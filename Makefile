@@ -27,8 +27,9 @@ endif
 .PHONY: demo test test-cuda test-gpu bench docs runtime lint install peer offline clean
 .PRECIOUS: $(VENV)/.extra-%
 
-demo: $(VENV)/.extra-scipy
-	$(BIN)/python demos/plot_scipy_fft.py
+demo: $(VENV)/.extra-demo
+	mkdir -p build
+	MPLBACKEND=Agg $(BIN)/python -W ignore:FigureCanvasAgg demos/plot_scipy_fft.py build/demo.png
 
 # For example: make test TESTS="tests/engine -k vmap"
 test: $(VENV)/.extra-test

@@ -26,13 +26,13 @@ sdist() {
   echo "$SCRATCH"/sdist/*.tar.gz
 }
 
-# Runs the demo with the environment $1, away from the checkout.
+# Runs the first tutorial with the environment $1, away from the checkout.
 run_outside_checkout() {
   mkdir -p "$SCRATCH/outside"
-  cp demos/plot_scipy_fft.py "$SCRATCH/outside"
+  sed -n '/^```python$/,/^```$/{/^```/!p}' docs/quickstart.md >"$SCRATCH/outside/quickstart.py"
   (
     cd "$SCRATCH/outside"
     "$1/bin/python" -c 'import jaxbind, sys; assert jaxbind.__file__.startswith(sys.prefix)'
-    "$1/bin/python" plot_scipy_fft.py
+    "$1/bin/python" quickstart.py
   )
 }

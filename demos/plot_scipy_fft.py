@@ -3,13 +3,16 @@ SciPy's FFT as a JAX primitive
 ==============================
 
 Bind :func:`scipy.fft.fftn` with :func:`jaxbind.get_linear_call`, then compile, batch,
-differentiate and transpose it. Each result is checked against :mod:`jax.numpy.fft`.
+differentiate and transpose it. Each result is checked against :mod:`jax.numpy.fft`. Then its
+gradient recovers a picture from a third of its Fourier coefficients.
 """
 
 import functools
+import sys
 
 import jax
 import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 import scipy.fft
 
@@ -92,3 +95,42 @@ for name, transform in transformations.items():
     error = np.linalg.norm(np.subtract(transform(fftn), expected)) / np.linalg.norm(expected)
     print(f"{name:<18}{error:.1e}")
     assert error < 1e-12, name
+
+# %%
+# Use it
+# ------
+# An MRI scanner measures only some of a picture's Fourier coefficients. Gradient descent through
+# SciPy's FFT finds the picture that fits them and has the fewest edges.
+
+row, column = np.mgrid[-1:1:64j, -1:1:64j]
+truth = 1.0 * (row**2 + (1.2 * column) ** 2 < 0.7)
+truth -= 0.6 * ((row + 0.2) ** 2 + (column - 0.2) ** 2 < 0.05)
+truth += 0.5 * ((abs(row - 0.35) < 0.12) & (abs(column) < 0.3))
+frequency = np.hypot(*np.meshgrid(*2 * [np.fft.fftfreq(64)]))
+is_measured = (rng.random(truth.shape) < 0.3) | (frequency < 0.06)
+measured = is_measured * fftn(truth + 0j)
+
+
+def cost(picture):
+    misfit = is_measured * fftn(picture + 0j) - measured
+    edges = sum((picture - jnp.roll(picture, 1, axis)) ** 2 for axis in (0, 1))
+    return picture.size * jnp.vdot(misfit, misfit).real + 0.02 * jnp.sqrt(edges + 1e-3).sum()
+
+
+unfilled = scipy.fft.ifftn(measured, norm="forward").real
+recovered = jax.lax.fori_loop(0, 400, lambda _, x: x - 0.25 * jax.grad(cost)(x), unfilled)
+
+pictures = {"Truth": truth, "The inverse FFT": unfilled, "After 400 gradient steps": recovered}
+errors = [np.linalg.norm(each - truth) / np.linalg.norm(truth) for each in (unfilled, recovered)]
+print(f"\nThe picture's error falls from {errors[0]:.1%} to {errors[1]:.1%}.")
+assert errors[1] < errors[0] / 3
+
+figure, axes = plt.subplots(1, 3, figsize=(8, 3), layout="constrained")
+for axis, (title, picture) in zip(axes, pictures.items()):
+    axis.imshow(picture, cmap="gray", vmin=0, vmax=1.5)
+    axis.set_title(title)
+    axis.set_axis_off()
+if len(sys.argv) == 2 and sys.argv[1].endswith(".png"):
+    figure.savefig(sys.argv[1])
+    print(f"The pictures are in {sys.argv[1]}.")
+plt.show()

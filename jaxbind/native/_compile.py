@@ -15,7 +15,7 @@ def compile(
     flags: Sequence[str] = (),
     libraries: Sequence[str] = (),
 ) -> Library:
-    """Compile and load a library, whose kernels become attributes: `compile(source).negate`.
+    """Compile and load a library of kernels.
 
     The compiler is `$CC`, `$CXX`, `$FC`, or for CUDA `$NVCC` or `$CUDACXX`. Builds are cached in
     `$JAXBIND_CACHE_DIR`, by default `~/.cache/jaxbind`, until a file that went into them changes.
@@ -28,11 +28,14 @@ def compile(
         libraries: Names to link, as in `["fftw3"]`, or the paths of library files.
 
     Returns:
-        The library.
+        The library, whose kernels are its attributes.
 
     Raises:
         RuntimeError: The compiler or the linker failed. The message has its output.
         OSError: A file or the compiler is missing, or the cache cannot be written.
+
+    Example:
+        >>> negate = jaxbind.bind(jaxbind.native.compile(Path("kernels.c")).negate)
     """
     arguments = {"language": language, **anchored(source, flags, libraries)}
     sources = Sources.of(**arguments)

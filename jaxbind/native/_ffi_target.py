@@ -39,6 +39,16 @@ def ffi_target(name: str, /) -> FfiTarget:
 
     It gets a native kernel's arrays, and the op's kwargs as attributes, as from `jax.ffi.ffi_call`.
     XLA calls it directly, so it must be thread-safe, whatever the op's `thread_safe` says.
+
+    Returns:
+        Code that goes wherever a host function goes.
+
+    Raises:
+        TypeError: `name` is no string.
+
+    Example:
+        >>> jax.ffi.register_ffi_target("negate", jax.ffi.pycapsule(library.Negate))
+        >>> negate = jaxbind.bind(jaxbind.native.ffi_target("negate"))
     """
     if not (isinstance(name, str) and name):
         raise TypeError(f"ffi_target takes the name of a registered FFI target, not {name!r}.")

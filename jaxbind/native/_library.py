@@ -106,9 +106,20 @@ class Library:
 
 
 def load(path: str | os.PathLike[str], /) -> Library:
-    """Load a shared library, whose kernels become attributes: `load("libmine.so").negate`.
+    """Load a shared library of kernels.
 
-    A bare file name is looked up in the current directory, then where the system keeps libraries.
+    Args:
+        path: A bare file name is looked up in the current directory, then where the system keeps
+            libraries.
+
+    Returns:
+        The library, whose kernels are its attributes.
+
+    Raises:
+        OSError: The file is missing, cannot be loaded, or has changed since this process loaded it.
+
+    Example:
+        >>> negate = jaxbind.bind(jaxbind.native.load("libmine.so").negate)
     """
     name, file = os.fspath(path), Path(path)
     if file.is_file():

@@ -86,6 +86,15 @@ def numba(function: Callable[..., Any], /) -> NativeCode:
 
     Args:
         function: A Python function, or one under `numba.njit`, whose options are kept.
+
+    Returns:
+        Code that goes wherever a host function goes.
+
+    Raises:
+        TypeError: It is no Python function; or, in a call, Numba cannot compile it.
+
+    Example:
+        >>> double = jaxbind.bind(jaxbind.native.numba(lambda x: 2 * x))
     """
     module = require("numba", "numba")
     if module.config.DISABLE_JIT:

@@ -62,6 +62,16 @@ def kernel(function: Any, /) -> PointerKernel:
     Args:
         function: A ctypes or cffi function pointer, a capsule that holds one, or a Numba `cfunc`.
             It is kept alive for as long as any op or executable uses the kernel.
+
+    Returns:
+        Code that goes wherever a host function goes.
+
+    Raises:
+        TypeError: It is no function pointer, or its declared signature is not a kernel's.
+        ValueError: The pointer is null.
+
+    Example:
+        >>> negate = jaxbind.bind(jaxbind.native.kernel(ctypes.CDLL("./libmine.so").negate))
     """
     if isinstance(function, PointerKernel):
         return function

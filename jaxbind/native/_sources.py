@@ -15,7 +15,11 @@ _FILE_OPTIONS = ("-include", "-imacros")
 
 
 def include_dir() -> str:
-    """The folder to give a compiler for `#include <jaxbind/kernel.h>`."""
+    """The folder to give a compiler for `#include <jaxbind/kernel.h>`.
+
+    Example:
+        >>> flags = ["-I", jaxbind.native.include_dir()]
+    """
     return str(Path(__file__).resolve().parents[1] / "include")
 
 

@@ -54,6 +54,15 @@ def tvm(function: Any, /, *, kwargs: Sequence[str] = ()) -> NativeCode:
         function: A `tvm_ffi.Function`, such as `tvm_ffi.load_module(path).negate`.
         kwargs: The names of the op's kwargs, in the order in which the function takes them. One
             that a call leaves out arrives as None.
+
+    Returns:
+        Code that goes wherever a host function goes.
+
+    Raises:
+        TypeError: It is no `tvm_ffi.Function`, or `kwargs` is no list of names.
+
+    Example:
+        >>> scale = jaxbind.native.tvm(tvm_ffi.load_module("libscale.so").scale, kwargs=["by"])
     """
     tvm_ffi = require("tvm_ffi", "tvm")
     if not isinstance(function, tvm_ffi.Function) or not function.__chandle__():
