@@ -25,6 +25,11 @@ def _everyone(workload: Workload) -> dict[str, Contender]:
     return {name: _contender(name, workload) for name in _OPS}
 
 
+def _in_the_background() -> Sampler:
+    """By default, a program with a Python function stays on its caller's thread."""
+    return workloads.loop_in_larger_program(workloads.with_buffer_api(calls_jax=False))
+
+
 def _inside_the_host_function() -> Sampler:
     """Timed within a real call, so that it pays for touching fresh pages as every op does."""
     seconds = []
@@ -51,7 +56,7 @@ WORKS = [
     ),
     Work(
         "the same, on XLA's own thread",
-        _everyone(workloads.loop_in_larger_program),
+        _everyone(workloads.loop_in_larger_program) | {OURS: Contender(_in_the_background)},
         [Target(10, "speed", PEER)],
     ),
     Work(

@@ -62,7 +62,7 @@ WORKS = [
     Work(
         "C kernel, 8 floats, in a jitted loop",
         _contenders(workloads.jitted_loop, _NEGATIONS | {PEER: workloads.with_buffer_api}),
-        [Target(1.3, "time", HANDLER), Target(10, "speed", PEER)],
+        [Target(1.2, "time", HANDLER), Target(10, "speed", PEER)],
     ),
     Work(
         "C kernel, one of 100,000 rows",

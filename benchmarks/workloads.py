@@ -20,11 +20,11 @@ def negate_host(out: list[np.ndarray], args: list[np.ndarray], kwargs_dump: obje
     np.negative(args[0], out=out[0])
 
 
-def with_buffer_api(host: Callable[..., None] = negate_host) -> Op:
+def with_buffer_api(host: Callable[..., None] = negate_host, **options: Any) -> Op:
     def abstract(x: Any) -> tuple[tuple[Any, Any]]:
         return ((x.shape, x.dtype),)
 
-    op = jaxbind.get_linear_call(host, host, abstract, abstract)
+    op = jaxbind.get_linear_call(host, host, abstract, abstract, **options)
     return lambda x: op(x)[0]
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 import jax
 
 OURS = "jaxbind"
-PEER = "peer"  # the contender of this name runs in the peer's environment
+PEER = "JAXbind 1.3.1"  # the contender of this name runs in an environment of its own
 
 Sampler = Callable[[], float]
 """Does the work, and returns the seconds that one unit of it took."""
