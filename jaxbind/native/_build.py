@@ -38,7 +38,10 @@ def build(sources: Sources, modules: Mapping[str, bytes] | None = None) -> Build
     with _cache.scratch() as folder:
         _fortran.write_modules(modules or {}, folder)
         objects = {unit: os.path.join(folder, f"{i}.o") for i, unit in enumerate(sources.units)}
-        read = _compile(objects, folder)
+        _compile(objects, folder)
+        # Now, since `_files_read` writes them again, from what the preprocessor makes of a source.
+        made = _fortran.modules_in(folder)
+        read = _files_read(sources.units, folder)
         library = Path(folder, "library.so")
         trace = run([*link[0], *objects.values(), "-o", str(library), *link[1]])
         # A member of an archive may be given as "libmine.a(member.o)".
@@ -46,7 +49,7 @@ def build(sources: Sources, modules: Mapping[str, bytes] | None = None) -> Build
         files = [os.path.abspath(path) for path in (*(read or ()), *linked)]
         inputs = {path: file_version(path) for path in files if not path.startswith(folder)}
         path = _cache.stored(library.read_bytes(), ".so", key)
-        built = Build(path, _fortran.modules_in(folder), inputs)
+        built = Build(path, made, inputs)
     if read is not None and key == _key(sources, link):  # or a file was saved during the build
         _cache.remember(key, tuple(built))
     return built
@@ -57,9 +60,7 @@ def _is_current(found: Build) -> bool:
     return is_same and os.path.exists(found.path)
 
 
-def _compile(objects: Mapping[Unit, str], folder: str) -> list[str] | None:
-    """Returns the files that were read and that the key lacks, or None if they are unknown."""
-
+def _compile(objects: Mapping[Unit, str], folder: str) -> None:
     def compile(unit: Unit) -> None:
         cwd = folder if unit.language == "fortran" else None  # where module files go
         run([*unit.command(), "-c", "-o", objects[unit]], cwd)
@@ -69,8 +70,12 @@ def _compile(objects: Mapping[Unit, str], folder: str) -> list[str] | None:
     for unit in objects:
         if unit not in fortran:
             compile(unit)
+
+
+def _files_read(units: Sequence[Unit], folder: str) -> list[str] | None:
+    """Those that the key lacks, or None if they are unknown."""
     read = []
-    for unit in filter(_is_gfortran, fortran):
+    for unit in filter(_is_gfortran, units):
         if (files := _fortran.files_read(unit, folder)) is None:
             return None
         read += [path for path in files if path != unit.path]

@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import os
+import subprocess
 
 import cffi
 import jax
@@ -226,3 +228,36 @@ def test_compiled_functions_of_numbers_are_no_kernels():
         np.testing.assert_array_equal(jaxbind.elementwise(function)(1.5, np.arange(3)), [1.5, 3, 6])
     with pytest.raises(TypeError, match="set argtypes and restype"):
         jaxbind.elementwise(libm.sin)
+
+
+@pytest.mark.parametrize("kind", ["so", "a"])
+def test_a_header_and_a_built_library(kind, tmp_path):
+    name, header = f"ramp_{kind}", tmp_path / "ramp.h"
+    header.write_text(f"void {name}(int n, float by, float y[n]);")
+    (tmp_path / "it.c").write_text(
+        f"void {name}(int n, float by, float* y) {{ while (n--) y[n] = by * n; }}"
+    )
+    subprocess.run(["cc", "-fPIC", "-c", "it.c"], cwd=tmp_path, check=True)
+    command = ["ar", "rcs"] if kind == "a" else ["cc", "-shared", "-o"]
+    subprocess.run([*command, f"libramp.{kind}", "it.o"], cwd=tmp_path, check=True)
+    ramp = native.routine(header, name, flags=[f"-L{tmp_path}"], libraries=["ramp"])
+    np.testing.assert_array_equal(jaxbind.bind(ramp)(0.5, n=3), [0, 0.5, 1])
+
+
+def test_an_edit_that_changes_only_the_declaration_is_seen(tmp_path):
+    file = tmp_path / "first.c"
+    for size in (2, 3):
+        file.write_text(f"void first(double x, double y[{size}]) {{ y[0] = x; }}")
+        assert native.routine(file, "first")(1.0).shape == (size,)
+
+
+@pytest.mark.parametrize("thread_safe", [False, True])
+def test_elementwise_spreads_over_threads_only_if_it_may(thread_safe):
+    source = """
+    #include <pthread.h>
+    #include <unistd.h>
+    double thread(double x) { if (x) usleep(1000); return pthread_self(); }
+    """
+    op = jaxbind.elementwise(native.routine(source, "thread"), thread_safe=thread_safe)
+    threads = np.unique(jax.jit(op)(1.0 * (np.arange(200_000) % 2000 == 0)))
+    assert (len(threads) > 1) == (thread_safe and len(os.sched_getaffinity(0)) > 1)

@@ -116,3 +116,37 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             native.routine(REST, f"takes_{name}", language="fortran")
+
+
+def test_a_module_is_read_as_it_was_compiled(tmp_path):
+    """A preprocessor would join the declaration to the comment, and leave `x` a default real."""
+    file = tmp_path / "twice.f90"
+    text = """\ufeffmodule m
+contains
+\telemental real(8) function twice(x)  ! in \xb5m, from C:\\
+\t\treal(8) x
+\t\tintent(in) x
+\t\ttwice = 2 * x
+\tend function
+end module"""
+    file.write_bytes(text.encode())
+    x = np.array([0.1, 1 / 3])
+    np.testing.assert_array_equal(jaxbind.elementwise(native.routine(file, "twice"))(x), 2 * x)
+
+
+def test_a_matrix_updated_in_place_with_x64_off(x64_off):
+    source = """
+subroutine shift(a, first)
+  real(8), intent(inout) :: a(2, 3)
+  real(8), intent(out) :: first(3)
+  first = a(1, :)
+  a = cshift(a, 1, 2)
+end"""
+    shift = jaxbind.bind(native.routine(source, "shift", language="fortran"))
+    a = jax.numpy.arange(6.0).reshape(2, 3)
+    twice, first = jax.jit(lambda a: shift(shift(a)[0]))(a)
+    assert twice.dtype == np.float32 and list(first) == [1, 2, 0]
+    np.testing.assert_array_equal(twice, np.roll(a, -2, 1))
+    np.testing.assert_array_equal(a.ravel(), np.arange(6))
+    with pytest.raises(ValueError, match=r"shape \(3, 2\), but it is declared with \(2, 3\)"):
+        shift(a.T)

@@ -1,5 +1,7 @@
 """Debian's LAPACK, CBLAS and GSL, with no shim, against SciPy."""
 
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -70,3 +72,8 @@ def test_gsl():
     bessel = routine(header, "gsl_sf_bessel_Jn_array", parameters=parameters, libraries=["gsl"])
     values = jaxbind.bind(bessel)(2.5, nmin=1, nmax=4)
     np.testing.assert_allclose(values, scipy.special.jv(np.arange(1, 5), 2.5), 1e-12)
+
+
+def test_a_linked_librarys_routine_pickles():
+    debye = routine("#include <gsl/gsl_sf_debye.h>", "gsl_sf_debye_3", libraries=["gsl"])
+    assert pickle.loads(pickle.dumps(debye))(0.0) == 1
