@@ -74,6 +74,8 @@ def run(command: Sequence[str], cwd: str | None = None) -> bytes:
     if done.returncode != 0:
         is_c = ("-x", "c") in itertools.pairwise(command)
         hint = ' as C (for C++, pass language="c++")' if is_c else ""
+        if ("-x", "c++") in itertools.pairwise(command) and any(w.endswith(".C") for w in command):
+            hint = ' as C++, which ".C" means (for C, pass language="c")'
         raise CompileError(
             f"jaxbind could not compile the source{hint}.\n"
             f"$ {shlex.join(command)}\n{done.stderr.decode(errors='replace')}"

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from c_api import Program
+from c_api import Failure, Program
 from jax import lax
 
 import jaxbind
@@ -189,3 +189,18 @@ def test_format_1_still_opens():
     assert program.outputs == [("result", "float32", (2, 2))]
     x, y, z = np.float32([[1, 2], [3, 4]]), np.float32([[1, 2], [1, 1]]), np.float32(2)
     np.testing.assert_array_equal(program(x, y, z), [x @ y / z])
+
+
+def test_a_routine_with_its_own_signature(exported):
+    source = """
+    #include <stdlib.h>
+    void add(int n, const double x[n], double y[n], int times) {
+      if (x[0] < 0) exit(3);
+      for (int i = 0; i < n; ++i) y[i] += times * x[i];
+    }
+    """
+    add = jaxbind.bind(jaxbind.native.routine(source, "add", parameters={"y": "inout"}))
+    program = exported(jax.vmap(partial(add, times=2), (None, 0)), X, XS)
+    with pytest.raises(Failure, match=r"called exit\(3\)"):
+        program(-abs(X), XS)
+    np.testing.assert_array_equal(program(abs(X), XS)[0], XS + 2 * abs(X))

@@ -261,3 +261,11 @@ def test_elementwise_spreads_over_threads_only_if_it_may(thread_safe):
     op = jaxbind.elementwise(native.routine(source, "thread"), thread_safe=thread_safe)
     threads = np.unique(jax.jit(op)(1.0 * (np.arange(200_000) % 2000 == 0)))
     assert (len(threads) > 1) == (thread_safe and len(os.sched_getaffinity(0)) > 1)
+
+
+def test_c_in_a_file_with_the_suffix_of_cpp(tmp_path):
+    file = tmp_path / "LAST.C"
+    file.write_text("double last(int n, const double x[n]) { return x[n - 1]; }")
+    with pytest.raises(RuntimeError, match='for C, pass language="c"'):
+        native.routine(file, "last")
+    assert native.routine(file, "last", language="c")(np.arange(3.0)) == 2
