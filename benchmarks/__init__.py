@@ -17,4 +17,5 @@ TOPICS = [
     "contrib",
     "runtime",
     "simulation",
+    "workers",
 ]

@@ -38,6 +38,9 @@ class Project:
             # Each library comes in whole, since nothing here need call the routine that is wanted.
             start, end = linker_flags("--no-as-needed", "--whole-archive"), "--no-whole-archive"
             libraries = (*start, *libraries, *linker_flags(end))
+        else:  # macOS's linker takes an archive in whole only by its path
+            archives = [each for each in libraries if each.endswith(".a")]
+            flags += tuple(word for each in archives for word in linker_flags("-force_load", each))
         return Sources((*units, _GUARD, *more), flags, libraries)
 
     def _load(self, path: str, inputs: Sequence[str]) -> Library:
