@@ -107,9 +107,9 @@ def test_matrix_function_edges(f):
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning", "ignore:.*(singular|inaccurate)")
 @pytest.mark.parametrize("f", [linalg.sqrtm, linalg.logm])
 def test_a_singular_matrix_has_no_derivative(f):
-    for diagonal in ([1e-10, 0], [1, 1e-17]):
+    for singular in (np.diag([1e-10, 0]), np.array([[1, 1], [1, 1 + 2.0**-52]])):
         with pytest.raises(ERRORS_AFTER_SUCCESS, match="no derivative at this matrix"):
-            run(jax.grad(lambda a: f(a).sum()), np.diag(diagonal))
+            run(jax.grad(lambda a: f(a).sum()), singular)
 
 
 def dense_solve(l_and_u, ab, b):
@@ -172,3 +172,24 @@ def test_solve_banded_edges():
         linalg.solve_banded((1, 2), ab, b)
     with pytest.raises(ValueError, match="3 rows"):
         linalg.solve_banded((1, 1), ab, b[:2])
+
+
+@pytest.mark.filterwarnings("ignore:.*(singular|inaccurate)")
+@pytest.mark.parametrize("name", ["sqrtm", "logm"])
+def test_rows_in_very_different_units(name):
+    core, sizes = np.array([[2, 0.5, 0.3], [0.5, 1.5, 0.2], [0.3, 0.2, 1]]), np.r_[1, 1e10, 1e-3]
+    corner = jax.value_and_grad(lambda t, a: getattr(linalg, name)(t * a)[2, 2])
+    derivatives = jax.jit(lambda a: jax.jvp(lambda t: corner(t, a), (1.0,), (1.0,)))
+    for a in (core * np.outer(sizes, sizes), core * np.outer(sizes, 1 / sizes), np.diag(sizes**2)):
+        with mp.workdps(60):
+            exact = float(getattr(mp, name)(mp.matrix(a))[2, 2].real)
+        slope, curvature = (exact / 2, -exact / 4) if name == "sqrtm" else (1, -1)
+        np.testing.assert_allclose(derivatives(a), [[exact, slope], [slope, curvature]], rtol=1e-10)
+
+    singular = np.outer([1, 2, 3], [1, 2, 3]) / 7 + np.outer([3, 1, 1], [3, 1, 1]) / 3
+    with pytest.raises(Exception, match=r"no derivative at this matrix|negative eigenvalue"):
+        jax.block_until_ready(derivatives(singular * np.outer(sizes, sizes)))
+    if name == "logm":
+        skewed = np.eye(3) + 2.0**20 * np.outer([1, 1, 0], [1, -1, 0])
+        with pytest.raises(Exception, match="only first derivatives"):
+            jax.block_until_ready(derivatives(skewed))

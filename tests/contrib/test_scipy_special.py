@@ -292,3 +292,22 @@ def test_ive_on_an_explicit_mesh():
     np.testing.assert_allclose(
         slopes, np.exp(-x) * scipy.special.ivp(1, x) - scipy.special.ive(1, x)
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "point"),
+    [
+        ("betaln", lambda a, b: mp.log(mp.beta(a, b)), (1e12, 2.0)),
+        ("betaln", lambda a, b: mp.log(mp.beta(a, b)), (2.0, 1e-12)),
+        ("poch", mp.rf, (1e10, 0.5)),
+        ("psi", mp.digamma, (-1e12 - 0.25,)),
+        ("binom", mp.binomial, (1e10, 2.5)),
+        ("i0e", lambda x: mp.besseli(0, x) * mp.exp(-x), (1e12,)),
+        ("k1e", lambda x: mp.besselk(1, x) * mp.exp(x), (1e12,)),
+    ],
+)
+def test_arguments_of_extreme_sizes(name, exact, point):
+    slope = jax.grad(getattr(special, name))
+    with mp.workdps(60):
+        expected = [float(mp.diff(lambda x: exact(x, *point[1:]), point[0], n)) for n in (1, 2)]
+    np.testing.assert_allclose(jax.jit(jax.value_and_grad(slope))(*point), expected, rtol=1e-10)

@@ -23,6 +23,11 @@ def balanced(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return b, scale
 
 
+def largest_first(a: np.ndarray) -> np.ndarray:
+    """The order of rows and columns in which LAPACK keeps a graded matrix's small eigenvalues."""
+    return np.argsort(-abs(np.diag(a)), kind="stable")
+
+
 class Schur(NamedTuple):
     """A matrix as `basis @ triangle @ inverse`, where `triangle` is upper triangular."""
 
@@ -33,7 +38,9 @@ class Schur(NamedTuple):
 
 def schur(a: np.ndarray) -> Schur:
     b, scale = balanced(a)
-    triangle, unitary = scipy_linalg.schur(b)
+    order = largest_first(b)
+    triangle, unitary = scipy_linalg.schur(b[np.ix_(order, order)])
     if not np.iscomplexobj(b):
         triangle, unitary = scipy_linalg.rsf2csf(triangle, unitary)
+    unitary = unitary[np.argsort(order)]
     return Schur(scale[:, None] * unitary, triangle, unitary.conj().T / scale)

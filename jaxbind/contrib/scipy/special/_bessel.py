@@ -43,6 +43,11 @@ def _neighbours(f: Formula, v: Any, *z: Any) -> Any:
     return (apply(f, v - 1, *z) - apply(f, v + 1, *z)) / 2
 
 
+def _of_fixed_order(recurrence: Formula, v: float, f: Formula) -> Row:
+    """`f` goes on where SciPy's function of any order gives up, at about 1e9."""
+    return {"x": partial(nth(partial(recurrence, value=lambda _, x: f(x))), v)}
+
+
 def _kelvin(x: Any) -> Any:
     be, ke = _TO_BE * x, _TO_KE * x
     return -_TO_BE * sp.jv(1, be), -_TO_KE * sp.kv(1, ke), 1j * _jv(1, be), -1j * _kv(1, ke)
@@ -100,10 +105,10 @@ TABLE: dict[str, Row] = {
     "y1": {"x": partial(_yv, 1.0)},
     "i1": {"x": partial(_iv, 1.0)},
     "k1": {"x": partial(_kv, 1.0)},
-    "i0e": {"x": partial(_ive, 0.0)},
-    "i1e": {"x": partial(_ive, 1.0)},
-    "k0e": {"x": partial(_kve, 0.0)},
-    "k1e": {"x": partial(_kve, 1.0)},
+    "i0e": _of_fixed_order(recurrences.ive, 0.0, sp.i0e),
+    "i1e": _of_fixed_order(recurrences.ive, 1.0, sp.i1e),
+    "k0e": _of_fixed_order(recurrences.kve, 0.0, sp.k0e),
+    "k1e": _of_fixed_order(recurrences.kve, 1.0, sp.k1e),
     **{
         f"spherical_{kind}": {
             "n": INTEGER,

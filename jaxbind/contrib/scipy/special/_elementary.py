@@ -50,11 +50,12 @@ def _tukey_by_power(x: Any, power: Any) -> Any:
 
 
 def _trigamma(z: Any) -> Any:
-    """SciPy has it for real arguments only. Stirling's series, shifted and reflected."""
-    if not is_complex(z):
-        return _real_trigamma(z)
+    """Stirling's series, shifted and reflected. SciPy's is real, and takes -z steps on the left."""
     is_left = plain(z).real < 0
     w = where(is_left, 1 - z, z)
+    if not is_complex(z):
+        total = _real_trigamma(w)
+        return where(is_left, (np.pi / np.sin(np.pi * (z - np.rint(z)))) ** 2 - total, total)
     t = 1 / (w + _STIRLING_SHIFT)
     total = t + t * t / 2 + sum(b * t ** (2 * k + 3) for k, b in enumerate(_BERNOULLI))
     total = total + sum(1 / (w + k) ** 2 for k in range(_STIRLING_SHIFT))
@@ -90,12 +91,27 @@ def _poch(z: Any, m: Any) -> Any:
     return sp.gamma(z + m) * sp.rgamma(z)
 
 
+def _psi_step(x: Any, step: Any) -> Any:
+    """psi(x + step) - psi(x). For a short step that cancels, so Stirling's series is subtracted."""
+    is_short = abs(step) < x / 100
+    direct = sp.psi(x + step) - sp.psi(x)
+    if not is_short.any():
+        return direct
+    w = x + _STIRLING_SHIFT
+    log = sp.log1p(step / w)
+    total = log + step / w / (w + step) / 2
+    for k, b in enumerate(_BERNOULLI, 1):
+        total = total - b / (2 * k) * w ** (-2.0 * k) * sp.expm1(-2 * k * log)
+    total = total + sum(step / (x + k) / (x + k + step) for k in range(_STIRLING_SHIFT))
+    return where(is_short, total, direct)
+
+
 def _betaln_by_first(a: Any, b: Any) -> Any:
-    return sp.psi(a) - sp.psi(a + b)
+    return -_psi_step(a, b)
 
 
 def _betaln_by_second(a: Any, b: Any) -> Any:
-    return sp.psi(b) - sp.psi(a + b)
+    return -_psi_step(b, a)
 
 
 def _erfcx(z: Any) -> Any:
@@ -196,11 +212,11 @@ TABLE: dict[str, Row] = {
         "b": _with_zeros(sp.beta, _betaln_by_second, _beta, 1),
     },
     "binom": {
-        "x": _with_zeros(sp.binom, lambda x, y: sp.psi(x + 1) - sp.psi(x - y + 1), _binom, 0),
+        "x": _with_zeros(sp.binom, lambda x, y: -_psi_step(x + 1, -y), _binom, 0),
         "y": _with_zeros(sp.binom, lambda x, y: sp.psi(x - y + 1) - sp.psi(y + 1), _binom, 1),
     },
     "poch": {
-        "z": _with_zeros(sp.poch, lambda z, m: sp.psi(z + m) - sp.psi(z), _poch, 0),
+        "z": _with_zeros(sp.poch, _psi_step, _poch, 0),
         "m": lambda z, m: sp.poch(z, m) * sp.psi(z + m),
     },
     "erf": {"z": lambda z: 2 / _ROOT_PI * np.exp(-z * z)},

@@ -36,22 +36,22 @@ def _with_limit_at_zero(result: Array, v: Array, z: Array, order: int) -> Array:
     return result
 
 
-def ive(v: Array, z: Array, order: int) -> Array:
+def ive(v: Array, z: Array, order: int, value: Callable[..., Array] = special.ive) -> Array:
     """The derivative of I(z) exp(-s z), times exp(i s Im z), where s is the sign of Re z."""
     if order == 0:
         return special.ive(v, z)
     side = np.where(z.real < 0, -1, 1)
     result = side**order * _differences(lambda k: side ** abs(k) * special.ive(v + k, z), order)
     far = abs(z.real) > np.maximum(_FAR_BESSEL, v**2 / 4)
-    result[far] = special.ive(v[far], z[far]) * _far_ratio(v[far], z[far], -side[far], order)
+    result[far] = value(v[far], z[far]) * _far_ratio(v[far], z[far], -side[far], order)
     return _with_limit_at_zero(result, v, z, order)
 
 
-def kve(v: Array, z: Array, order: int) -> Array:
+def kve(v: Array, z: Array, order: int, value: Callable[..., Array] = special.kve) -> Array:
     v = v.real
     result = (-1) ** order * _differences(lambda k: special.kve(v + k, z), order)
     far = abs(z) > np.maximum(_FAR_BESSEL, v**2 / 4)
-    result[far] = special.kve(v[far], z[far]) * _far_ratio(v[far], z[far], 1, order)
+    result[far] = value(v[far], z[far]) * _far_ratio(v[far], z[far], 1, order)
     return result
 
 
