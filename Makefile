@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TESTS ?=
 TOPICS ?=
+DIST ?= dist
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
@@ -24,7 +25,7 @@ RUN := PYTHONPATH="$(CURDIR)/build/offline:$(CURDIR)" $(PYTHON) -P
 BENCH_READY := offline
 endif
 
-.PHONY: demo test test-cuda test-gpu bench docs runtime lint install peer offline clean
+.PHONY: demo test test-cuda test-gpu bench docs runtime lint install wheel peer offline clean
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.extra-demo
@@ -72,6 +73,14 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/lint-imports --no-cache
 
 install: $(VENV)/.extra-test
+
+# From the sdist, so that it holds nothing else of the checkout. auditwheel names the oldest glibc
+# that it runs on, which is at most this machine's.
+wheel: | $(BIN)/python
+	$(PIP) install auditwheel build patchelf
+	rm -rf build/wheel
+	$(BIN)/python -m build -qq --outdir build/wheel .
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir "$(DIST)" build/wheel/*.whl
 
 peer: $(PEER)/.installed
 

@@ -1,6 +1,7 @@
 """Builds the extension. The package's metadata is in pyproject.toml."""
 
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,7 +24,12 @@ def files(pattern: str) -> list[str]:
     return sorted(str(path) for path in Path("csrc").rglob(pattern))
 
 
-compile_flags = ["-O2", "-Wall", "-Wextra"]
+if sys.platform == "win32":
+    raise SystemExit("jaxbind runs on Linux and macOS. On Windows, install it in WSL.")
+
+compile_flags = ["-Wall", "-Wextra"]
+if not any(flag.startswith("-O") for flag in os.environ.get("CXXFLAGS", "").split()):
+    compile_flags.append("-O2")
 compile_flags += ["-isystem", xla_headers(), "-isystem", numpy.get_include()]
 link_flags = []
 if os.environ.get("JAXBIND_WERROR") == "1":

@@ -33,6 +33,23 @@ run_outside_checkout() {
   (
     cd "$SCRATCH/outside"
     "$1/bin/python" -c 'import jaxbind, sys; assert jaxbind.__file__.startswith(sys.prefix)'
-    "$1/bin/python" quickstart.py
+    PATH=$1/bin python quickstart.py # with no compiler
   )
+}
+
+# Installs another platform's wheels into the folder $1. pip's --platform and the packages follow.
+install_foreign() {
+  "$(find_python 3.11)" -m pip install --quiet --only-binary :all: --upgrade --target "$@"
+}
+
+# Compiles csrc into the folder $1, with Python's headers in $2, and those of jaxlib, NumPy and
+# pybind11 among the packages in $3. The compiler and its flags follow.
+compile_csrc() {
+  local objects=$1 python_headers=$2 site=$3 source
+  shift 3
+  mkdir -p "$objects"
+  for source in csrc/*/*.cc; do echo "$source -o $objects/${source//\//-}.o"; done |
+    xargs --max-procs 2 -L 1 "$@" -c -std=c++17 -fPIC -fvisibility=hidden -Wall -Wextra -Werror \
+      -I csrc -I jaxbind/include -isystem "$python_headers" -isystem "$site/jaxlib/include" \
+      -isystem "$site/numpy/_core/include" -isystem "$site/pybind11/include"
 }

@@ -1,12 +1,13 @@
-# A wheel and a git URL install and run with only the declared dependencies. newest-jax.sh covers
-# the sdist. The git URL installs the last commit, not the working tree.
+# The manylinux wheel and a git URL install and run with only the declared dependencies.
+# newest-jax.sh covers the sdist. The git URL installs the last commit, not the working tree.
 source .ci/common.sh
 
 venv=$SCRATCH/user
 "$(find_python 3.11)" -m venv "$venv"
 
-"$venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$SCRATCH/wheel" "$(sdist)"
-"$venv/bin/pip" install --quiet "$(echo "$SCRATCH"/wheel/*.whl)[scipy]"
+make wheel PYTHON="$(find_python 3.11)" DIST="$SCRATCH/wheel"
+wheel=$(echo "$SCRATCH"/wheel/*manylinux*.whl)
+PATH=$venv/bin pip install --quiet --only-binary :all: "${wheel}[scipy]" # with no compiler
 run_outside_checkout "$venv"
 
 "$venv/bin/pip" uninstall --quiet --yes jaxbind
