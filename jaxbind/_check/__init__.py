@@ -13,7 +13,7 @@ import numpy as np
 from .._derivatives import differences
 from .._kernels.role import F
 from .._ops.op import Op
-from .derivatives import DerivativeTests, Modes
+from .derivatives import DerivativeTests, Mode
 from .equations import test_residual
 from .numerics import Sampler, Tolerance
 from .ops import example, for_differences, test_op
@@ -52,7 +52,7 @@ def check(
     """
     _validate(op, kwargs, rtol=rtol, step=step)
     checker = _Checker(Report(), Sampler(seed), rtol, step)
-    with _quiet():
+    with _quiet(), contextlib.ExitStack() as stack:
         program = Program(op, args, kwargs or {})
         uses = program.uses()
         if not uses:
@@ -60,6 +60,8 @@ def check(
                 f"jaxbind.check: {op!r} calls no bound op. Pass what jaxbind.bind, linear, "
                 "elementwise, get_linear_call or get_nonlinear_call returned."
             )
+        for source in _sources(uses):  # so that none uses up its one warning unheard
+            stack.enter_context(source.listening())
         for use in uses:
             checker.test_use(use)
         for label, residuals in program.implicit_residuals().items():
@@ -69,6 +71,11 @@ def check(
     if checker.report.findings:
         raise CheckError(checker.report)
     return checker.report
+
+
+def _sources(uses: Sequence[Use]) -> list[differences.DifferenceSource]:
+    found = (differences.source_of(use.call.form.definition) for use in uses)
+    return [source for source in found if source]
 
 
 def _validate(op: object, kwargs: object, **fractions: object) -> None:
@@ -117,15 +124,17 @@ class _Checker:
         for static in program.static_names:
             log.skipped(f"derivative by {static}", "it must be static")
         tolerance = self._tolerance(uses, [*program.jaxpr.in_avals, *program.jaxpr.out_avals])
-        if any(differences.SOURCE in use.call.form.definition.sources for use in uses):
-            tolerance = for_differences(tolerance)
+        noises = [source.options.noise for source in _sources(uses) if source.options.noise]
+        for source in _sources(uses):
+            tolerance = for_differences(tolerance, source.options)
         wrt = inexact(program.values)
         point = [np.asarray(x) if i in wrt else x for i, x in enumerate(program.values)]
         names = (program.names, program.result_names)
         function = jax.jit(program.function)
         subject = Subject(function, point, *names, wrt, tolerance, self.step, self.sampler, log)  # type: ignore[arg-type]
+        subject.noise, mode = max(noises, default=None), Mode("derivative", tolerance)
         with _reporting(log):
-            DerivativeTests(subject, Modes("derivative", "derivative"), is_composite=True).run()
+            DerivativeTests(subject, mode, mode, is_composite=True).run()
 
     def _tolerance(self, uses: Sequence[Use], more: Sequence[Any] = ()) -> Tolerance:
         """That of the narrowest float on the way."""

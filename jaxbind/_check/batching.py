@@ -88,7 +88,7 @@ class BatchingTests:
                 self._accuse(worst, f"Under {where}, {role} is off by {worst:.1e} from a loop.")
                 return False
         if not np.isnan(worst):
-            log.passed(f"{role} under vmap agrees with a loop", worst)
+            log.passed(f"{role} under vmap agrees with a loop", worst, self.subject.tolerance.exact)
         return True
 
     def _forms(
@@ -175,5 +175,5 @@ def is_elementwise(subject: Subject, call: Call) -> bool:
             "Use jaxbind.bind for a function that works on whole arrays.",
         )
         return False
-    subject.log.passed("works on each element alone", worst)
+    subject.log.passed("works on each element alone", worst, subject.tolerance.exact)
     return True

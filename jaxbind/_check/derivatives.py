@@ -1,31 +1,23 @@
 """Compares forward and reverse mode with differences of the function, and with each other."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from .._base.array_types import is_complex
-from .numerics import Arrays, element, finite, groups, levelling, norm, only, rms, wide
-from .slopes import Refutation, Slopes
+from .._derivatives.differences import DifferenceSource
+from .comparison import Comparison, Table
+from .numerics import Arrays, Tolerance, finite, groups, wide
 from .subject import Failure, Function, Subject, attempt, run
 from .tracing import dependent_outputs
-from .transposes import (
-    Map,
-    Mismatch,
-    TransposeTest,
-    common_factor,
-    conjugates,
-    pairing,
-    terms,
-)
+from .transposes import Map, Mismatch, TransposeTest, common_factor, conjugates
 
-_UNRESOLVED = (
-    "differences do not settle: at a kink, on the domain's edge, or lost in rounding. Try another "
-    "example"
-)
+_MOST_DIFFERENCED = 100  # elements, for reverse mode by differences
 _REMEDIES = {
     "jvp": "It must return the sum, over the arguments, of the Jacobian times the tangent.",
     "vjp": "It must return the transposed Jacobian times the cotangent, for each argument.",
@@ -35,17 +27,25 @@ _REMEDIES = {
 }
 
 
-class Modes(NamedTuple):
-    """What to call the rule of each mode; None for one that needs no test."""
+class Mode(NamedTuple):
+    """Forward or reverse mode of a subject.
 
-    forward: str
-    reverse: str | None
+    Attributes:
+        role: What to call its rule.
+        tolerance: What it is held to.
+        source: The op's finite differences, if they serve it.
+    """
+
+    role: str
+    tolerance: Tolerance
+    source: DifferenceSource | None = None
 
 
 @dataclasses.dataclass
 class DerivativeTests:
     subject: Subject
-    modes: Modes
+    forward: Mode
+    reverse: Mode | None  # None if it needs no test
     is_elementwise: bool = False
     # The whole of a function, which may leave out derivatives in ways that we cannot tell apart.
     is_composite: bool = False
@@ -93,20 +93,37 @@ class _Group:
         self.outputs = [k for k, is_reached in enumerate(tests.reached(group)) if is_reached]
 
     def test(self) -> None:
-        subject, modes = self.subject, self.tests.modes
-        jvp = self._compiled("forward mode", subject.jvp(self.group), self.x)
-        is_right = jvp is not None and self._test_jvp(jvp, modes.forward)
-        if modes.reverse is None or (jvp and not is_right and modes.reverse == modes.forward):
+        subject, forward, reverse = self.subject, self.tests.forward, self.tests.reverse
+        comparison = Comparison(
+            subject, self.group, self.outputs, self._gradient, self.tests.is_elementwise
+        )
+        n_findings = len(self.log.report.findings)
+        if jvp := self._jvp:
+            self._test_jvp(comparison, jvp, forward)
+        is_right = len(self.log.report.findings) == n_findings
+        if reverse is None or (not is_right and (reverse.source or reverse.role == forward.role)):
             return
-        if (vjp := self._compiled("reverse mode", subject.vjp(self.group), self.y)) is None:
+        if reverse.source and (size := sum(x.size for x in self.x)) > _MOST_DIFFERENCED:
+            reason = f"it takes calls for each of {size} elements. Try a smaller example"
+            return self.log.skipped(f"reverse mode {self.by}", reason)
+        if (vjp := self._vjp) is None:
             return
-        if jvp and is_right:
+        if jvp and is_right and not (forward.source or reverse.source):
             test = TransposeTest(subject, jvp, vjp, self.x, self.names)
             if mismatch := test.mismatch():
-                return self._accuse_vjp(mismatch, modes.reverse, "forward mode")
+                return self._accuse_vjp(mismatch, reverse.role, "forward mode")
             if not np.isnan(test.error):
-                return self.log.passed(f"reverse mode {self.by} agrees with forward", test.error)
-        self._test_vjp(vjp, modes.reverse)
+                name = f"reverse mode {self.by} agrees with forward"
+                return self.log.passed(name, test.error, test.sensitivity)
+        self._test_vjp(comparison, vjp, reverse)
+
+    @functools.cached_property
+    def _jvp(self) -> Map | None:
+        return self._compiled("forward mode", self.subject.jvp(self.group), self.x)
+
+    @functools.cached_property
+    def _vjp(self) -> Map | None:
+        return self._compiled("reverse mode", self.subject.vjp(self.group), self.y)
 
     def _compiled(self, mode: str, function: Function, seeds: Arrays) -> Map | None:
         point, jitted = self.subject.point, jax.jit(function)
@@ -117,116 +134,95 @@ class _Group:
             return None
         return lambda values: run(jitted, [*point, *values])
 
-    def _flat(self, arrays: Arrays) -> np.ndarray:
-        return np.concatenate([wide(arrays[k]).ravel() for k in self.outputs])
+    def _gradient(self) -> Arrays | None:
+        reverse = self.tests.reverse
+        if reverse is None or reverse.source or self._vjp is None:
+            return None
+        return self._vjp([self.subject.sampler.like(y) for y in self.y])
 
-    def _test_jvp(self, jvp: Map, role: str) -> bool:
-        tolerance, is_elementwise = self.subject.tolerance, self.tests.is_elementwise
+    @contextlib.contextmanager
+    def _heeding(self, mode: Mode) -> Iterator[list[str]]:
+        """What the op's own differences would warn of is a fault, whatever ours find."""
+        with contextlib.ExitStack() as stack:
+            doubts = stack.enter_context(mode.source.listening()) if mode.source else []
+            yield doubts
+        if doubts:
+            detail, _, remedy = doubts[0].partition(". ")
+            self.log.failed("inexact finite differences", np.nan, f"T{detail[1:]}.", remedy)
 
-        def claim(direction: Arrays) -> tuple[np.ndarray, np.ndarray]:
-            tangents = jvp(direction)
-            claims = self._flat(tangents)
-            typical = self._flat([np.full(t.shape, rms(t)) for t in tangents])
-            floor = 0 if is_elementwise else tolerance.floor
-            return claims, tolerance.differences * np.abs(finite(claims)) + floor * typical
-
-        slopes = Slopes(self.subject, self._flat, np.abs(self._flat(self.y)), is_elementwise)
-        outcome = slopes.compare(self.group, claim)
-        if isinstance(outcome, Refutation):
-            self._accuse_jvp(role, slopes, outcome)
-            return False
-        self._conclude(f"forward mode {self.by}", *outcome)
-        return True
-
-    def _conclude(self, mode: str, is_resolved: np.ndarray, error: float) -> None:
-        if is_resolved.any():
-            self.log.passed(f"{mode} agrees with differences", error)
-        if not is_resolved.all():
-            part = f", in {(~is_resolved).sum()} of {is_resolved.size} elements"
-            self.log.skipped(mode + (part if is_resolved.any() else ""), _UNRESOLVED)
-
-    def _accuse_jvp(self, role: str, slopes: Slopes, refutation: Refutation) -> None:
-        direction, claims, (estimate, is_wrong, is_resolved, _) = refutation
-        gaps = np.abs(claims - estimate) / np.maximum(np.abs(claims), np.abs(estimate))
-        gaps = np.where(is_wrong, np.nan_to_num(gaps, nan=np.inf), 0)
-        index = int(np.argmax(np.where(gaps >= gaps.max() / 2, np.abs(finite(estimate)), -1)))
-        error = float(gaps[index])
-        if self.tests.is_elementwise and is_complex(direction[0].dtype):
-            turned = [np.asarray(1j * d) for d in direction]
-            allowed = max(1e-2 * min(error, 1), 1e-3) * np.abs(estimate)
-            if (slopes.judge(self.group, turned, 1j * estimate, allowed).is_wrong & is_wrong).any():
-                return self.log.failed(
-                    "not holomorphic",
-                    error,
-                    f"The derivative {self.by} depends on the direction in the complex plane, and "
-                    f"the given one is off by {error:.1e}.",
-                    "Use jaxbind.bind with jax_jvp=, which may use both the tangent and its "
-                    "conjugate.",
-                )
-        # For an elementwise op, slopes are easier to read than tangents.
-        is_slope = self.tests.is_elementwise and len(direction) == 1
-        unit = wide(direction[0]).flat[index % direction[0].size] if is_slope else 1
+    def _test_jvp(self, comparison: Comparison, jvp: Map, mode: Mode) -> None:
+        with self._heeding(mode) as doubts:
+            table = comparison.forward(jvp, mode.tolerance)
+        if doubts:
+            return
+        if not table.verdict.is_wrong.any():
+            return comparison.conclude(f"forward mode {self.by}", table, mode.tolerance)
+        row, column, error = table.worst()
+        if self._is_not_holomorphic(comparison, table, row, error):
+            return self.log.failed(
+                "not holomorphic",
+                error,
+                f"The derivative {self.by} depends on the direction in the complex plane, and "
+                f"the given one is off by {error:.1e}.",
+                "Use jaxbind.bind with jax_jvp=, which may use both the tangent and its conjugate.",
+            )
         detail = (
-            f"The {role} {self.by} is off by {error:.1e}, relative to differences of f, in "
-            f"{is_wrong.sum()} of {is_wrong.size} elements. "
-            f"{'It' if is_slope else 'For a random tangent, it'} gives {claims[index] / unit:.6g} "
-            f"for {self._element(index)}, not {estimate[index] / unit:.6g}."
+            f"The {mode.role} {self.by} is off by {error:.1e}, relative to differences of f. "
+            + self._example(comparison, table, row, column)
         )
-        remedy = _REMEDIES[role]
-        factor = common_factor(claims[is_resolved], estimate[is_resolved], 1e-3)
-        if factor and role != "finite differences":  # they have no formula to lose it from
+        remedy = _REMEDIES[mode.role]
+        factor = common_factor(*_known(table), 1e-3)
+        if factor and not mode.source:  # differences have no formula to lose it from
             remedy = f"It is {factor:.4g} times what it should be: look for a lost factor or sign."
-        self.log.failed(f"wrong {role}", error, detail, remedy)
+        self.log.failed(f"wrong {mode.role}", error, detail, remedy)
 
-    def _element(self, index: int) -> str:
-        for k in self.outputs:
-            if index < self.y[k].size:
-                break
-            index -= self.y[k].size
-        return element(
-            self.subject.result_names[self.subject.diff_results[k]], self.y[k].shape, index
+    def _is_not_holomorphic(
+        self, comparison: Comparison, table: Table, row: int, error: float
+    ) -> bool:
+        direction, slope = comparison.directions[row], table.verdict.estimate[row]
+        if not (self.tests.is_elementwise and is_complex(direction[0].dtype)):
+            return False
+        turned = comparison.differencer.along([[np.asarray(1j * d) for d in direction]])
+        allowed = max(1e-2 * min(error, 1), 1e-3) * np.abs(slope) + 8 * turned.error
+        return bool(
+            (np.abs(turned.slope - 1j * slope) > allowed)[0, table.verdict.is_wrong[row]].any()
         )
 
-    def _test_vjp(self, vjp: Map, role: str) -> None:
-        """Against differences of the results' sums, weighted with random cotangents."""
-        like, tolerance = self.subject.sampler.like, self.subject.tolerance
-        seeds = [
-            only([like(y, np.isfinite(wide(y))) for y in self.y], outputs)
-            for outputs in groups(self.outputs, 4)
-            for _ in range(3)
-        ]
-        # One more, in which small elements count as much as large ones.
-        seeds.append(only([like(y, levelling([y], tolerance)) for y in self.y], self.outputs))
-        seeds = [c for c in seeds if any(array.any() for array in c)]
-        backs = [vjp(c) for c in seeds]
-        size = np.array([norm(terms(c, self.y)) for c in seeds])
+    def _example(self, comparison: Comparison, table: Table, row: int, column: int) -> str:
+        """One wrong entry. Slopes are easier to read than tangents."""
+        direction, unit, along = comparison.directions[row], 1, " along a random tangent"
+        if comparison.rows:
+            unit = max(np.abs(wide(d)).max() for d in direction)
+            along = f" with respect to {comparison.rows[row]}"
+        elif self.tests.is_elementwise and len(direction) == 1:
+            unit, along = wide(direction[0]).flat[column % direction[0].size], ""
+        of = table.columns(column) if table.columns else "a random sum of the results"
+        claim, slope = table.claims[row, column] / unit, table.verdict.estimate[row, column] / unit
+        digits = int(np.clip(2 - np.log10(np.nan_to_num(abs(claim / slope - 1), nan=1)), 3, 9))
+        return f"For the slope of {of}{along}, it gives {claim:.{digits}g}, not {slope:.{digits}g}."
 
-        def observe(changes: Arrays) -> np.ndarray:
-            return np.array([pairing(c, changes) for c in seeds])
-
-        def scales(direction: Arrays) -> np.ndarray:
-            return np.array([norm(terms(direction, back)) for back in backs])
-
-        def claim(direction: Arrays) -> tuple[np.ndarray, np.ndarray]:
-            claims = np.array([pairing(direction, back) for back in backs])
-            return claims, tolerance.differences * scales(direction)
-
-        outcome = Slopes(self.subject, observe, size).compare(self.group, claim)
-        if not isinstance(outcome, Refutation):
-            is_resolved = np.array([outcome.is_resolved.any()])
-            return self._conclude(f"reverse mode {self.by}", is_resolved, outcome.error)
-        direction, claims, (estimate, is_wrong, known, _) = outcome
-        scale = np.fmax(np.fmax(scales(direction), np.abs(estimate)), np.finfo(float).tiny)
-        error = np.nan_to_num(np.abs(claims - estimate) / scale, nan=np.inf)[is_wrong].max()
-        turned = [pairing(direction, conjugates(vjp(conjugates(c)))) for c in seeds]
-        mismatch = Mismatch(
-            error,
-            bool((np.abs(turned - estimate) / scale)[known].max() < 0.02 * min(error, 1)),
-            common_factor((claims / scale)[known], (estimate / scale)[known], 1e-3),
-            f"For a random cotangent and direction, it gives the slope {claims[is_wrong][0]:.6g}, "
-            f"not {estimate[is_wrong][0]:.6g}.",
+    def _test_vjp(self, comparison: Comparison, vjp: Map, mode: Mode) -> None:
+        seeds, columns = comparison.seeds(is_costly=mode.source is not None)
+        with self._heeding(mode) as doubts:
+            backs = [vjp(c) for c in seeds]
+        if doubts:
+            return
+        table = comparison.reverse(seeds, backs, columns, mode.tolerance)
+        if not table.verdict.is_wrong.any():
+            return comparison.conclude(f"reverse mode {self.by}", table, mode.tolerance)
+        row, column, error = table.worst()
+        is_conjugate, factor = False, None
+        if not mode.source:
+            turned = comparison.pairings([conjugates(vjp(conjugates(c))) for c in seeds])
+            gaps = [np.abs(claims - table.verdict.estimate) for claims in (turned, table.claims)]
+            is_conjugate = bool(
+                gaps[0][table.is_known].max() < 0.02 * gaps[1][table.is_known].max()
+            )
+            factor = common_factor(*_known(table), 1e-3)
+        example = self._example(comparison, table, row, column)
+        self._accuse_vjp(
+            Mismatch(error, is_conjugate, factor, example), mode.role, "differences of f"
         )
-        self._accuse_vjp(mismatch, role, "differences of f")
 
     def _accuse_vjp(self, mismatch: Mismatch, role: str, reference: str) -> None:
         name, remedy = f"wrong {role}", _REMEDIES[role]
@@ -237,3 +233,10 @@ class _Group:
             remedy = f"Multiply it by {1 / mismatch.factor:.6g}: look for a lost factor or sign."
         detail = mismatch.describe(f"{role} {self.by}", reference)
         self.log.failed(name, mismatch.error, detail, remedy)
+
+
+def _known(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """The claims that differences can judge, and their slopes. Each column has a size of 1."""
+    pair = np.where(table.is_known, [table.claims, table.verdict.estimate], 0)
+    pair = pair / np.fmax(np.abs(finite(pair)).max(axis=(0, 1)), np.finfo(float).tiny)
+    return pair[0][table.is_known], pair[1][table.is_known]

@@ -9,8 +9,9 @@ def test_residual(log: Log, residuals: np.ndarray | None, rtol: float | None) ->
     if residuals is None:
         return log.skipped("the residual", "no values reach it that can be seen; check it alone")
     error = float(np.max(residuals, initial=0))
-    if error <= (rtol or (1e-4 if residuals.dtype == np.float64 else 1e-3)):
-        return log.passed("the solution makes the residual zero", error)
+    allowed = rtol or (1e-4 if residuals.dtype == np.float64 else 1e-3)
+    if error <= allowed:
+        return log.passed("the solution makes the residual zero", error, allowed)
     log.failed(
         "residual is not zero",
         error,

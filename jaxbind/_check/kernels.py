@@ -104,7 +104,8 @@ class KernelTests:
                 "Compute it from the arguments, or pass it on with residuals= of jaxbind.bind.",
             )
             return False
-        self.subject.log.passed(f"{rule.role} is repeatable and needs no state from f", error)
+        name = f"{rule.role} is repeatable and needs no state from f"
+        self.subject.log.passed(name, error, self.subject.tolerance.exact)
         return True
 
     def _run_elsewhere(self) -> None:

@@ -17,6 +17,7 @@ class LinearSlot:
         self.members = form.operand_ranges(len(form.slots) - 1)[slot]
         self.example = [subject.point[i] for i in self.members]
         self.names = [subject.names[i] for i in self.members]
+        self._excused = 0.0  # the largest relative gap that rounding would have explained
 
     def transpose_operands(self, cotangents: Arrays) -> Arrays:
         others = [x for i, x in enumerate(self.subject.point) if i not in self.members]
@@ -60,7 +61,7 @@ class LinearSlot:
                 "Bind the linear part alone, and add the constant in JAX.",
             )
             return False
-        subject.log.passed(f"linear in {names}", error)
+        subject.log.passed(f"linear in {names}", error, max(subject.tolerance.exact, self._excused))
         return True
 
     def _nonlinearity(self) -> float:
@@ -88,6 +89,7 @@ class LinearSlot:
                 gap, scale = norm(np.sum(parts, 0)), max(map(norm, [*parts, self._offset[k]]))
                 if gap > subject.tolerance.exact * scale:
                     noise = max(self._noise(w, f_w, k), self._noise(u, f_u, k))
+                    self._excused = max(self._excused, ratio(NOISE_MARGIN * noise, scale))
                     gap = gap if gap > NOISE_MARGIN * noise else 0
                 worst = max(worst, ratio(gap, scale))
         return worst
@@ -110,7 +112,7 @@ class LinearSlot:
             if np.isnan(test.error):
                 log.skipped(role, "f has no finite values to compare it with")
             else:
-                log.passed(f"{role} agrees with f", test.error)
+                log.passed(f"{role} agrees with f", test.error, test.sensitivity)
             return True
         name = "wrong transpose"
         remedy = (

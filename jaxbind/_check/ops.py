@@ -6,10 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from .._derivatives import differences
+from .._derivatives.chain_rule import ChainRule
+from .._derivatives.differences.kernel import bounds_of
+from .._derivatives.differences.options import tolerances
 from .._primitive.call import Call, make_call, unbatched_call
 from .._primitive.form import Form
 from .batching import BatchingTests, full_operands, is_elementwise
-from .derivatives import DerivativeTests, Modes
+from .derivatives import DerivativeTests, Mode
 from .kernels import KernelTests, slot_call
 from .linearity import LinearSlot
 from .numerics import Arrays, Tolerance
@@ -28,23 +31,31 @@ def example(use: Use) -> tuple[Call, Arrays]:
     return make_call(form, 0, call.sizes, [full] * len(operands), call.result_axes), operands
 
 
-def for_differences(tolerance: Tolerance) -> Tolerance:
-    """What `finite_differences=True` can be held to."""
+def for_differences(tolerance: Tolerance, options: differences.Differences) -> Tolerance:
+    """What finite differences with these options can be held to."""
     loose = max(tolerance.differences, tolerance.epsilon**0.25)
+    if not options.step:
+        loose = max(loose, float(tolerances(options, np.array(tolerance.epsilon))))
     return Tolerance(tolerance.epsilon, loose, loose, loose)
 
 
+def _differenced(subject: Subject, source: differences.DifferenceSource) -> Mode:
+    return Mode("finite differences", for_differences(subject.tolerance, source.options), source)
+
+
 def test_op(subject: Subject, call: Call) -> None:
-    form = call.form
+    form, given = call.form, Mode("derivative", subject.tolerance)
+    if source := differences.source_of(form.definition):
+        subject.noise, subject.bounds = source.options.noise, bounds_of(source.options, call.spec)
     if not KernelTests(subject, call).of_forward():
         return
-    subject.log.passed("f is repeatable", 0)
+    subject.log.passed("f is repeatable", 0, subject.tolerance.exact)
     for i in inexact(subject.point):
         if i in form.not_differentiable:
             subject.log.skipped(f"derivative by {subject.names[i]}", "it has none")
     if form.rule and form.rule.is_elementwise:
         if is_elementwise(subject, call):
-            DerivativeTests(subject, Modes("derivative", None), is_elementwise=True).run()
+            _test_elementwise(subject, call, given)
         return
     batching = None
     if not call.plan.batching.loops and subject.point:
@@ -56,9 +67,21 @@ def test_op(subject: Subject, call: Call) -> None:
     if form.rule and form.rule.form:
         _test_kernel_rule(subject, call, form.rule.form, batching)
     elif form.rule is not None:
-        DerivativeTests(subject, Modes("derivative", "derivative")).run()
+        DerivativeTests(subject, given, given).run()
     for slot in range(len(form.slots) - 1):
         _test_linear(LinearSlot(subject, form, slot), call, batching)
+
+
+def _test_elementwise(subject: Subject, call: Call, given: Mode) -> None:
+    modes, rule = [(given, subject.wrt)], call.form.rule
+    if (source := differences.source_of(call.form.definition)) and isinstance(rule, ChainRule):
+        missing = [i for i in subject.wrt if rule.derivatives[i] is None]
+        written = [i for i in subject.wrt if i not in missing]
+        modes = [(given, written), (_differenced(subject, source), missing)]
+    for mode, wrt in modes:
+        DerivativeTests(
+            dataclasses.replace(subject, wrt=wrt), mode, None, is_elementwise=True
+        ).run()
 
 
 def _is_given(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
@@ -102,11 +125,13 @@ def _test_kernel_rule(
         given.append(bool(is_sound))
 
     n_findings = len(subject.log.report.findings)
-    modes = Modes("jvp", None if vjp.spec.source == differences.SOURCE else "vjp")
-    if jvp.spec.source == differences.SOURCE:
-        subject = dataclasses.replace(subject, tolerance=for_differences(subject.tolerance))
-        modes = modes._replace(forward="finite differences")
-    DerivativeTests(subject, modes).run()
+    forward, reverse = (Mode(role, subject.tolerance) for role in ("jvp", "vjp"))
+    if source := differences.source_of(call.form.definition):
+        if jvp.spec.source == differences.SOURCE:
+            forward = _differenced(subject, source)
+        if vjp.spec.source == differences.SOURCE:
+            reverse = _differenced(subject, source)
+    DerivativeTests(subject, forward, reverse).run()
     if batching and len(subject.log.report.findings) == n_findings:
         if given[0]:
             batching.of_jvp()

@@ -1,6 +1,7 @@
 """What `check` found, and how it reads."""
 
 import dataclasses
+import decimal
 import textwrap
 from typing import NamedTuple
 
@@ -20,10 +21,20 @@ class Finding(NamedTuple):
         )
 
 
-class Passed(NamedTuple):
+class _Outcome(NamedTuple):
     name: str
     subject: str
     error: float
+
+
+class Passed(_Outcome):
+    """A promise that held. `sensitivity` is the relative mistake that the test would have seen."""
+
+    sensitivity: float
+
+    def __str__(self) -> str:
+        figures = f"error {self.error:.1e}, would see {self.sensitivity:.0e}"
+        return f"{self.name}: {self.subject} ({figures})"
 
 
 class Skipped(NamedTuple):
@@ -45,7 +56,7 @@ class Report:
             f"jaxbind.check: {len(self.findings)} failed, {len(self.passed)} passed, "
             f"{len(self.skipped)} skipped",
             *(f"FAILED   {finding}" for finding in self.findings),
-            *(f"passed   {name}: {of} (error {error:.1e})" for name, of, error in self.passed),
+            *(f"passed   {each}" for each in self.passed),
             *(f"skipped  {name}: {of} ({reason})" for name, of, reason in self.skipped),
         ]
         return "\n".join(lines)
@@ -68,8 +79,10 @@ class Log:
     report: Report
     subject: str
 
-    def passed(self, name: str, error: float) -> None:
-        self.report.passed.append(Passed(name, self.subject, float(error)))
+    def passed(self, name: str, error: float, sensitivity: float) -> None:
+        entry = Passed(name, self.subject, float(error))
+        entry.sensitivity = _rounded_up(sensitivity)
+        self.report.passed.append(entry)
 
     def skipped(self, name: str, reason: object) -> None:
         entry = Skipped(name, self.subject, str(reason).strip().partition("\n")[0])
@@ -80,3 +93,8 @@ class Log:
         if 0 < error < 1e-2:
             remedy += f" If the code is only meant to be this accurate, pass rtol={10 * error:.0e}."
         self.report.findings.append(Finding(name, self.subject, float(error), detail, remedy))
+
+
+def _rounded_up(value: float) -> float:
+    """To one digit."""
+    return float(decimal.Context(1, decimal.ROUND_CEILING).create_decimal(f"{value:.3g}"))

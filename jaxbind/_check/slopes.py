@@ -1,110 +1,153 @@
-"""Compares claimed slopes with differences of a function, along a few directions."""
+"""A subject's slopes along some directions, by the search that `finite_differences=True` uses."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from .numerics import Arrays, finite, norm, ratio, rms, wide
-from .quotients import Quotients, Verdict
+from .._derivatives.differences import Differences
+from .._derivatives.differences.derivative import Derivative
+from .._derivatives.differences.lines import Lines, Space, Target, Values
+from .._derivatives.differences.options import tolerances
+from .._derivatives.differences.packing import packing_of, types_of
+from .._numerics.curves import Curves
+from .._numerics.slopes import first_step
+from .numerics import Arrays, finite
 from .subject import Failure, Subject, replaced, run
 
-# For a direction: the slopes that a rule claims, and how far each may be off.
-Claim = Callable[[Arrays], tuple[np.ndarray, np.ndarray]]
+
+class Start(NamedTuple):
+    """A search's first step: a multiple of the usual one, for x itself or for an x of 1."""
+
+    factor: float
+    is_for_unit: bool = False
 
 
-class Refutation(NamedTuple):
-    direction: Arrays
-    claims: np.ndarray
-    verdict: Verdict
+# None has the factor 1, so no probe is one that the op's own differences make.
+_FIRST, REPEATS, FAR = (
+    Start(0.83),
+    (Start(0.47), Start(0.64), Start(1.39)),
+    Start(1.13, is_for_unit=True),
+)
 
 
-class Agreement(NamedTuple):
-    is_resolved: np.ndarray
-    error: float
+class Measured(NamedTuple):
+    """A row for each direction, and a column for each number that is observed.
+
+    Attributes:
+        slope: NaN where the value is not finite, or where no probes succeeded.
+        error: Its estimated error.
+        size: The slope's size or, near a maximum or a minimum, how much it changes within a step.
+        is_flat: The number did not change at all.
+    """
+
+    slope: np.ndarray
+    error: np.ndarray
+    size: np.ndarray
+    is_flat: np.ndarray
+
+    def summed(self, weights: np.ndarray) -> "Measured":
+        """Of the real parts of sums, one for each row of weights. Their signs must be random."""
+
+        def column(row: np.ndarray) -> tuple[Any, ...]:
+            (used,) = np.nonzero(row)
+            slope, error, size = (each[:, used] * row[used] for each in self[:3])
+            error, size = (np.hypot.reduce(np.abs(each), axis=1) for each in (error, size))
+            return slope.sum(axis=1).real, error, size, self.is_flat[:, used].all(axis=1)
+
+        return Measured(*(np.transpose(field) for field in zip(*map(column, weights))))
+
+
+class Differencer:
+    """Of the results `outputs`, as the arguments `group` move."""
+
+    def __init__(self, subject: Subject, group: Sequence[int], outputs: Sequence[int]) -> None:
+        self.subject, self.group, self.outputs = subject, group, outputs
+
+    def along(
+        self, directions: Sequence[Arrays], start: Start = _FIRST, columns: np.ndarray | None = None
+    ) -> Measured:
+        """`columns` chooses among the elements of the results, by sorted flat indices."""
+        subject, group = self.subject, self.group
+        target = _Results(subject, group, self.outputs, columns)
+        # The search aims at about a thousandth of its tolerance.
+        usual = tolerances(Differences(noise=subject.noise), np.array(subject.tolerance.epsilon))
+        rtol = min(float(usual), 1000 * subject.tolerance.differences)
+        options = Differences(noise=subject.noise, rtol=rtol)
+        x, bounds = [np.asarray(subject.point[i])[None] for i in group], subject.bounds
+        if bounds:
+            bounds = [bounds[0][i] for i in group], [bounds[1][i] for i in group]
+        space = _Space(target, x, 1, range(len(x)), options, bounds, subject, start)
+        tangents = space.arguments.pack(list(map(np.stack, zip(*directions))), len(directions))
+        found = Derivative(space, target.centre).slopes_along(tangents[None])
+
+        slope, error, allowed, rounding = (each[0] for each in found)
+        is_flat = (slope == 0) & (error == 0)
+        # As in 1 - erf(9), a slope may be lost in the rounding of a number near 1.
+        speed = np.abs(finite(tangents / np.maximum(np.abs(space.x), 1))).max(axis=1, keepdims=True)
+        epsilon = subject.tolerance.epsilon
+        error = np.where(is_flat, rounding + 2 * epsilon * speed / first_step(epsilon), error)
+        slope, error, size, changes = map(target.elements, (slope, error, allowed / rtol, ~is_flat))
+        return Measured(slope, np.abs(error), np.abs(size), changes == 0)
+
+
+class _Results(Target):
+    def __init__(
+        self,
+        subject: Subject,
+        group: Sequence[int],
+        outputs: Sequence[int],
+        columns: np.ndarray | None,
+    ) -> None:
+        self._subject, self._group = subject, group
+        self._parts: dict[int, Any] = dict.fromkeys(outputs, slice(None))
+        if columns is not None:
+            edges = np.cumsum([0, *(subject.results[k].size for k in outputs)])
+            for k, start, end in zip(outputs, edges, edges[1:]):
+                self._parts[k] = columns[(start <= columns) & (columns < end)] - start
+        values = self._chosen(subject.results)
+        self.results = packing_of(types_of(values))
+        self.centre = self.results.pack(values, 1)
+
+    def _chosen(self, results: Arrays) -> Arrays:
+        return [results[k].reshape(1, -1)[:, part] for k, part in self._parts.items()]
+
+    def __call__(self, operands: Arrays, count: int, *, must_succeed: bool = False) -> Values:
+        subject, values = self._subject, np.full((count, self.results.size), np.nan)
+        for row in range(count):
+            point = replaced(subject.point, self._group, [x[row, ...] for x in operands])
+            with contextlib.suppress(Failure):  # outside the domain
+                values[row] = self.results.pack(self._chosen(run(subject.function, point)), 1)
+        return Values(values)
+
+    def in_double(self, operands: Arrays) -> None:
+        return None
+
+    def elements(self, columns: np.ndarray) -> np.ndarray:
+        """With one column for each complex element."""
+        arrays = self.results.unpack(columns.astype(float), keep_wide=True)
+        return np.concatenate(arrays, axis=1)
 
 
 @dataclasses.dataclass
-class Slopes:
-    """Of some numbers that are linear in the results, such as their elements."""
-
+class _Space(Space):
     subject: Subject
-    observe: Callable[[Arrays], np.ndarray]  # from the results that have derivatives
-    size: np.ndarray  # of what each number is made of, which sets its rounding error
-    is_elementwise: bool = False
+    start: Start
 
-    def compare(self, group: Sequence[int], claim: Claim) -> Refutation | Agreement:
-        """Each element moves by its own size; then at least by its array's; then at least by 1."""
-        x = [self.subject.point[i] for i in group]
-        own = [np.abs(finite(array)) for array in x]
-        shared = [np.maximum(size, rms(size) or 1) for size in own]
-        unit = [np.maximum(size, 1) for size in own]
-        is_resolved, error, has_seen_slope = np.zeros(self.size.shape, bool), 0.0, False
-        suspicion = None
-        for sizes in (own, shared, unit):
-            is_needless = sizes is unit and has_seen_slope and not suspicion
-            if is_needless or not any(size.any() for size in sizes):
-                continue
-            direction = list(map(self.subject.sampler.like, x, sizes))
-            claims, allowed = claim(direction)
-            verdict = self._judge_within_range(group, direction, claims, allowed)
-            if verdict.is_wrong.any():
-                # As exp(x) - 1 - x near 0, f may round as a number near 1 does. Longer steps tell.
-                if sizes is unit or not verdict.is_faint[verdict.is_wrong].all():
-                    return Refutation(direction, claims, verdict)
-                suspicion = suspicion or Refutation(direction, claims, verdict)
-                continue
-            if sizes is unit and suspicion:
-                is_overruled = np.isfinite(verdict.estimate)[suspicion.verdict.is_wrong].all()
-                suspicion = None if is_overruled else suspicion
-            known = verdict.is_resolved & np.isfinite(claims)
-            is_resolved |= known
-            has_seen_slope |= bool(claims[known].any())
-            gap = norm((claims - verdict.estimate)[known])
-            error = max(error, ratio(gap, norm(claims[known])) if claims[known].any() else 0)
-        return suspicion or Agreement(is_resolved, error)
-
-    def _judge_within_range(
-        self, group: Sequence[int], direction: Arrays, claims: np.ndarray, allowed: np.ndarray
-    ) -> Verdict:
-        """XLA flushes tiny numbers to zero, and a rule overflows before f does."""
-        limits = jnp.finfo(np.float64 if self.subject.tolerance.epsilon < 1e-10 else np.float32)
-        verdict = self.judge(group, direction, claims, allowed + float(limits.tiny / limits.eps))
-        is_wrong, is_finite = verdict.is_wrong, np.isfinite(claims)
-        if (is_wrong & ~is_finite).any():
-            is_in_range = np.abs(verdict.estimate) < float(limits.max * limits.eps)
-            is_wrong = is_wrong & (is_finite | (is_in_range & self._is_smooth()))
-        return verdict._replace(is_wrong=is_wrong)
-
-    def _is_smooth(self) -> np.ndarray:
-        """Where a derivative must be finite. One infinite slope may spread NaN to all elements."""
-        subject, unknown = self.subject, self.size * np.nan
-        x = [subject.point[i] for i in subject.wrt]
-        direction = [subject.sampler.like(a, np.abs(finite(a)) + (a == 0)) for a in x]
-        is_smooth = self.judge(subject.wrt, direction, unknown, unknown).is_wrong
-        if self.is_elementwise:
-            return is_smooth
-        is_finite = all(np.isfinite(wide(subject.results[k])).all() for k in subject.diff_results)
-        return is_smooth & (is_finite and is_smooth.all())
-
-    def judge(
-        self, group: Sequence[int], direction: Arrays, claims: np.ndarray, allowed: np.ndarray
-    ) -> Verdict:
-        subject = self.subject
-        start = [wide(subject.results[k]) for k in subject.diff_results]
-
-        def change(step: float) -> np.ndarray:
-            values = [
-                np.asarray(wide(subject.point[i]) + step * wide(d), d.dtype)
-                for i, d in zip(group, direction)
-            ]
-            try:
-                results = run(subject.function, replaced(subject.point, group, values))
-            except Failure:  # outside the domain
-                return self.size * np.nan
-            return self.observe([wide(results[k]) - y for k, y in zip(subject.diff_results, start)])
-
-        quotients = Quotients(change, self.size, subject.tolerance.epsilon, subject.step)
-        return quotients.judge(claims, allowed)
+    def curves(self, lines: Lines, centre: np.ndarray) -> Curves:
+        curves, subject = super().curves(lines, centre), self.subject
+        # The function may pass through a narrower float than its arguments and results have.
+        curves.epsilon = np.maximum(curves.epsilon, subject.tolerance.epsilon)
+        curves.noise = np.maximum(curves.noise, curves.epsilon)
+        curves.resolution = curves.resolution * max(
+            1, subject.tolerance.epsilon / self.arguments.epsilon.max()
+        )
+        step = np.minimum(first_step(curves.noise.min()), (subject.step or 1) / 2)
+        curves.first_step = np.full(len(centre), step * self.start.factor)
+        if subject.step:
+            curves.room = np.minimum(curves.room, 2 * subject.step * curves.unit)
+        if self.start.is_for_unit:
+            curves.size = curves.unit
+        return curves

@@ -51,6 +51,8 @@ class Subject:
     step: float | None
     sampler: Sampler
     log: Log
+    noise: float | None = None  # as `Differences` declares them
+    bounds: tuple[Arrays, Arrays] | None = None
 
     @functools.cached_property
     def results(self) -> Arrays:
@@ -67,6 +69,8 @@ class Subject:
         for reach in (0.2, 1e-2, 1e-4):
             for moving in (inexact(self.point), self.wrt):
                 point = self.sampler.nearby(self.point, moving, reach)
+                for i in moving if self.bounds else ():
+                    point[i] = self._within_bounds(point[i], i)
                 try:
                     if _count_finite(run(self.function, point)) >= n_finite:
                         return point
@@ -74,8 +78,13 @@ class Subject:
                     continue
         return self.point
 
+    def _within_bounds(self, x: np.ndarray, i: int) -> np.ndarray:
+        assert self.bounds is not None
+        is_outside = (x < self.bounds[0][i]) | (x > self.bounds[1][i])
+        return np.where(is_outside, self.point[i], x)
+
     def jvp(self, group: Sequence[int]) -> Function:
-        """From all arguments, then the tangents of `group`, to the tangents of `gives`."""
+        """From all arguments, then the tangents of `group`, to the tangents of the results."""
 
         def forward(*arrays: Any) -> Sequence[Any]:
             point, tangents = arrays[: len(self.point)], arrays[len(self.point) :]
@@ -86,7 +95,7 @@ class Subject:
         return forward
 
     def vjp(self, group: Sequence[int]) -> Function:
-        """From all arguments, then the cotangents of `gives`, to the cotangents of `group`."""
+        """From all arguments, then the cotangents of the results, to the cotangents of `group`."""
 
         def reverse(*arrays: Any) -> Sequence[Any]:
             point, cotangents = arrays[: len(self.point)], arrays[len(self.point) :]

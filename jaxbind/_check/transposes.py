@@ -90,6 +90,7 @@ class TransposeTest:
     inputs: Sequence[Any]  # things with shapes and dtypes
     names: Sequence[str]
     error: float = np.nan  # the largest that passed; NaN while nothing has been compared
+    sensitivity: float = 0.0  # the largest error that would have passed
 
     def mismatch(self) -> Mismatch | None:
         # One wrong element among n shows as 1 / sqrt(n), so a large map needs more strictness.
@@ -99,11 +100,13 @@ class TransposeTest:
         image = self.forward([self.subject.sampler.like(array) for array in self.inputs])
         is_finite = all(np.isfinite(wide(array)).all() for array in image)
         for probe in self._probes():
-            got, expected, _ = probe.sides()
+            got, expected, scale = probe.sides()
             if not np.isfinite(expected) or not (is_finite or np.isfinite(got)):
                 continue
-            if probe.error > allowed and not self._is_rounding(probe):
+            limit = allowed if probe.error <= allowed else ratio(self._rounding(probe), scale)
+            if probe.error > allowed and not probe.error <= limit < np.inf:
                 return self._diagnose(probe)
+            self.sensitivity = max(self.sensitivity, limit)
             self.error = np.fmax(self.error, probe.error)
         return None
 
@@ -129,16 +132,15 @@ class TransposeTest:
         c = [np.where(np.isfinite(wide(y)), a, np.zeros_like(a)) for a, y in zip(c, image)]
         return _Probe(v, image, c, self.backward(c))
 
-    def _is_rounding(self, probe: _Probe) -> bool:
+    def _rounding(self, probe: _Probe) -> float:
         """An ill-conditioned map rounds far worse than its dtype does."""
-        got, expected, _ = probe.sides()
         noise = 0.0
         for _ in range(3):
             forward = rounding_noise(self.subject, self.forward, probe.v, probe.image)
             backward = rounding_noise(self.subject, self.backward, probe.c, probe.back)
             for noisy in (terms(probe.c, forward), terms(probe.v, backward)):
                 noise = max(noise, norm(noisy), abs(noisy.sum().real))
-        return abs(got - expected) <= NOISE_MARGIN * noise
+        return NOISE_MARGIN * noise
 
     def _diagnose(self, probe: _Probe) -> Mismatch:
         rtol, like = self.subject.tolerance.exact, self.subject.sampler.like

@@ -43,15 +43,6 @@ def slopes(curves: Curves) -> Slopes:
     return Slopes(slope, *(np.where(is_defined, a, 0) for a in (error, allowed, found.rounding)))
 
 
-@np.errstate(all="ignore")
-def first_look(curves: Curves) -> tuple[Array, Array]:
-    """The slopes and errors that the first four probes give. No search vouches for them."""
-    search = _Search(curves)
-    ladder = Ladder(curves, search.every, search.step)
-    found = ladder.first_estimate(ladder.first_samples(), curves.centre)
-    return found.slope, np.where(found.is_flat, np.inf, found.error)
-
-
 def _negligible(found: Estimate, curves: Curves) -> Array:
     """The error that does not count, in a slope that is zero as far as can be told."""
     sizes, starts = np.abs(found.slope), curves.starts

@@ -311,6 +311,52 @@ def custom_rule_around_a_right_op():
     return sin, X
 
 
+@broken("wrong vjp")
+def zeros_on_a_narrow_line_in_float32():
+    def line(c):
+        return 1 + np.exp(-(((656.7 - c) / 0.1) ** 2))
+
+    return bind(line, vjp=lambda args, out, c: (0 * c,)), np.float32(656.6)
+
+
+def flipped_beside_a_large_term(modes, size=2):
+    def gradient(p):
+        return np.array([1e4, *(-2 * p[1:])], p.dtype)
+
+    rules = {
+        "jvp": lambda args, out, t: gradient(args[0]) @ t[0],
+        "vjp": lambda args, out, c: (c * gradient(args[0]),),
+    }
+    given = {mode: rules[mode] for mode in modes}
+    op = bind(lambda p: 1e4 * p[0] + np.sum(p[1:] ** 2), out="infer", **given)
+    return op, np.float32([1] + [0.5] * (size - 1))
+
+
+@broken("wrong jvp")
+def jvp_flipped_beside_a_large_term():
+    return flipped_beside_a_large_term(["jvp"])
+
+
+@broken("wrong vjp")
+def vjp_flipped_beside_a_large_term():
+    return flipped_beside_a_large_term(["vjp"])
+
+
+@broken("wrong vjp")
+def vjp_flipped_in_many_small_terms():
+    return flipped_beside_a_large_term(["vjp"], 40)
+
+
+@broken("inexact finite differences")
+def differences_of_a_rounded_result():
+    return bind(lambda x: np.round(np.sin(x), 3), finite_differences=True), 1.0
+
+
+@broken("inexact finite differences")
+def elementwise_differences_at_a_kink():
+    return elementwise(np.abs, finite_differences=True), np.array([0.0, 1.0])
+
+
 @broken("wrong finite differences")
 def step_far_too_large_for_the_argument():
     return bind(lambda x: np.sin(1e6 * x), finite_differences=6e-6), 1e-6 * X

@@ -9,7 +9,7 @@ lines.py        The lines along which the arguments move, and the probes on them
 
 from .options import Differences, InexactDerivativeWarning
 from .packing import wide
-from .source import SOURCE, DifferenceSource, add_source, remedy
+from .source import SOURCE, DifferenceSource, add_source, remedy, source_of
 
 __all__ = [
     "SOURCE",
@@ -18,5 +18,6 @@ __all__ = [
     "InexactDerivativeWarning",
     "add_source",
     "remedy",
+    "source_of",
     "wide",
 ]

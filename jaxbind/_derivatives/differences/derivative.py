@@ -74,6 +74,10 @@ class Derivative:
         self._needs_single = np.zeros(space.count, bool)
 
     def jvp(self, tangents: Array) -> Values:
+        found = self.slopes_along(tangents)
+        return Values(found.slope, found.rounding)
+
+    def slopes_along(self, tangents: Array) -> Slopes:
         count, n_seeds, _ = tangents.shape
         rows = tangents.reshape(count * n_seeds, self._n_in)
         totals = np.zeros((4, len(rows), self._n_out))
@@ -93,8 +97,7 @@ class Derivative:
             np.add.at(sums.swapaxes(0, 1), owners, found.swapaxes(0, 1))
             is_off = ~(sums[1] <= sums[2])[owners] & ~(found[1] <= found[2])
             self._report(lines, is_off, sums[0, owners], sums[1, owners])
-        shape = (count, n_seeds, self._n_out)
-        return Values(totals[0].reshape(shape), totals[3].reshape(shape))
+        return Slopes(*totals.reshape(4, count, n_seeds, self._n_out))
 
     def vjp(self, cotangents: Array) -> Values:
         space = self._space

@@ -38,6 +38,11 @@ def add_source(
         definition.sources[SOURCE] = DifferenceSource(options, is_elementwise)
 
 
+def source_of(definition: Definition) -> "DifferenceSource | None":
+    source = definition.sources.get(SOURCE)
+    return source if isinstance(source, DifferenceSource) else None
+
+
 def remedy(definition: Definition, order: int, otherwise: str) -> str:
     """Ends the sentence that the op has no derivative of this order."""
     if SOURCE not in definition.sources:

@@ -1,0 +1,72 @@
+"""Judges the slopes that a rule claims: right, wrong, or beyond what differences can tell.
+
+One search may underrate its error by chance. So a claim is wrong only if searches from four
+first steps agree with each other and not with it, and one from far away does not support it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .slopes import FAR, REPEATS, Measured, Start
+
+_MARGIN = 4  # times the estimated error
+_FEW = 4096
+_CLOSE = 30  # searches that agree this much better than their errors say have overrated them
+
+# The slopes in the rows and the columns with these indices.
+Measure = Callable[[np.ndarray, np.ndarray, Start], Measured]
+
+
+class Verdict(NamedTuple):
+    """A row for each direction, and a column for each number that is observed.
+
+    Attributes:
+        estimate: The slope by differences.
+        is_wrong: It refutes the claim.
+        gap: Between the two, relative to the slope.
+        sensitivity: A relative mistake of this size would show. Infinite if none would.
+        is_zero: The number does not change, and the rule says so.
+    """
+
+    estimate: np.ndarray
+    is_wrong: np.ndarray
+    gap: np.ndarray
+    sensitivity: np.ndarray
+    is_zero: np.ndarray
+
+
+def judge(first: Measured, measure: Measure, claims: np.ndarray, allowed: np.ndarray) -> Verdict:
+    """`allowed` is how far each claim may be off. One that is not finite is not judged."""
+    slope, error, size, is_flat = first
+    bound = _MARGIN * error + allowed
+    is_wrong = (np.abs(claims - slope) > bound) & np.isfinite(claims)
+    # Repeats may widen the bound, so a pass knows exactly what it would see only if it has them.
+    is_repeated = is_wrong | (np.isfinite(bound) & ~is_flat & (claims.size <= _FEW))
+    if is_repeated.any():
+        rows, columns = (np.nonzero(is_repeated.any(axis=axis))[0] for axis in (1, 0))
+        part = np.ix_(rows, columns)
+        repeats = [measure(rows, columns, start) for start in REPEATS]
+        spread = np.max([np.abs(each.slope - slope[part]) for each in repeats], axis=0)
+        theirs = np.clip(np.max([each.error for each in repeats], axis=0), spread, _CLOSE * spread)
+        worst, gaps = np.maximum(error[part], theirs), np.abs(claims - slope)[part]
+        bound[part] = np.where(is_repeated[part], _MARGIN * worst + allowed[part], bound[part])
+        is_wrong[part] &= gaps > bound[part]
+        if is_wrong.any():
+            # At x = 1e-9, short steps see exp(x) - 1 - x as a clean line of slope -1.
+            far = measure(rows, columns, FAR)
+            slack = _MARGIN * far.error + allowed[part]
+            is_wrong[part] &= ~((np.abs(claims[part] - far.slope) <= slack) & (2 * slack < gaps))
+
+    gaps, sizes = np.abs(claims - slope), np.abs(claims)
+    # A slope of zero has no relative error, so its change within a step is the yardstick.
+    sizes = np.where(sizes > bound, sizes, np.maximum(size, sizes))
+    sensitivity = np.where(gaps <= bound, (bound + gaps) / sizes, np.inf)
+    is_zero = is_flat & (np.abs(claims) <= allowed)
+    return Verdict(slope, is_wrong, gaps / sizes, np.fmin(sensitivity, np.inf), is_zero)
+
+
+def is_settled(measured: Measured) -> np.ndarray:
+    """Where the function surely has a finite slope."""
+    return measured.is_flat | (2 * _MARGIN * measured.error < measured.size)
