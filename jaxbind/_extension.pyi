@@ -63,6 +63,13 @@ def specialised_kernel(
     specialise: Callable[[int], int],
     /,
 ) -> Kernel: ...
+def verified_kernel(
+    traits: KernelTraits,
+    signature: NativeSignature,
+    address: int,
+    verifier: Callable[[int], bool | str],
+    /,
+) -> Kernel: ...
 def tvm_kernel(
     traits: KernelTraits,
     signature: NativeSignature,

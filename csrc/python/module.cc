@@ -16,6 +16,7 @@
 #include "python/specialised_kernel.h"
 #include "python/tvm_kernel.h"
 #include "python/ufunc_kernel.h"
+#include "python/verified_kernel.h"
 
 namespace jaxbind {
 namespace {
@@ -46,6 +47,11 @@ void bind_native_kernels(py::module_& module) {
              [](KernelTraits traits, NativeSignature signature, py::handle specialise) {
                return specialised_kernel(std::move(traits), std::move(signature), specialise.ptr());
              });
+  module.def("verified_kernel", [](KernelTraits traits, NativeSignature signature, uintptr_t address,
+                                   py::handle verifier) {
+    return verified_kernel(std::move(traits), std::move(signature),
+                           reinterpret_cast<CallKernel::Function>(address), verifier.ptr());
+  });
   module.def("tvm_kernel", [](KernelTraits traits, NativeSignature signature, uintptr_t runtime,
                               uintptr_t function, py::handle owner, std::vector<std::string> order) {
     return tvm_kernel(std::move(traits), std::move(signature), reinterpret_cast<void*>(runtime),

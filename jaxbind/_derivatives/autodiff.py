@@ -18,6 +18,7 @@ from .._kernels.python_code import Copies, PythonCall, UserFunction
 from .._kernels.results import Store
 from .._kernels.role import F, Role
 from .._kernels.spec import KernelSpec
+from . import generated
 
 SOURCE = "autodiff"
 
@@ -276,9 +277,12 @@ def adapter(
 def add_source(definition: Definition, autodiff: Any) -> None:
     if autodiff is None:
         return
+    if isinstance(autodiff, str) and autodiff == generated.SOURCE:
+        return generated.add_source(definition)
     if not isinstance(autodiff, Autodiff):
         raise TypeError(
-            f"{definition.label}: autodiff must be a jaxbind.Autodiff, not {autodiff!r}."
+            f'{definition.label}: autodiff must be a jaxbind.Autodiff or "enzyme", not '
+            f"{autodiff!r}."
         )
     if not all(code.function for code in definition.given[F].values()):
         raise TypeError(f"{definition.label}: a jaxbind.Autodiff needs f to be a Python function.")

@@ -13,11 +13,11 @@ from .._base.array_types import ArrayType
 from .._base.kwargs import Kwargs
 from .._kernels.python_code import has_parameter
 from .._kernels.role import RESULTS, Role, ordinal
-from .._primitive.batching import ALL_ROWS
+from .._primitive.batching import ALL_ROWS, DENSE_RUNS
 from .._primitive.call import Call
 from .._primitive.call_plan import CallPlan
 from .._primitive.form import Arrays, Form, Rule, Slot, SlotPlan, Tangents
-from . import differences
+from . import differences, generated
 from .jax_rule import conforming
 
 Derivative = Callable[..., Any] | None
@@ -25,13 +25,13 @@ Derivative = Callable[..., Any] | None
 
 @dataclasses.dataclass(frozen=True)
 class ChainRule(Rule):
-    """`by_differences(i)` is the form of the partial derivative whose entry is None."""
+    """`partial_form(i)` is the form of the partial derivative whose entry is None."""
 
     derivatives: Sequence[Derivative]
     label: str
     kwargs: Kwargs
     is_tuple: bool
-    by_differences: Callable[[int], Form]
+    partial_form: Callable[[int], Form]
     is_elementwise = True
 
     def __call__(
@@ -48,7 +48,7 @@ class ChainRule(Rule):
                 continue
             if (derivative := self.derivatives[i]) is None:
                 axes = (call.sizes, call.operand_axes, call.result_axes)
-                slopes = CallPlan(self.by_differences(i), 0, *axes).run(operands)
+                slopes = CallPlan(self.partial_form(i), 0, *axes).run(operands)
             else:
                 slopes = self._slopes(derivative, i, arguments, results)
             # One product for each result: JAX drops those whose cotangent is a symbolic zero.
@@ -79,25 +79,28 @@ class ChainRule(Rule):
 def elementwise_form(
     f: Form, derivatives: Sequence[Derivative], is_tuple: bool, taken: tuple[int, ...] = ()
 ) -> Form:
-    """`f` with its rule, or its partial derivative by differences for the arguments `taken`."""
+    """`f` with its rule, or its partial derivative by a kernel for the arguments `taken`."""
     definition, order = f.definition, len(taken)
     slot, spec = f.slots[0], f.slots[0].plan.spec
+    is_generated = generated.SOURCE in definition.sources
     if taken:
-        spec = spec.replace(role=Role(order, RESULTS), source=differences.SOURCE, ufunc_loop=())
+        source = generated.SOURCE if is_generated else differences.SOURCE
+        spec = spec.replace(role=Role(order, RESULTS), source=source, ufunc_loop=())
         spec = spec.replace(partials=taken, free=tuple(range(len(f.primals))))
-        slot = Slot(slot.types, lambda: SlotPlan(spec, ALL_ROWS))
+        slot = Slot(slot.types, lambda: SlotPlan(spec, DENSE_RUNS if is_generated else ALL_ROWS))
     if taken and not definition.source_of(Role(order + 1, RESULTS)):
+        why = f" by finite differences{' with a fixed step' if order == 1 else ''}."
         reason = (
-            f"{definition.label} has no {ordinal(order + 1)} derivative by finite differences"
-            f"{' with a fixed step' if order == 1 else ''}. Give a function in derivatives=."
+            f"{definition.label} has no {ordinal(order + 1)} derivative"
+            f"{generated.ENDS_AT_SECOND if is_generated else why} Give a function in derivatives=."
         )
         return Form(definition, f.primals, (slot,), dict.fromkeys(range(len(f.primals)), reason))
 
     @functools.cache
-    def by_differences(i: int) -> Form:
+    def partial_form(i: int) -> Form:
         return elementwise_form(f, (None,) * len(derivatives), is_tuple, (*taken, i))
 
-    rule = ChainRule(derivatives, definition.label, Kwargs(spec.kwargs), is_tuple, by_differences)
+    rule = ChainRule(derivatives, definition.label, Kwargs(spec.kwargs), is_tuple, partial_form)
     return Form(definition, f.primals, (slot,), f.not_differentiable, rule)
 
 

@@ -55,6 +55,7 @@ class Code(abc.ABC):
             there gets the sum over the rows.
         works_once_per_point: Rows that differ only in their seeds share most of the work, so
             they go to the same worker.
+        reads_results: As a derivative, it gets the op's results. If none does, `f` need not run.
         may_call_jax: It runs the user's Python in this process.
         unwritten_remedy: What to do about an output that it left unwritten, with `{}` for the
             index. Empty if that cannot happen.
@@ -68,6 +69,7 @@ class Code(abc.ABC):
     takes_one_row = False
     takes_all_rows = False
     works_once_per_point = False
+    reads_results = True
     may_call_jax = False
     unwritten_remedy = ""
 
@@ -86,6 +88,10 @@ class Code(abc.ABC):
 
     def derivative(self, role: Role) -> "Code | None":
         """The code for a derivative of this one, if it knows any."""
+        return None
+
+    def differentiated_by(self, tool: str) -> "Code | None":
+        """For `autodiff=tool`: code whose `derivative` has what that tool makes of this one."""
         return None
 
     def variant(self, spec: KernelSpec) -> "Code":

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax import lax
 from .._base.array_types import ArrayType, declared_type, implied_dtype, is_complex
 from .._base.jax_compat import x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
-from .._derivatives import differences
+from .._derivatives import differences, generated
 from .._derivatives.chain_rule import Derivative, elementwise_form
 from .._kernels import ufuncs
 from .._kernels.code import scalar_adapters
@@ -30,6 +30,7 @@ def elementwise(
     f: UserCode,
     *,
     derivatives: Sequence[Derivative] | None = None,
+    autodiff: Literal["enzyme"] | None = None,
     finite_differences: bool | float | differences.Differences = False,
     dtype: Any = None,
     thread_safe: bool | None = None,
@@ -46,6 +47,8 @@ def elementwise(
             partial derivative (a tuple for several results), or None where there is none. If it has
             a parameter `result`, it gets the op's result there. It may call this op. With complex
             arguments, `f` must be holomorphic.
+        autodiff: `"enzyme"`, for a `native.routine`: the first and second derivatives that
+            `derivatives` lacks are generated from its source, as for `bind`.
         finite_differences: True, a `Differences` or a relative step. Differences then supply the
             first and second derivatives for the arguments whose `derivatives` entry is missing or
             None. All elements move at once.
@@ -76,6 +79,10 @@ def elementwise(
     )
     if definition.f.returns_results:  # so it gets all the probes of differences in one call
         definition.batching = "broadcast_all"
+    if autodiff is not None:
+        if not isinstance(autodiff, str) or autodiff != generated.SOURCE:
+            raise TypeError(f'{definition.label}: autodiff must be "enzyme", not {autodiff!r}.')
+        generated.add_source(definition)
     differences.add_source(definition, finite_differences, is_elementwise=True)
     if isinstance(f, np.ufunc) and f.signature is not None:
         raise ValueError(
@@ -140,8 +147,8 @@ class ElementwiseOp(Op):
         definition, label, f = self._definition, self._definition.label, self._definition.f.function
         self._types(avals)
         derivatives = self._derivatives or (None,) * len(avals)
-        has_differences = differences.SOURCE in definition.sources
-        if has_differences:
+        has_source = bool({differences.SOURCE, generated.SOURCE} & definition.sources.keys())
+        if has_source:
             derivatives = (*derivatives, *[None] * (len(avals) - len(derivatives)))
         expected = f.nin if isinstance(f, np.ufunc) else len(derivatives)
         if not avals or not len(avals) == len(derivatives) == expected:
@@ -172,7 +179,7 @@ class ElementwiseOp(Op):
         not_differentiable = {}
         has_real_result = any(each.inexact and not is_complex(each.dtype) for each in results)
         for i, derivative in enumerate(derivatives):
-            if derivative is None and not has_differences:
+            if derivative is None and not has_source:
                 not_differentiable[i] = (
                     f"{label} has no derivative by argument {i}. Give one in derivatives=, pass "
                     "finite_differences=True, or wrap the argument in jax.lax.stop_gradient."

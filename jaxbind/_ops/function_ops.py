@@ -12,13 +12,13 @@ import jax
 from .._base.jax_compat import TreeDef, x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
-from .._derivatives import autodiff, differences
+from .._derivatives import autodiff, differences, generated
 from .._derivatives.forms import Signature, derivative_form
 from .._derivatives.jax_rule import JaxRule
 from .._kernels.definition import Definition
 from .._kernels.objects import TOKEN
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
-from .._kernels.spec import KernelSpec
+from .._kernels.spec import GIVEN, KernelSpec
 from .._primitive.batching import STRATEGIES, Leading, Strategy
 from .._primitive.call import Call, unbatched_call
 from .._primitive.form import Form, Slot, SlotPlan
@@ -55,6 +55,8 @@ class _TreeSignature(Signature):
         return SlotPlan(spec, batching, missing)
 
     def remedy(self, order: int) -> str:
+        if generated.SOURCE in self.definition.sources:
+            return f"{generated.ENDS_AT_SECOND} For any order, use jaxbind.bind with jax_jvp=."
         advice = "Pass jax_jvp= for any order, or finite_differences=True for the second."
         return differences.remedy(self.definition, order, advice)
 
@@ -167,7 +169,14 @@ class FunctionOp(PreparedOp):
                     f"its derivative by {name} would be zero. Describe the result with out=."
                 )
         spec = spec.replace(diff_results=diff_results)
-        return _TreeSignature(definition, spec, arguments, results, reasons, True, self._batching)
+        options = (reasons, self._rules_read_results(), self._batching)
+        return _TreeSignature(definition, spec, arguments, results, *options)
+
+    def _rules_read_results(self) -> bool:
+        definition = self._definition
+        sources = {role: definition.source_of(role) or GIVEN for role in (JVP, VJP)}
+        rules = [code for pair in sources.items() for code in definition.codes(*pair).values()]
+        return not rules or any(code.reads_results for code in rules)
 
     def _has_rule(self) -> bool:
         return any(map(self._definition.source_of, (JVP, VJP, TRANSPOSE)))

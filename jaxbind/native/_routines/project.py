@@ -19,6 +19,15 @@ _HERE = Path(__file__).parent
 _GUARD = Unit(str(_HERE / "guard.c"), "c", ("-fexceptions", "-U_FORTIFY_SOURCE"))
 
 
+def guarded(sources: Sources) -> Sources:
+    """With `jaxbind_guard`, which makes a failed call of `exit` and `stop`, though not on macOS."""
+    units, flags, libraries = sources
+    if sys.platform == "linux":
+        names = re.findall(r"^HIDDEN void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
+        flags += (*linker_flags(*(f"--wrap={name}" for name in names)),)
+    return Sources((*units, _GUARD), flags, libraries)
+
+
 class Project:
     """Each routine's kernel is a small library of its own, which is linked to this one."""
 
@@ -30,18 +39,17 @@ class Project:
         self.library = self._load(self.build.path, list(self.build.inputs))
 
     def _complete(self, more: Sequence[Unit]) -> Sources:
-        units, flags, libraries = self.sources
-        if sys.platform == "linux":  # on macOS, `exit` and `stop` end the process
-            names = re.findall(r"^HIDDEN void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
+        units, flags, libraries = guarded(self.sources)
+        if sys.platform == "linux":
             # A version on each name keeps a routine `step` apart from the C library's.
-            flags += (*linker_flags("--default-symver", *(f"--wrap={name}" for name in names)),)
+            flags += (*linker_flags("--default-symver"),)
             # Each library comes in whole, since nothing here need call the routine that is wanted.
             start, end = linker_flags("--no-as-needed", "--whole-archive"), "--no-whole-archive"
             libraries = (*start, *libraries, *linker_flags(end))
         else:  # macOS's linker takes an archive in whole only by its path
             archives = [each for each in libraries if each.endswith(".a")]
             flags += tuple(word for each in archives for word in linker_flags("-force_load", each))
-        return Sources((*units, _GUARD, *more), flags, libraries)
+        return Sources((*units, *more), flags, libraries)
 
     def _load(self, path: str, inputs: Sequence[str]) -> Library:
         return Library(path, None, inputs, prefers_links=bool(self.sources.libraries))
@@ -109,10 +117,13 @@ class Project:
         sources = Sources(tuple(units), flags, (self.build.path, *libraries))
         return self._load(build(sources, self.build.modules).path, ())
 
-    def standalone(self, units: Sequence[Unit]) -> bytes:
-        """One library with the sources and these kernels, for a bundle."""
+    def require_unchanged(self) -> None:
         if build(self._complete(())).path != self.build.path:
             raise Refusal("its source has changed since it was loaded")
+
+    def standalone(self, units: Sequence[Unit]) -> bytes:
+        """One library with the sources and these kernels, for a bundle."""
+        self.require_unchanged()
         return Path(build(self._complete(units)).path).read_bytes()
 
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -32,6 +32,7 @@ class Routine(Code):
     """A compiled routine, with its own signature. Get one from `jaxbind.native.routine`."""
 
     takes_one_row = True
+    differentiators: ClassVar[dict[str, Callable[["Routine"], Code]]] = {}  # by their `autodiff=`
 
     def __init__(
         self, project: Project, interface: Interface, remake: Callable[[], Any] | None
@@ -111,6 +112,10 @@ class Routine(Code):
         updated = [slot for slot in interface.inputs if slot.role == "inout"]
         in_place = {interface.inputs.index(slot): interface.outputs.index(slot) for slot in updated}
         return MemoryPlan(by_columns, in_place)
+
+    def differentiated_by(self, tool: str) -> Code | None:
+        has_source = bool(self.project.sources.units)
+        return self.differentiators[tool](self) if has_source else None
 
     def symbol(self, spec: KernelSpec) -> str:
         return kernel_symbol(self.tag, spec.column_major)

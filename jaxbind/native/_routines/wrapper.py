@@ -23,7 +23,7 @@ def kernel_source(interface: Interface, tag: str) -> str:
     statuses = [(k, slot) for k, slot in enumerate(slots) if slot.role == "status"]
     failed = " || ".join(f"*({caller.c_type(slot.storage)}*)p[{k}]" for k, slot in statuses)
 
-    lines = _values(interface)
+    lines = value_lines(interface)
     lines.append(f"void* p[{len(arguments) + 1}];")
     for k, slot in enumerate(slots):
         lines.append(
@@ -80,7 +80,7 @@ JAXBIND_KERNEL({kernel_symbol(tag, True)}) {{ return serve(call, REVERSED); }}
 """
 
 
-def _values(interface: Interface) -> list[str]:
+def value_lines(interface: Interface) -> list[str]:
     """Computes `v`, as sizes.py does while tracing."""
     lines, names = [], dict[Expression, str]()
     for position, slot in enumerate(interface.inputs):

@@ -1,0 +1,22 @@
+"""`autodiff="enzyme"`: derivatives that are generated from the source of `f`."""
+
+from .._kernels.code import Code
+from .._kernels.definition import Definition
+from .._kernels.role import F, Role
+
+SOURCE = "enzyme"
+ENDS_AT_SECOND = ': autodiff="enzyme" stops at the second.'
+
+
+def add_source(definition: Definition) -> None:
+    f = definition.given[F].get("cpu")
+    if (generated := f and f.differentiated_by(SOURCE)) is None:
+        raise TypeError(
+            f'{definition.label}: autodiff="enzyme" needs the source of f. Make f with '
+            "jaxbind.native.routine."
+        )
+
+    def source(definition: Definition, role: Role, platform: str) -> Code | None:
+        return generated.derivative(role) if platform == "cpu" else None
+
+    definition.sources[SOURCE] = source

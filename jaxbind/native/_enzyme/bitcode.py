@@ -1,0 +1,107 @@
+"""Compiles a routine and all that it calls into one LLVM module, as Enzyme needs it."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._base.errors import Refusal
+from .. import _cache, _fortran
+from .._routines.routine import Routine
+from .._sources import Unit
+from .._toolchain import CompileError, run
+from . import driver, externals, screening, tools
+
+_MATHS = Unit(str(Path(__file__).with_name("maths.c")), "c")
+# These change how fast the code runs, what is checked, or what is linked, but not what it means.
+_DROPPED = re.compile(
+    r"-(O|W|g|l|L|pedantic|pthread|fopenmp|ffast-math|funsafe-math|ffinite-math|fcheck|fbounds"
+    r"|fbacktrace|ffpe-|fsanitize|flto|funroll|ftree-|fallow-|ffree-line-length|frecursive"
+    r"|fmax-stack|fstack-|fimplicit-none|std=(f|legacy|gnu$))"
+)
+_COMMON = ("-O2", "-w", "-gline-tables-only", "-ffp-contract=off", "-emit-llvm", "-c")
+_CLANG = (*_COMMON, "-fno-math-errno", "-U_FORTIFY_SOURCE", "-Xclang", "-disable-llvm-passes")
+# Enzyme's time grows with the size of an array on the stack, and each shadow needs as much again.
+_FLANG = (
+    *_COMMON,
+    *("-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops"),
+    *("-mmlir", "-fdynamic-heap-array", "-mmlir", "-fstack-array-size=64"),
+)
+# Stops short of vectorising, which the wheel does after Enzyme has run.
+_SIMPLIFY = ("-passes=thinlto-pre-link<O2>", "-inline-threshold=1000")
+
+
+def module_of(routine: Routine) -> str:
+    """Its IR, as text. Raises a `Refusal` for what Enzyme must not be given."""
+    project, interface = routine.project, routine.interface
+    primal = Unit.of_text(driver.primal_source(interface, routine.tag), "c", ["-std=gnu11"])
+    own = [*project.sources.units, primal]
+    callers = project.caller_units(interface, routine.tag)
+    with _cache.scratch() as folder:
+        paths = _compile([*own, *callers, _MATHS], folder)
+        project.require_unchanged()
+        # The caller of a static function has its whole file again.
+        again = [f"--override={paths[unit]}" for unit in callers]
+        link = [tools.llvm("llvm-link"), "-S", *(paths[unit] for unit in own), *again]
+        text = externals.with_own_rules(run(link).decode("latin-1"))
+        text = _filter([tools.llvm("llvm-link"), "-S", paths[_MATHS]], text, folder)
+
+        # While every routine is still there, a variable that none of them writes becomes constant.
+        opt = [tools.llvm("opt"), "-S"]
+        text = _filter([*opt, *_SIMPLIFY], _with_internal_variables(text), folder)
+        text = re.sub(r"^@llvm\.(global_[cd]tors|(compiler\.)?used) = .*", "", text, flags=re.M)
+        only = ["-passes=internalize,globaldce", f"-internalize-public-api-list={driver.PRIMAL}"]
+        text = _filter([*opt, *only], text, folder)
+        screening.require_no_state(text)
+        text = _filter([*opt, *_SIMPLIFY], text, folder)
+    screening.require_known_calls(text)
+    return _with_types(_with_loads_cached(externals.with_attributes(text)), routine)
+
+
+def _compile(units: Sequence[Unit], folder: str) -> dict[Unit, str]:
+    paths = {unit: os.path.join(folder, f"{i}.bc") for i, unit in enumerate(units)}
+
+    def compile(unit: Unit) -> None:
+        is_fortran = unit.language == "fortran"
+        flags = [flag for flag in unit.flags if not _DROPPED.match(flag)]
+        command = unit._replace(flags=tuple(flags)).command(tools.compiler(unit.language))
+        options = _FLANG if is_fortran else _CLANG
+        run([*command, *options, "-o", paths[unit]], folder if is_fortran else None)
+
+    fortran = [unit for unit in paths if unit.language == "fortran"]
+    try:
+        _fortran.in_module_order(fortran, compile, folder)
+        for unit in paths.keys() - fortran:
+            compile(unit)
+    except CompileError as error:
+        details = str(error).partition("\n")[2]
+        raise Refusal(f"LLVM's compiler, which Enzyme needs, rejects it:\n{details}") from None
+    return paths
+
+
+def _filter(command: Sequence[str], text: str, folder: str) -> str:
+    (path := Path(folder, "module.ll")).write_text(text, "latin-1")
+    return run([*command, str(path)]).decode("latin-1")
+
+
+def _with_internal_variables(text: str) -> str:
+    linkage = r"(?:(?:common|weak|weak_odr|linkonce|linkonce_odr|dso_local|hidden|protected) )*"
+    rest = r"((?:thread_local\S* )?(?:\w*unnamed_addr )?global .*?)(?:, comdat(?:\(\S+\))?)?"
+    return re.sub(rf"^(@\S+ = ){linkage}{rest}(, align.*)?$", r"\1internal \2\3", text, flags=re.M)
+
+
+def _with_loads_cached(text: str) -> str:
+    """Enzyme misjudges which values reverse mode can read again, in stencils that work in place."""
+    load = r"^  %\S+ = load (?:double|float|i\d+|<\d+ x \w+>),.*"
+    return re.sub(load, r"\g<0>, !enzyme_mustcache !{}", text, flags=re.M)
+
+
+def _with_types(text: str, routine: Routine) -> str:
+    own = driver.pointers(routine.interface, (), 0)
+    kinds = iter(driver.type_attributes(routine.interface, own))
+    return re.sub(
+        rf"^define .*@{driver.PRIMAL}\(.*",
+        lambda line: re.sub(r"%[\w.]+(?=[,)])", lambda name: f"{next(kinds)} {name[0]}", line[0]),
+        text,
+        flags=re.M,
+    )

@@ -1,0 +1,105 @@
+"""The functions that Enzyme is asked to differentiate, and the requests themselves.
+
+Each takes the static integers `v`, then pointers. A derivative takes its function's pointers, then
+a shadow for each active one: its tangent in forward mode, its cotangent in reverse mode. So the
+derivative of order k has 2**k copies of each active slot. With the shadows of the second order
+written d(...), they are x, dx, d(x), d(dx).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..._kernels.role import Role
+from .._routines import caller
+from .._routines.interface import Interface
+
+PRIMAL = "jaxbind_primal"
+DERIVATIVE = "jaxbind_derivative"  # a variable that points to `void (const int64_t* v, void** p)`
+
+_TYPES = {"float32": "Float@float", "float64": "Float@double"}
+
+
+class Pointer(NamedTuple):
+    slot: int  # the strings count as slots after the last
+    copy: int
+
+
+def active_slots(interface: Interface, diff_arguments: Sequence[int]) -> tuple[int, ...]:
+    """The slots that may depend on these inputs."""
+    varied = [interface.inputs[i] for i in diff_arguments]
+    return tuple(
+        k
+        for k, slot in enumerate(interface.slots)
+        if slot.storage.name in _TYPES and (slot.role != "in" or slot in varied)
+    )
+
+
+def pointers(interface: Interface, active: Sequence[int], order: int) -> list[Pointer]:
+    own = [Pointer(k, 0) for k in range(len(caller.pointer_types(interface)))]
+    return own + [Pointer(k, copy) for copy in range(1, 2**order) for k in active]
+
+
+def primal_source(interface: Interface, tag: str) -> str:
+    kinds = caller.pointer_types(interface)
+    parameters = "".join(f", {kind} restrict s{k}" for k, kind in enumerate(kinds))
+    arguments = "".join(f", s{k}" for k in range(len(kinds)))
+    return (
+        f"{caller.invoke_source(interface, tag)}\n"
+        f"void {PRIMAL}(const int64_t* restrict v{parameters}) {{ invoke(v{arguments}); }}\n"
+    )
+
+
+def type_attributes(interface: Interface, given: Sequence[Pointer]) -> list[str]:
+    """For `v` and each pointer. Enzyme cannot copy memory without knowing what it holds."""
+    kinds = dict(enumerate(_TYPES.get(slot.storage.name) for slot in interface.slots))
+    contents = ["Integer", *(kinds.get(each.slot) or "Integer" for each in given)]
+    return [f'"enzyme_type"="{{[-1]:Pointer, [-1,-1]:{kind}}}"' for kind in contents]
+
+
+def requests(
+    interface: Interface, active: Sequence[int], role: Role, runtime_activity: bool
+) -> str:
+    """LLVM IR. Reverse mode is innermost, so that its derivative is forward over reverse."""
+    lines = [
+        f"declare void @{PRIMAL}(ptr{', ptr' * len(pointers(interface, active, 0))})",
+        "declare void @__enzyme_fwddiff(ptr, ...)",
+        "declare ptr @__enzyme_augmentfwd(ptr, ...)",
+        "declare void @__enzyme_reverse(ptr, ...)",
+    ]
+    # Without strong zeros, an argument that has no tangent could add 0 * inf.
+    options = ["strong_zero", *["runtime_activity"] * runtime_activity]
+    inner = PRIMAL
+    for order in range(1, role.order + 1):
+        arguments = [f"ptr @{inner}", *map(_marker, options), _marker("const"), "ptr %v"]
+        for each in pointers(interface, active, order - 1):
+            shadow = Pointer(each.slot, each.copy + 2 ** (order - 1))
+            is_active = each.slot in active
+            arguments += [_marker("dup" if is_active else "const"), f"ptr {_name(each)}"]
+            arguments += [f"ptr {_name(shadow)}"] * is_active
+        listed = ", ".join(arguments)
+        body = [f"call void (ptr, ...) @__enzyme_fwddiff({listed})"]
+        if order == 1 and role.is_reverse:
+            # In one piece, as __enzyme_autodiff, it reads arrays again that have been overwritten.
+            body = [
+                f"%tape = call ptr (ptr, ...) @__enzyme_augmentfwd({listed})",
+                f"call void (ptr, ...) @__enzyme_reverse({listed}, ptr %tape)",
+            ]
+        inner, own = f"jaxbind_order{order}", pointers(interface, active, order)
+        typed = zip(type_attributes(interface, own), ["%v", *map(_name, own)])
+        parameters = ", ".join(f"ptr noalias {kind} {name}" for kind, name in typed)
+        lines += [f"define internal void @{inner}({parameters}) {{", *body, "ret void", "}"]
+
+    names = [_name(each) for each in pointers(interface, active, role.order)]
+    lines.append("define internal void @jaxbind_unpack(ptr %v, ptr %p) {")
+    for i, name in enumerate(names):
+        lines += [f"%at{i} = getelementptr ptr, ptr %p, i64 {i}", f"{name} = load ptr, ptr %at{i}"]
+    lines += [f"call void @{inner}({', '.join(f'ptr {name}' for name in ['%v', *names])})"]
+    return "\n".join([*lines, "ret void", "}", f"@{DERIVATIVE} = global ptr @jaxbind_unpack", ""])
+
+
+def _name(pointer: Pointer) -> str:
+    return f"%s{pointer.slot}.{pointer.copy}"
+
+
+def _marker(word: str) -> str:
+    return f'metadata !"enzyme_{word}"'

@@ -1,0 +1,47 @@
+"""The functions without source that a routine may call. The tests differentiate each kind."""
+
+import re
+
+# maths.c has these, in place of the C library's.
+_OWN_RULES = r"[lt]gammaf?"
+_MATHS = (
+    r"(?:a?(?:sin|cos|tan)h?|atan2|exp|exp2|exp10|expm1|log|log2|log10|log1p|pow|sqrt|cbrt|hypot"
+    r"|erfc?|[jy][01n]|fabs|fmin|fmax|fdim|fmod|fma|copysign|ldexp|floor|ceil|trunc|l?l?round"
+    r"|l?l?rint|nearbyint)f?"
+)
+_MEMORY = r"malloc|calloc|free|mem(?:cpy|move|set)|_Zn[wa]m|_Zd[la]Pvm?"
+_BLAS = r"[sd](?:dot|axpy|scal|gemv|gemm)_|cblas_[sd](?:dot|axpy|scal|gemv|gemm)"
+_EXCEPTIONS = (
+    r"__cxa_(?:allocate_exception|free_exception|throw)|__gxx_personality_v0|_ZSt\d+__throw_\w+"
+    r"|_ZNSt\d+\w+(?:error|argument|range)(?:C[12]EPKc|D[12]Ev)|__cxa_begin_catch|_ZSt9terminatev"
+)
+# Nothing that these are given comes back as a number.
+_INACTIVE = (
+    r"jaxbind_inactive_\w+|f?printf|f?puts|f?putc|putchar|fwrite|fflush|strlen|strn?cmp|bcmp|memcmp"
+    r"|exit|abort|__assert_fail|_FortranA(?:Stop\w+|Exit|ReportFatalUserError|CharacterCompare\w+)"
+    r"|_FortranAio(?:BeginExternal\w+Output|Output\w+|EndIoStatement|SetAdvance)"
+    r"|_ZNSo\w+|_ZSt16__ostream_insert\w+|_ZSt16__throw_bad_castv|_ZNKSt5ctypeIcE\w+"
+    r"|_ZNSt9basic_iosIcSt11char_traitsIcEE5clear\w+"
+)
+_KNOWN = re.compile("|".join((r"llvm\..*", _MATHS, _MEMORY, _BLAS, _EXCEPTIONS, _INACTIVE)))
+_VARIABLES = re.compile(r"stdout|stderr|_ZSt4c(?:out|err|log)|_ZT[IVS]\w+")
+
+
+def is_known_function(name: str) -> bool:
+    return bool(_KNOWN.fullmatch(name))
+
+
+def is_known_variable(name: str) -> bool:
+    return bool(_VARIABLES.fullmatch(name))
+
+
+def with_own_rules(text: str) -> str:
+    for name in re.findall(rf"^declare .*@({_OWN_RULES})\(", text, re.M):
+        text = re.sub(rf"@{name}\b(?![.$])", f"@jaxbind_{name}", text)
+    return text
+
+
+def with_attributes(text: str) -> str:
+    """Tells Enzyme which calls it need not follow."""
+    declaration = rf"^(declare .*@(?:{_INACTIVE})\(.*)$"
+    return re.sub(declaration, r'\1 nofree "enzyme_inactive"', text, flags=re.M)

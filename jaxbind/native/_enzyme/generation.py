@@ -1,0 +1,180 @@
+"""Makes the library of one derivative, or finds it or its refusal in the build cache."""
+
+import functools
+import math
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from ..._base.errors import Refusal
+from ..._kernels.role import Role
+from .. import _cache, _toolchain
+from .._build import build, linker_flags
+from .._library import Library, file_version
+from .._routines import routine as routines
+from .._routines.project import guarded
+from .._routines.routine import Routine
+from .._sources import Sources, Unit
+from . import bitcode, driver, kernel, screening, tools, wheel
+
+T = TypeVar("T")
+
+DEFAULT_TIME_LIMIT = 300.0
+
+_HERE, _ROUTINES = Path(__file__).parent, Path(routines.__file__).parent
+_ALLOCATORS = ("malloc", "calloc", "realloc", "free")
+# Linking says these, whatever the code is.
+_HARMLESS = re.compile(r"warning: linking module .*|\d+ warnings? generated\.|")
+
+
+class _Interrupted(Refusal):
+    """The machine may be to blame, so this is not remembered."""
+
+
+def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
+    """Raises a `Refusal` with the reason."""
+    if complex_slots := [s.title for s in routine.interface.slots if s.storage.kind == "c"]:
+        raise Refusal(f"its parameter {complex_slots[0]} is complex. Pass two real arrays.")
+    active = driver.active_slots(routine.interface, wanted.diff_arguments)
+    code = _verdict(routine, (active, wanted.role), lambda: _generate(routine, active, wanted.role))
+    flags = ["-O1", "-std=gnu11", "-fexceptions", "-iquote", str(_HERE), "-iquote", str(_ROUTINES)]
+    units = (
+        Unit.of_text(kernel.kernel_source(routine.interface, wanted), "c", flags),
+        Unit(str(_HERE / "tape.c"), "c", ("-fexceptions",)),
+    )
+    languages = {unit.language for unit in routine.project.sources.units}
+    libraries = [_cache.stored(code, ".o"), _support(), *routine.project.sources.libraries]
+    libraries += [tools.fortran_runtime()] if "fortran" in languages else []
+    libraries += ["-lstdc++"] if languages & {"c++", "fortran"} else []
+    # A JIT's code is not position independent, so the loader must patch it.
+    settings = ["-z", "notext", "-z", "defs", "-S", *(f"--wrap={name}" for name in _ALLOCATORS)]
+    folders = [flag for flag in routine.project.sources.flags if flag.startswith(("-L", "-l"))]
+    sources = Sources(units, tuple(linker_flags(*settings)), (*libraries, *folders))
+    try:
+        return Library(build(guarded(sources)).path, None)
+    except _toolchain.CompileError as error:
+        if missing := re.search(r"undefined reference to `(.*)'", str(error)):
+            raise Refusal(f"its derivative calls `{missing[1]}`: add that to libraries=.") from None
+        raise
+
+
+def epsilon_of(routine: Routine) -> float:
+    """That of the narrowest float that it computes with, whatever its parameters are."""
+    is_single = re.search(r"^  .*\bfloat\b", _module(routine), re.M)
+    return 2.0**-23 if is_single else 2.0**-52
+
+
+def _module(routine: Routine) -> str:
+    return _verdict(routine, "module", lambda: bitcode.module_of(routine))
+
+
+def _verdict(routine: Routine, subject: object, make: Callable[[], T]) -> T:
+    def attempt() -> tuple[T | None, str]:
+        try:
+            return make(), ""
+        except _Interrupted:
+            raise
+        except Refusal as refusal:
+            return None, str(refusal)
+
+    versions = (tools.WHEEL_VERSION, _code_version())
+    key = _cache.digest("enzyme", routine.project.build.path, routine.tag, subject, versions)
+    made, reason = _cache.remembered(key, attempt)
+    if made is None:
+        raise Refusal(reason)
+    return made
+
+
+@functools.cache
+def _code_version() -> str:
+    return _cache.code_version(_HERE) + _cache.code_version(_ROUTINES)
+
+
+def _support() -> str:
+    return build(Sources((Unit(str(_HERE / "support.c"), "c"),), ("-pthread",), ())).path
+
+
+def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
+    """An object file."""
+    extension = tools.wheel()
+    module = _module(routine)
+    libraries = [routine.project.build.path, _placeholders(module)]
+    with _cache.scratch() as folder:
+        primal, requests, linked, output = (
+            Path(folder, name) for name in ("primal.ll", "requests.ll", "linked.bc", "output.o")
+        )
+        primal.write_text(module, "latin-1")
+        # Checking at run time whether a pointer has a shadow is slower, and seldom needed.
+        for runtime_activity in (False, True):
+            requests.write_text(driver.requests(routine.interface, active, role, runtime_activity))
+            _toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
+            arguments = [extension, str(_descriptor(extension)), str(linked), str(output)]
+            status, messages = _run_wheel([*arguments, *libraries])
+            if "Mismatched activity" not in messages:
+                break
+        if complaints := [line for line in messages.splitlines() if not _HARMLESS.fullmatch(line)]:
+            raise Refusal(_explained(complaints))
+        if status:
+            raise Refusal(f"Enzyme crashed, with status {status}.")
+        return output.read_bytes()
+
+
+def _placeholders(module: str) -> str:
+    """A library with every name that the module lacks. None of them is ever called."""
+    names = [*screening.declared_functions(module), *screening.declared_variables(module)]
+    names = sorted(name for name in names if name.startswith(("_Fortran", "_Z", "__", "jaxbind")))
+    text = "".join(f'char name{i} __asm__("{name}") = 1;\n' for i, name in enumerate(names))
+    return build(Sources((Unit.of_text(text, "c"),), (), ())).path
+
+
+def _descriptor(extension: str) -> int:
+    def read() -> int:
+        table = _toolchain.run(["nm", "--no-sort", "--defined-only", extension])
+        start, end = (
+            int(table[: table.index(f" {name}\n".encode())][-18:-2], 16)
+            for name in (wheel.ENTRY_POINT, wheel.DESCRIPTOR)
+        )
+        return end - start
+
+    return _cache.remembered(_cache.digest("descriptor", extension, file_version(extension)), read)
+
+
+def _run_wheel(arguments: Sequence[str]) -> tuple[int, str]:
+    limit = _time_limit()
+    command = [sys.executable, "-I", "-S", wheel.__file__, *arguments]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=limit)
+    except subprocess.TimeoutExpired:
+        raise _Interrupted(
+            f"Enzyme had not finished after {limit:g} s. To wait longer, set the environment "
+            "variable JAXBIND_ENZYME_TIMEOUT to a number of seconds."
+        ) from None
+    if -done.returncode in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        raise _Interrupted("Enzyme's process was ended, perhaps for lack of memory.")
+    return done.returncode, (done.stdout + done.stderr).decode(errors="replace")
+
+
+def _time_limit() -> float:
+    text = os.environ.get("JAXBIND_ENZYME_TIMEOUT") or str(DEFAULT_TIME_LIMIT)
+    try:
+        if 0 < float(text) < math.inf:
+            return min(float(text), 1e6)  # as long as `subprocess` can wait
+    except ValueError:
+        pass
+    raise ValueError(f"JAXBIND_ENZYME_TIMEOUT must be a positive number of seconds, not {text!r}.")
+
+
+def _explained(complaints: Sequence[str]) -> str:
+    """Enzyme may print whole functions before it comes to the point."""
+    text = "\n".join(complaints)
+    if os.environ.get("ENZ_DEBUG"): print(text[:int(os.environ["ENZ_DEBUG"])])
+    found = re.search(r"^(?:error|warning): (.*?):(\d+):\d+: (?:in function .*?: )?(.*)", text, re.M)
+    place = screening.at(found[1], int(found[2])) if found and int(found[2]) else ""
+    said = re.search(r"^.*(?:Assertion|LLVM ERROR|error:|warning:).*", text, re.M)
+    words = found[3] if found else said[0] if said else complaints[-1]
+    return f"Enzyme cannot handle the code{place}. It says: {words.removeprefix('Enzyme: ')[:300]}"

@@ -1,0 +1,108 @@
+"""Refuses the code that Enzyme is known to get wrong, and says where it is in the source."""
+
+import os
+import re
+
+from ..._base.errors import Refusal
+from .. import _cache
+from .._toolchain import run
+from . import externals, tools
+
+_NAME = r'@([\w.$-]+|"[^"]+")'
+_FORTRAN_RUNTIME = {
+    "_FortranAAssign": "an assignment that may reallocate its array (allocate it, then assign "
+    "to `a(:)`)",
+    "_FortranAio": "a statement that reads, or that handles a file",
+}
+
+
+def require_no_state(text: str) -> None:
+    """A variable's shadow would go stale, and the generated code has a copy of its own."""
+    for name, linkage in re.findall(rf"^{_NAME} = ((?:[\w()]+ )*?)(?:global|constant) ", text, re.M):
+        is_constant = re.search(rf"^@{re.escape(name)} = {re.escape(linkage)}constant", text, re.M)
+        if "extern" in linkage and not externals.is_known_variable(name):
+            raise Refusal(
+                f"it uses the variable {_shown(name)}{_place(text, name)}, which is not in its "
+                "source. Pass the value as an argument."
+            )
+        if "extern" not in linkage and not is_constant:
+            raise Refusal(
+                f"it uses the global, static or saved variable {_shown(name)}{_place(text, name)}, "
+                "which it or another routine may write. Make that a local variable or an "
+                "argument, or declare it const or parameter."
+            )
+
+
+def require_known_calls(text: str) -> None:
+    for name in declared_functions(text):
+        if externals.is_known_function(name):
+            continue
+        known_as = [what for start, what in _FORTRAN_RUNTIME.items() if name.startswith(start)]
+        if known_as:
+            raise Refusal(
+                f"it has {known_as[0]}{_place(text, name)}. flang makes that a call of {name}, "
+                "whose code Enzyme cannot see."
+            )
+        raise Refusal(
+            f"it calls {_shown(name)}{_place(text, name)}, whose code Enzyme cannot see. If you "
+            "have its source, add the file to the routine's."
+        )
+    if found := re.search(r"^  .*\b(?:call|invoke) [^@\n]*?\basm\b.*", text, re.M):
+        raise Refusal(f"it has inline assembly{_location(text, found[0])}.")
+
+
+def declared_functions(text: str) -> list[str]:
+    return re.findall(rf"^declare .*?{_NAME}\(", text, re.M)
+
+
+def declared_variables(text: str) -> list[str]:
+    return re.findall(rf"^{_NAME} = extern", text, re.M)
+
+
+def _shown(symbol: str) -> str:
+    if symbol.startswith("_Z"):
+        return f"`{run([tools.llvm('llvm-cxxfilt'), symbol]).decode().strip()}`"
+    # flang's capitals mark the scopes, and clang puts a static variable's function before it.
+    name = re.sub(r"^_Q.*[A-Z]|_$|^[A-Za-z_]\w*\.(?=\D)|\.\d+$", "", symbol.strip('"'))
+    return f"`{name or 'blank common'}`"
+
+
+def _place(text: str, symbol: str) -> str:
+    """Of its first use, or of a store to it."""
+    uses = re.findall(rf"^  .*@{re.escape(symbol)}(?![\w.$]).*!dbg.*", text, re.M)
+    uses.sort(key=lambda line: not line.startswith("  store"))
+    return next(filter(None, (_location(text, line) for line in uses[:20])), "")
+
+
+def _location(text: str, instruction: str) -> str:
+    """The innermost line of the user's own, through all that was inlined."""
+
+    def field(node: str, name: str) -> str:
+        found = re.search(rf'\b{name}: (?:"([^"]*)"|(!?\d+))', node)
+        if found and (found[2] or "").startswith("!"):
+            return _node(text, found[2])
+        return (found[1] or found[2] or "") if found else ""
+
+    attached = re.search(r"!dbg (!\d+)", instruction)
+    node = _node(text, attached[1]) if attached else ""
+    while node:
+        file = field(field(node, "scope"), "file")
+        path = os.path.join(field(file, "directory"), field(file, "filename"))
+        if int(line := field(node, "line") or 0) and not path.startswith("/usr/"):
+            return at(_unescaped(path), int(line))
+        node = field(node, "inlinedAt")
+    return ""
+
+
+def at(path: str, line: int) -> str:
+    is_string = os.path.dirname(os.path.abspath(path)) == str(_cache.folder())
+    return f" in line {line}" + ("" if is_string else f" of {os.path.basename(path)}")
+
+
+def _node(text: str, number: str) -> str:
+    return text.partition(f"\n{number} = ")[2].partition("\n")[0]
+
+
+def _unescaped(string: str) -> str:
+    plain = re.sub(r"\\([0-9A-F]{2})", lambda byte: chr(int(byte[1], 16)), string)
+    return os.fsdecode(plain.encode("latin-1"))
