@@ -19,16 +19,18 @@ _DROPPED = re.compile(
     r"|fbacktrace|ffpe-|fsanitize|flto|funroll|ftree-|fallow-|ffree-line-length|frecursive"
     r"|fmax-stack|fstack-|fimplicit-none|std=(f|legacy|gnu$))"
 )
+# A loop that copies shows Enzyme the type of what it copies, and `memcpy` does not.
+_NO_MEMCPY = "-disable-loop-idiom-all"
 _COMMON = ("-O2", "-w", "-gline-tables-only", "-ffp-contract=off", "-emit-llvm", "-c")
 _CLANG = (*_COMMON, "-fno-math-errno", "-U_FORTIFY_SOURCE", "-Xclang", "-disable-llvm-passes")
 # Enzyme's time grows with the size of an array on the stack, and each shadow needs as much again.
 _FLANG = (
     *_COMMON,
-    *("-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops"),
+    *("-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops", "-mllvm", _NO_MEMCPY),
     *("-mmlir", "-fdynamic-heap-array", "-mmlir", "-fstack-array-size=64"),
 )
 # Stops short of vectorising, which the wheel does after Enzyme has run.
-_SIMPLIFY = ("-passes=thinlto-pre-link<O2>", "-inline-threshold=1000")
+_SIMPLIFY = ("-passes=thinlto-pre-link<O2>", "-inline-threshold=1000", _NO_MEMCPY)
 
 
 def module_of(routine: Routine) -> str:
@@ -55,7 +57,8 @@ def module_of(routine: Routine) -> str:
         screening.require_no_state(text)
         text = _filter([*opt, *_SIMPLIFY], text, folder)
     screening.require_known_calls(text)
-    return _with_types(_with_loads_cached(externals.with_attributes(text)), routine)
+    text = _with_loops_kept(_with_loads_cached(externals.with_attributes(text)))
+    return _with_types(text, routine)
 
 
 def _compile(units: Sequence[Unit], folder: str) -> dict[Unit, str]:
@@ -94,6 +97,12 @@ def _with_loads_cached(text: str) -> str:
     """Enzyme misjudges which values reverse mode can read again, in stencils that work in place."""
     load = r"^  %\S+ = load (?:double|float|i\d+|<\d+ x \w+>),.*"
     return re.sub(load, r"\g<0>, !enzyme_mustcache !{}", text, flags=re.M)
+
+
+def _with_loops_kept(text: str) -> str:
+    """As `_NO_MEMCPY`, for the passes that the wheel runs before Enzyme."""
+    attributes = " ".join(f'"no-builtin-mem{name}"' for name in ("cpy", "move", "set"))
+    return re.sub(r"^(define .* #\d+)", rf"\1 {attributes}", text, flags=re.M)
 
 
 def _with_types(text: str, routine: Routine) -> str:

@@ -17,6 +17,8 @@ PRIMAL = "jaxbind_primal"
 DERIVATIVE = "jaxbind_derivative"  # a variable that points to `void (const int64_t* v, void** p)`
 
 _TYPES = {"float32": "Float@float", "float64": "Float@double"}
+_MARKERS = ("const", "dup", "strong_zero", "runtime_activity")
+_ANY_CPU = '"target-cpu"="x86-64"'  # not this machine's own, since others may share the cache
 
 
 class Pointer(NamedTuple):
@@ -62,6 +64,7 @@ def requests(
     """LLVM IR. Reverse mode is innermost, so that its derivative is forward over reverse."""
     lines = [
         f"declare void @{PRIMAL}(ptr{', ptr' * len(pointers(interface, active, 0))})",
+        *(f"@enzyme_{word} = external global i32" for word in _MARKERS),
         "declare void @__enzyme_fwddiff(ptr, ...)",
         "declare ptr @__enzyme_augmentfwd(ptr, ...)",
         "declare void @__enzyme_reverse(ptr, ...)",
@@ -87,10 +90,10 @@ def requests(
         inner, own = f"jaxbind_order{order}", pointers(interface, active, order)
         typed = zip(type_attributes(interface, own), ["%v", *map(_name, own)])
         parameters = ", ".join(f"ptr noalias {kind} {name}" for kind, name in typed)
-        lines += [f"define internal void @{inner}({parameters}) {{", *body, "ret void", "}"]
+        lines += [f"define internal void @{inner}({parameters}) {_ANY_CPU} {{", *body, "ret void", "}"]
 
     names = [_name(each) for each in pointers(interface, active, role.order)]
-    lines.append("define internal void @jaxbind_unpack(ptr %v, ptr %p) {")
+    lines.append(f"define internal void @jaxbind_unpack(ptr %v, ptr %p) {_ANY_CPU} {{")
     for i, name in enumerate(names):
         lines += [f"%at{i} = getelementptr ptr, ptr %p, i64 {i}", f"{name} = load ptr, ptr %at{i}"]
     lines += [f"call void @{inner}({', '.join(f'ptr {name}' for name in ['%v', *names])})"]
@@ -102,4 +105,4 @@ def _name(pointer: Pointer) -> str:
 
 
 def _marker(word: str) -> str:
-    return f'metadata !"enzyme_{word}"'
+    return f"ptr @enzyme_{word}"
