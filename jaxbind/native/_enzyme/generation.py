@@ -113,7 +113,8 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
         for runtime_activity in (False, True):
             requests.write_text(driver.requests(routine.interface, active, role, runtime_activity))
             _toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
-            arguments = [extension, str(_descriptor(extension)), str(linked), str(output)]
+            settings = _settings(role, runtime_activity)
+            arguments = [extension, _places(extension), settings, str(linked), str(output)]
             status, messages = _run_wheel([*arguments, *libraries])
             if "Mismatched activity" not in messages:
                 break
@@ -124,6 +125,15 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
         return output.read_bytes()
 
 
+def _settings(role: Role, runtime_activity: bool) -> str:
+    # With fast maths, LLVM would drop the tests for a zero tangent, and assume that nothing is NaN.
+    settings = "-enzyme-fast-math=false " + os.environ.get("ENZ_OPT", "")
+    # These compare pointers on the tape that may never have been set. LLVM may make that a hang.
+    if role.is_reverse and (runtime_activity or role.order > 1):
+        settings += " -enzyme-zero-cache"
+    return settings
+
+
 def _placeholders(module: str) -> str:
     """A library with every name that the module lacks. None of them is ever called."""
     names = [*screening.declared_functions(module), *screening.declared_variables(module)]
@@ -132,16 +142,14 @@ def _placeholders(module: str) -> str:
     return build(Sources((Unit.of_text(text, "c"),), (), ())).path
 
 
-def _descriptor(extension: str) -> int:
-    def read() -> int:
-        table = _toolchain.run(["nm", "--no-sort", "--defined-only", extension])
-        start, end = (
-            int(table[: table.index(f" {name}\n".encode())][-18:-2], 16)
-            for name in (wheel.ENTRY_POINT, wheel.DESCRIPTOR)
-        )
-        return end - start
+def _places(extension: str) -> str:
+    def read() -> str:
+        table = _toolchain.run([tools.llvm("llvm-nm"), "--no-sort", "--defined-only", extension])
+        ends = [table.index(f" {name}\n".encode()) for name in wheel.SYMBOLS]
+        return " ".join(table[end - 18 : end - 2].decode() for end in ends)
 
-    return _cache.remembered(_cache.digest("descriptor", extension, file_version(extension)), read)
+    key = _cache.digest("places", extension, file_version(extension), wheel.SYMBOLS)
+    return _cache.remembered(key, read)
 
 
 def _run_wheel(arguments: Sequence[str]) -> tuple[int, str]:

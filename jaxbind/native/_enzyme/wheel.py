@@ -3,10 +3,11 @@
 The wheel links bitcode, runs Enzyme, and compiles the result into its own process. It writes no
 object file, but like every LLVM JIT it can show one to a debugger, and this script saves that.
 
-    python wheel.py EXTENSION DESCRIPTOR BITCODE OBJECT LIBRARY...
+    python wheel.py EXTENSION PLACES SETTINGS BITCODE OBJECT LIBRARY...
 
-DESCRIPTOR is the distance from the extension's entry point to `__jit_debug_descriptor`. The
-libraries define the names that the code refers to, since the JIT insists on resolving them.
+PLACES has the addresses of `SYMBOLS` in the extension's file, which exports only the first.
+SETTINGS are Enzyme's options. The libraries define the names that the code refers to, since the
+JIT insists on resolving them.
 """
 
 import ctypes
@@ -17,7 +18,12 @@ import struct
 import sys
 from pathlib import Path
 
-ENTRY_POINT, DESCRIPTOR = "PyInit_enzyme_call", "__jit_debug_descriptor"
+SYMBOLS = (
+    "PyInit_enzyme_call",
+    "__jit_debug_descriptor",
+    "_ZN4llvm2cl23ParseCommandLineOptionsEiPKPKcNS_9StringRefEPNS_11raw_ostreamEPNS_3vfs10File"
+    "SystemES2_",
+)
 
 # The wheel's preamble includes these, and has no standard library of its own.
 _HEADERS = {
@@ -28,7 +34,7 @@ _HEADERS = {
 }
 
 
-def main(extension: str, distance: str, bitcode: str, output: str, *libraries: str) -> None:
+def main(extension: str, places: str, settings: str, bitcode: str, output: str, *libraries: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ["ENABLE_GDBLISTENER"] = "1"
     handle = ctypes.CDLL(extension, os.RTLD_NOW)
@@ -36,6 +42,13 @@ def main(extension: str, distance: str, bitcode: str, output: str, *libraries: s
     assert spec and spec.loader
     wheel = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(wheel)
+    offsets = [int(place, 16) for place in places.split()]
+    base = (ctypes.cast(handle[SYMBOLS[0]], ctypes.c_void_p).value or 0) - offsets[0]
+    _, descriptor, parse_options = (base + offset for offset in offsets)
+    words = ["enzyme", *settings.split()]
+    argv = (ctypes.c_char_p * len(words))(*map(str.encode, words))
+    parameters = (ctypes.c_int, *[ctypes.c_void_p] * 7)
+    ctypes.CFUNCTYPE(ctypes.c_bool, *parameters)(parse_options)(len(argv), argv, *[None] * 6)
     for library in libraries:
         ctypes.CDLL(library, os.RTLD_GLOBAL)
 
@@ -50,8 +63,7 @@ def main(extension: str, distance: str, bitcode: str, output: str, *libraries: s
     )
 
     # The layouts are those of "JIT Compilation Interface" in GDB's manual.
-    entry_point = ctypes.cast(handle[ENTRY_POINT], ctypes.c_void_p).value or 0
-    _, _, first_entry = (ctypes.c_uint64 * 3).from_address(entry_point + int(distance))
+    _, _, first_entry = (ctypes.c_uint64 * 3).from_address(descriptor)
     _, _, start, size = (ctypes.c_uint64 * 4).from_address(first_entry)
     Path(output).write_bytes(_unplaced(bytearray(ctypes.string_at(start, size))))
 
