@@ -1,0 +1,201 @@
+"""What Enzyme alone gets wrong, crashes on or cannot do. Each is right here, or refused."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy import special
+from support.enzyme import X, assert_derivatives, in_c, in_fortran
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+EACH = "for (int i = 0; i < n; i++) "
+
+
+def test_a_stencil_in_place():
+    op = in_c(
+        f"{EACH} y[i] = x[i]; double first = y[0];"
+        f"{EACH} y[i] = x[0] * y[i] * (i + 1 < n ? y[i + 1] : first);"
+    )
+    assert_derivatives(op, lambda x: x[0] * x * jnp.roll(x, -1), order=2)
+
+
+def test_a_pointer_that_selects_constant_or_active_data():
+    op = in_c(
+        f"const double* p = x[0] > 1 ? x : table; {EACH} y[i] = p[i] * x[i];",
+        "const double table[] = {2, 3, 4, 5};",
+    )
+    for x in (X, X + 1):
+        assert_derivatives(op, lambda x: jnp.where(x[0] > 1, x, jnp.arange(2.0, 6)) * x, x, 2)
+
+
+def test_gamma_and_error_functions():
+    op = in_c(f"{EACH} y[i] = lgamma(x[i]) * erf(x[i]) + tgamma(x[i]) + erfc(x[i]);")
+
+    def twin(x):
+        return special.gammaln(x) * special.erf(x) + special.gamma(x) + special.erfc(x)
+
+    assert_derivatives(op, twin, np.array([0.3, 7.5, -1.4, -0.3]), order=2, tolerance=1e-9)
+
+
+def test_the_maths_library():
+    names = "sin cos tan asin acos atan sinh cosh tanh asinh atanh exp exp2 expm1 log log2 log10"
+    unary = [*names.split(), "log1p", "sqrt", "cbrt", "fabs", "floor", "ceil", "trunc", "rint"]
+    binary = ["atan2", "pow", "hypot", "fmin", "fmax", "fmod", "copysign"]
+    calls = [f"{name}(a)" for name in unary] + [f"{name}(b, a)" for name in binary]
+    calls += ["acosh(1 + a)", "ldexp(a, 3)", "round(a)", "fma(a, b, a)", "fdim(b, a)", "exp10(a)"]
+    body = "".join(f"a = x[{i}], b = x[{i - 1}] + 1, y[{i}] = {c};" for i, c in enumerate(calls, 1))
+    names = vars(jnp) | {"fma": lambda a, b, c: a * b + c, "fdim": lambda a, b: a - b}
+    names |= {"exp10": lambda a: 10**a, "ldexp": lambda a, k: a * 2**k}
+
+    def twin(x):
+        values = [eval(c, names, {"a": x[i], "b": x[i - 1] + 1}) for i, c in enumerate(calls, 1)]
+        return jnp.array([0, *values])
+
+    x = np.random.default_rng(0).uniform(0.1, 0.9, len(calls) + 1)
+    assert_derivatives(in_c(f"double a, b; {body}", flags=["-D_GNU_SOURCE"]), twin, x, order=2)
+
+
+def test_bessel_functions():
+    from scipy.special import jvp, yvp
+
+    op = in_c(f"{EACH} y[i] = j0(x[i]) + j1(x[i]) + jn(3, x[i]) + y0(x[i]) + y1(x[i]) + yn(2, x[i]);")
+    for order, derivative in enumerate([jax.grad, lambda f: lambda x: jax.hessian(f)(x).sum(0)], 1):
+        expected = sum(jvp(k, X, order) for k in (0, 1, 3)) + sum(yvp(k, X, order) for k in range(3))
+        np.testing.assert_allclose(derivative(lambda x: op(x).sum())(X), expected, rtol=1e-10)
+
+
+def test_a_large_local_array():
+    op = in_fortran("dimension w(8000)\nw(:n) = x**2\ny = w(n:1:-1) * x")
+    assert_derivatives(op, lambda x: x[::-1] ** 2 * x)
+
+
+def test_a_local_array_that_gfortran_makes_static():
+    op = in_fortran("dimension w(100000)\nw(:n) = x**2\ny = w(n:1:-1) * x", flags=["-O0"])
+    assert_derivatives(op, lambda x: x[::-1] ** 2 * x)
+
+
+def test_a_large_local_array_in_c():
+    op = in_c(f"double w[100000]; {EACH} w[i] = x[i] * x[i]; {EACH} y[i] = w[n - 1 - i] * x[i];")
+    assert_derivatives(op, lambda x: x[::-1] ** 2 * x)
+
+
+def test_seeds_are_not_changed_and_cotangents_do_not_pile_up():
+    pullback, seed = jax.vjp(in_c(f"{EACH} y[i] = x[i] * x[i];"), X)[1], jnp.ones(4)
+    for _ in range(3):
+        np.testing.assert_allclose(pullback(seed)[0], 2 * X)
+    np.testing.assert_array_equal(seed, 1)
+
+
+def test_blas():
+    op = in_fortran(
+        "dimension a(n, n)\ndo j = 1, n\na(:, j) = sin(x * j)\nend do\ny = x\n"
+        "call dgemv('T', n, n, ddot(n, x, 1, x, 1), a, n, x, 1, 2d0, y, 1)",
+        libraries=["openblas"],
+    )
+    assert_derivatives(op, lambda x: x @ x * (x @ jnp.sin(x[:, None] * np.arange(1, 5))) + 2 * x)
+
+
+def test_matmul_print_and_stop():
+    op = in_fortran(
+        "dimension a(n, n)\nif (x(1) > 100) print *, 'large', x(1)\nif (x(1) < 0) stop 'negative'\n"
+        "do j = 1, n\na(:, j) = x**j\nend do\ny = matmul(a, x)"
+    )
+    assert_derivatives(op, lambda x: jnp.stack([x**j for j in range(1, 5)], 1) @ x)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="stop negative"):
+        jax.jit(jax.grad(lambda x: op(x).sum()))(-X).block_until_ready()
+
+
+def test_vectors_and_exceptions_in_cxx():
+    op = in_c(
+        'if (x[0] < 0) throw std::domain_error("negative"); std::vector<double> w(x, x + n), z(n);'
+        f"{EACH} z[i] = std::exp(w[i]) * w[0]; {EACH} y[i] = z[n - 1 - i];",
+        "#include <stdexcept>\n#include <vector>\n",
+        "c++",
+    )
+    assert_derivatives(op, lambda x: jnp.exp(x[::-1]) * x[0], order=2)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="negative"):
+        jax.jit(jax.grad(lambda x: op(x).sum()))(-X).block_until_ready()
+
+
+REFUSED = {
+    "opaque call": (
+        lambda: in_c(f"{EACH} y[i] = nextafter(x[i], 9);"),
+        "calls `nextafter` in line 3",
+    ),
+    "qsort": (
+        lambda: in_c(
+            f"{EACH} y[i] = x[i]; qsort(y, n, 8, less);",
+            "int less(const void* a, const void* b) { return *(double*)a > *(double*)b ? 1 : -1; }",
+        ),
+        "calls `qsort` in line 3",
+    ),
+    "complex exp": (
+        lambda: in_c(f"{EACH} y[i] = creal(cexp(x[i] * I));", "#include <complex.h>\n"),
+        "calls `cexp` in line 4",
+    ),
+    "dgesv": (
+        lambda: in_fortran(
+            "a = x(1); y = x\ncall dgesv(1, n, a, 1, k, y, 1, info)", libraries=["openblas"]
+        ),
+        "calls `dgesv` in line 5",
+    ),
+    "bits": (
+        lambda: in_c(
+            f"{EACH} {{ union {{ double d; long i; }} u = {{x[i]}};"
+            "u.i = 0x5fe6eb50c7b537a9 - (u.i >> 1); y[i] = u.d; }"
+        ),
+        "cannot handle the code in line 3",
+    ),
+    "static array": (
+        lambda: in_c(f"static double w[9]; {EACH} w[i] = x[i]; {EACH} y[i] = w[i] * w[0];"),
+        "variable `w` in line 3",
+    ),
+    "saved array": (
+        lambda: in_fortran("dimension w(9); save w\nw(:n) = x\ny = w(n:1:-1) * x"),
+        "variable `w` in line 5",
+    ),
+    "global scalar": (
+        lambda: in_c(f"last = x[0]; {EACH} y[i] = last * x[i];", "double last;"),
+        "variable `last` in line 3",
+    ),
+    "global that another routine sets": (
+        lambda: in_c(f"{EACH} y[i] = rate * x[i];", "double rate = 1; void set() { rate = 2; }"),
+        "variable `rate` in line 3",
+    ),
+    "static pointer": (
+        lambda: in_c(
+            f"static double* w; if (!w) w = malloc(99); {EACH} w[i] = x[i]; {EACH} y[i] = w[0];"
+        ),
+        "variable `w` in line 3",
+    ),
+    "common": (
+        lambda: in_fortran("common /work/ w(9)\nw(:n) = x\ny = w(n:1:-1) * x"),
+        "variable `work` in line 5",
+    ),
+    "reallocation": (
+        lambda: in_fortran("allocatable w(:)\nw = x\nw = [w, x]\ny = w(2:n + 1)"),
+        r"assignment that may reallocate .* in line \d",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusals(name):
+    make, message = REFUSED[name]
+    op = make()
+    assert np.isfinite(op(X)).all()
+    for derivative in (jax.jacfwd, jax.jacrev):
+        with pytest.raises(NotImplementedError, match=f"(?s)routine 'f'.*{message}.*jvp= and vjp="):
+            derivative(op)(X)
+
+
+def test_bisection_is_caught():
+    op = in_c(
+        f"{EACH} {{ double low = 0, high = x[i] + 1; for (int k = 0; k < 60; k++) {{"
+        "y[i] = (low + high) / 2; if (y[i] * y[i] > x[i]) high = y[i]; else low = y[i]; } }"
+    )
+    np.testing.assert_allclose(op(X), np.sqrt(X))
+    for derivative in (jax.jacfwd, jax.jacrev):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)'f'.*disagrees.*implicit"):
+            jax.jit(derivative(op))(X).block_until_ready()
