@@ -5,6 +5,7 @@ It skips the seeds that the file has already, so a run can be resumed.
 """
 
 import collections
+import functools
 import random
 import re
 import sys
@@ -16,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbind
+from jaxbind.native import _build
 
 N = 5
 ARRAYS, SCALARS = ("y", "a", "b"), ("s", "t")
@@ -143,7 +145,7 @@ class Program:
                     (f"memcpy({x}, {z}, n * sizeof(double));", f"{x}(:) = {z}", f"{x}[:] = {z}"),
                     (
                         f"memmove({x} + 1, {x}, (n - 1) * sizeof(double));",
-                        f"{x}(1:) = {x}(:n - 2)",
+                        f"{x}(1:) = {x}(:n - 2) + 0.0",
                         f"{x}[1:] = {x}[:-1]",
                     ),
                     (
@@ -218,6 +220,9 @@ class Program:
             ]
         )
         attribute = self.random.choice(["static", "__attribute__((noinline))"])
+        # A function that calls itself is never inlined, and so has a tape of its own.
+        recursion = "int i = n - 1; if (i > 1) relax(i, x, z, w);"
+        sweep = self.random.choice(["for (int i = 1; i < n; i++)", recursion])
         return _C.format(**locals())
 
     def _fortran(self, body, mix, relax):
@@ -228,6 +233,8 @@ class Program:
             ]
         )
         bounds = self.random.choice(["0:n - 1", "0:"])
+        recursion = "if (n > 2) call relax(n - 1, x, z, w)\ndo i = n - 1, n - 1"
+        sweep = self.random.choice(["do i = 1, n - 1", recursion])
         text = _FORTRAN.format(**locals())
         return re.sub(r"^(.{100}[^,\n]*,)", "\\1 &\n", text, flags=re.M)
 
@@ -249,7 +256,7 @@ _C = """#include <math.h>
 static double square(double x) {{ return x * x; }}
 {attribute} double mix(double x, double z) {{ return {mix}; }}
 {attribute} void relax(int n, double* x, const double* z, double w) {{
-  for (int i = 1; i < n; i++) x[i] = {relax};
+  {sweep} x[i] = {relax};
 }}
 {attribute} double inner(int n, const double* x, const double* z) {{
   double sum = 0;
@@ -275,10 +282,10 @@ pure real(8) function mix(x, z)
 real(8), intent(in) :: x, z
 mix = {mix}
 end function
-subroutine relax(n, x, z, w)
+recursive subroutine relax(n, x, z, w)
 integer :: n, i
 real(8) :: x({bounds}), z({bounds}), w
-do i = 1, n - 1
+{sweep}
 x(i) = {relax}
 end do
 end subroutine
@@ -316,13 +323,13 @@ def judge(seed):
 
     ours, twin = flat(program.op(), steps=2), flat(program.twin)
     # The twin runs eagerly, since Python takes its branches, and in forward mode alone.
-    jacobian, curvature = jax.jacfwd(lambda x: jax.jvp(twin, (x,), (v,)))(x)
-    gradient = jax.grad(lambda x: w @ ours(x))
-    cases = {
-        "jvp": (jax.jacfwd(ours), jacobian),
-        "vjp": (jax.jacrev(ours), jacobian),
-        "hvp": (lambda x: jax.jvp(gradient, (x,), (v,))[1], w @ curvature),
-    }
+    if seed % 10 < 2:  # the second order costs as much again
+        jacobian, curvature = jax.jacfwd(lambda x: jax.jvp(twin, (x,), (v,)))(x)
+        gradient = jax.grad(lambda x: w @ ours(x))
+        cases = {"hvp": (lambda x: jax.jvp(gradient, (x,), (v,))[1], w @ curvature)}
+    else:
+        jacobian, cases = jax.jacfwd(twin)(x), {}
+    cases |= {"jvp": (jax.jacfwd(ours), jacobian), "vjp": (jax.jacrev(ours), jacobian)}
     verdicts = {}
     with mock.patch("jaxbind.native._enzyme.derivative.Derivatives._admit", return_value=True):
         for name, (f, expected) in cases.items():
@@ -342,6 +349,8 @@ def _summary(verdicts):
 def _main(first, end, path):
     jax.config.update("jax_enable_x64", True)
     Path(path).touch()
+    # No source changes meanwhile, so the compiler need not read each again for every build.
+    _build._fingerprint = functools.cache(_build._fingerprint)
     for seed in range(int(first), int(end)):
         if not re.search(rf"^{seed} ", Path(path).read_text(), re.M):
             verdicts = judge(seed)

@@ -12,7 +12,7 @@ from .._sources import Unit
 from .._toolchain import CompileError, run
 from . import driver, externals, screening, tools
 
-_MATHS = Unit(str(Path(__file__).with_name("maths.c")), "c")
+_SUBSTITUTES = Unit(str(Path(__file__).with_name("substitutes.c")), "c")
 # These change how fast the code runs, what is checked, or what is linked, but not what it means.
 _DROPPED = re.compile(
     r"-(O|W|g|l|L|pedantic|pthread|fopenmp|ffast-math|funsafe-math|ffinite-math|fcheck|fbounds"
@@ -40,13 +40,14 @@ def module_of(routine: Routine) -> str:
     own = [*project.sources.units, primal]
     callers = project.caller_units(interface, routine.tag)
     with _cache.scratch() as folder:
-        paths = _compile([*own, *callers, _MATHS], folder)
+        paths = _compile([*own, *callers, _SUBSTITUTES], folder)
         project.require_unchanged()
         # The caller of a static function has its whole file again.
         again = [f"--override={paths[unit]}" for unit in callers]
         link = [tools.llvm("llvm-link"), "-S", *(paths[unit] for unit in own), *again]
-        text = externals.with_own_rules(run(link).decode("latin-1"))
-        text = _filter([tools.llvm("llvm-link"), "-S", paths[_MATHS]], text, folder)
+        # Enzyme marks its functions as always inlined, and aborts if they are also never inlined.
+        text = externals.with_own_rules(_without("noinline|optnone", run(link).decode("latin-1")))
+        text = whole = _filter([tools.llvm("llvm-link"), "-S", paths[_SUBSTITUTES]], text, folder)
 
         # While every routine is still there, a variable that none of them writes becomes constant.
         opt = [tools.llvm("opt"), "-S"]
@@ -54,9 +55,11 @@ def module_of(routine: Routine) -> str:
         text = re.sub(r"^@llvm\.(global_[cd]tors|(compiler\.)?used) = .*", "", text, flags=re.M)
         only = ["-passes=internalize,globaldce", f"-internalize-public-api-list={driver.PRIMAL}"]
         text = _filter([*opt, *only], text, folder)
-        screening.require_no_state(text)
+        screening.require_no_state(text, whole)
         text = _filter([*opt, *_SIMPLIFY], text, folder)
     screening.require_known_calls(text)
+    # Enzyme takes every call to return, and so drops the path to `stop`, unless that may throw.
+    text = _without("nounwind", text).replace("= { }", '= { "jaxbind" }')
     text = _with_loops_kept(_with_loads_cached(externals.with_attributes(text)))
     return _with_types(text, routine)
 
@@ -85,6 +88,11 @@ def _compile(units: Sequence[Unit], folder: str) -> dict[Unit, str]:
 def _filter(command: Sequence[str], text: str, folder: str) -> str:
     (path := Path(folder, "module.ll")).write_text(text, "latin-1")
     return run([*command, str(path)]).decode("latin-1")
+
+
+def _without(attributes: str, text: str) -> str:
+    group = r"^attributes #\d+ = .*"
+    return re.sub(group, lambda m: re.sub(rf" ({attributes})\b", "", m[0]), text, flags=re.M)
 
 
 def _with_internal_variables(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-# maths.c has these, in place of the C library's.
+# substitutes.c has these, in place of the C library's.
 _OWN_RULES = r"[lt]gammaf?"
 _MATHS = (
     r"(?:a?(?:sin|cos|tan)h?|atan2|exp|exp2|exp10|expm1|log|log2|log10|log1p|pow|sqrt|cbrt|hypot"
@@ -38,7 +38,9 @@ def is_known_variable(name: str) -> bool:
 def with_own_rules(text: str) -> str:
     for name in re.findall(rf"^declare .*@({_OWN_RULES})\(", text, re.M):
         text = re.sub(rf"@{name}\b(?![.$])", f"@jaxbind_{name}", text)
-    return text
+    moves = r"^(  .*call void )@llvm\.memmove\.p0\.p0\.i64\((.*), i1 false\)"
+    text, count = re.subn(moves, r"\1@jaxbind_memmove(\2)", text, flags=re.M)
+    return text + "declare void @jaxbind_memmove(ptr, ptr, i64)\n" * bool(count)
 
 
 def with_attributes(text: str) -> str:

@@ -27,9 +27,17 @@ T = TypeVar("T")
 DEFAULT_TIME_LIMIT = 300.0
 
 _HERE, _ROUTINES = Path(__file__).parent, Path(routines.__file__).parent
-_ALLOCATORS = ("malloc", "calloc", "realloc", "free")
-# Linking says these, whatever the code is.
-_HARMLESS = re.compile(r"warning: linking module .*|\d+ warnings? generated\.|")
+_ALLOCATORS = {
+    **dict.fromkeys(("malloc", "_Znwm", "_Znam"), "jaxbind_malloc"),
+    **dict.fromkeys(("free", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"), "jaxbind_memory_free"),
+    "calloc": "jaxbind_calloc",
+    "realloc": "jaxbind_realloc",
+}
+_HARMLESS = re.compile(
+    r"|warning: linking module .*|\d+ warnings? generated\."  # whatever the code is
+    r"| caching call: .*"  # a call's result goes on the tape
+    r"|freeing without malloc .*"  # it leaves out the `free`, and memory.c makes up for that
+)
 
 
 class _Interrupted(Refusal):
@@ -43,16 +51,13 @@ def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
     active = driver.active_slots(routine.interface, wanted.diff_arguments)
     code = _verdict(routine, (active, wanted.role), lambda: _generate(routine, active, wanted.role))
     flags = ["-O1", "-std=gnu11", "-fexceptions", "-iquote", str(_HERE), "-iquote", str(_ROUTINES)]
-    units = (
-        Unit.of_text(kernel.kernel_source(routine.interface, wanted), "c", flags),
-        Unit(str(_HERE / "tape.c"), "c", ("-fexceptions",)),
-    )
+    units = (Unit.of_text(kernel.kernel_source(routine.interface, wanted), "c", flags),)
     languages = {unit.language for unit in routine.project.sources.units}
     libraries = [_cache.stored(code, ".o"), _support(), *routine.project.sources.libraries]
     libraries += [tools.fortran_runtime()] if "fortran" in languages else []
     libraries += ["-lstdc++"] if languages & {"c++", "fortran"} else []
     # A JIT's code is not position independent, so the loader must patch it.
-    settings = ["-z", "notext", "-z", "defs", "-S", *(f"--wrap={name}" for name in _ALLOCATORS)]
+    settings = ["-z", "notext", "-z", "defs", "-S"]
     folders = [flag for flag in routine.project.sources.flags if flag.startswith(("-L", "-l"))]
     sources = Sources(units, tuple(linker_flags(*settings)), (*libraries, *folders))
     try:
@@ -96,7 +101,8 @@ def _code_version() -> str:
 
 
 def _support() -> str:
-    return build(Sources((Unit(str(_HERE / "support.c"), "c"),), ("-pthread",), ())).path
+    units = tuple(Unit(str(_HERE / name), "c") for name in ("inactive.c", "memory.c"))
+    return build(Sources(units, ("-pthread",), ())).path
 
 
 def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
@@ -122,6 +128,8 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
             raise Refusal(_explained(complaints))
         if status:
             raise Refusal(f"Enzyme crashed, with status {status}.")
+        renamed = [f"--redefine-sym={old}={new}" for old, new in _ALLOCATORS.items()]
+        _toolchain.run([tools.llvm("llvm-objcopy"), *renamed, str(output)])
         return output.read_bytes()
 
 

@@ -93,12 +93,13 @@ static void work(void* job) {{
   memcpy(p, ((Job*)job)->pointers, sizeof p);
   for (int64_t i = 0; i < ((Job*)job)->count && !({" || ".join(codes.values()) or 0}); ++i) {{
     {driver.DERIVATIVE}(((Job*)job)->values, p);
+    if (i % 256 == 255) jaxbind_memory_collect();
     for (int k = 0; k < {len(pointers)}; ++k) p[k] = (char*)p[k] + strides[k];
   }}
 }}
 
 static int serve(jaxbind_call* call, Order order) {{
-  State state __attribute__((cleanup(release))) = {{call, order, {int(interface.is_scalar)}, 1, 0, 0}};
+  State state __attribute__((cleanup(finish))) = {{call, order, {int(interface.is_scalar)}, 1, 0, 0}};
   if (!begin(&state, call->n_args, call->n_out)) return 1;
   void* p[{len(pointers)}];
   {body}

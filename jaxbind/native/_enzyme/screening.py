@@ -10,27 +10,32 @@ from . import externals, tools
 
 _NAME = r'@([\w.$-]+|"[^"]+")'
 _FORTRAN_RUNTIME = {
-    "_FortranAAssign": "an assignment that may reallocate its array (allocate it, then assign "
-    "to `a(:)`)",
+    "_FortranAAssign": "an assignment that may reallocate its array or overlap itself (write "
+    "it as a loop, or allocate the array and assign to `a(:)`)",
     "_FortranAio": "a statement that reads, or that handles a file",
 }
 
 
-def require_no_state(text: str) -> None:
-    """A variable's shadow would go stale, and the generated code has a copy of its own."""
+def require_no_state(text: str, whole: str) -> None:
+    """A variable's shadow would go stale, and the generated code has a copy of its own.
+
+    `whole` has every routine of the source, and all the lines that optimising loses.
+    """
     for name, linkage in re.findall(rf"^{_NAME} = ((?:[\w()]+ )*?)(?:global|constant) ", text, re.M):
         is_constant = re.search(rf"^@{re.escape(name)} = {re.escape(linkage)}constant", text, re.M)
-        if "extern" in linkage and not externals.is_known_variable(name):
+        if externals.is_known_variable(name) or (is_constant and "extern" not in linkage):
+            continue
+        place = _place(text, name) or _place(whole, name)
+        if "extern" in linkage:
             raise Refusal(
-                f"it uses the variable {_shown(name)}{_place(text, name)}, which is not in its "
+                f"it uses the variable {_shown(name)}{place}, which is not in its "
                 "source. Pass the value as an argument."
             )
-        if "extern" not in linkage and not is_constant:
-            raise Refusal(
-                f"it uses the global, static or saved variable {_shown(name)}{_place(text, name)}, "
-                "which it or another routine may write. Make that a local variable or an "
-                "argument, or declare it const or parameter."
-            )
+        raise Refusal(
+            f"it uses the global, static or saved variable {_shown(name)}{place}, which it or "
+            "another routine may write. Make that a local variable or an argument, or declare it "
+            "const or parameter."
+        )
 
 
 def require_known_calls(text: str) -> None:
@@ -63,7 +68,7 @@ def _shown(symbol: str) -> str:
     if symbol.startswith("_Z"):
         return f"`{run([tools.llvm('llvm-cxxfilt'), symbol]).decode().strip()}`"
     # flang's capitals mark the scopes, and clang puts a static variable's function before it.
-    name = re.sub(r"^_Q.*[A-Z]|_$|^[A-Za-z_]\w*\.(?=\D)|\.\d+$", "", symbol.strip('"'))
+    name = re.sub(r"^_Q.*[A-Z]|_$|^[A-Za-z_]\w*\.(?=\D)|\.(\d+|init)$", "", symbol.strip('"'))
     return f"`{name or 'blank common'}`"
 
 

@@ -29,3 +29,33 @@ INLINE void clear(const jaxbind_array* array) {
 RARE void give(State* state, Slot slot, void* own, const jaxbind_array* array) {
   if (fits(state, slot, array)) store(state, slot, own, array);
 }
+
+/* memory.c has these. generation.py sends the calls of malloc and its kin to the three below. */
+void *jaxbind_memory_take(size_t bytes), *jaxbind_memory_grow(void* memory, size_t bytes);
+void jaxbind_memory_collect(void);
+void __wrap___assert_fail(const char* claim, const char* file, unsigned line); /* see guard.c */
+
+#define HIDDEN __attribute__((visibility("hidden")))
+
+/* Generated code does not look for null. */
+static void* checked(void* memory) {
+  if (!memory) __wrap___assert_fail("there is memory for the derivative", "tape", 0);
+  return memory;
+}
+
+HIDDEN void* jaxbind_malloc(size_t bytes) { return checked(jaxbind_memory_take(bytes)); }
+
+HIDDEN void* jaxbind_realloc(void* memory, size_t bytes) {
+  return checked(jaxbind_memory_grow(memory, bytes));
+}
+
+HIDDEN void* jaxbind_calloc(size_t count, size_t size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes)) bytes = SIZE_MAX;
+  return memset(jaxbind_malloc(bytes), 0, bytes);
+}
+
+INLINE void finish(State* state) {
+  jaxbind_memory_collect();
+  release(state);
+}

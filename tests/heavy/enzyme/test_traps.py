@@ -29,6 +29,14 @@ def test_a_pointer_that_selects_constant_or_active_data():
         assert_derivatives(op, lambda x: jnp.where(x[0] > 1, x, jnp.arange(2.0, 6)) * x, x, 2)
 
 
+def test_a_move_that_overlaps():
+    op = in_c(
+        f"{EACH} y[i] = x[i] * x[i]; memmove(y + 1, y, (n - 1) * sizeof *y);",
+        "#include <string.h>\n",
+    )
+    assert_derivatives(op, lambda x: jnp.append(x[0], x[:-1]) ** 2, order=2)
+
+
 def test_gamma_and_error_functions():
     op = in_c(f"{EACH} y[i] = lgamma(x[i]) * erf(x[i]) + tgamma(x[i]) + erfc(x[i]);")
 
@@ -106,6 +114,14 @@ def test_matmul_print_and_stop():
         jax.jit(jax.grad(lambda x: op(x).sum()))(-X).block_until_ready()
 
 
+@pytest.mark.parametrize("ending", ["exit(3)", "abort()", "assert(0)"])
+def test_a_derivative_stops_where_the_routine_does(ending):
+    op = in_c(f"if (x[0] < 0) {ending}; {EACH} y[i] = x[i] * x[i];", "#include <assert.h>\n")
+    for derivative in (jax.jacfwd, jax.jacrev, jax.hessian):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=ending[:4]):
+            jax.jit(derivative(op))(-X).block_until_ready()
+
+
 def test_vectors_and_exceptions_in_cxx():
     op = in_c(
         'if (x[0] < 0) throw std::domain_error("negative"); std::vector<double> w(x, x + n), z(n);'
@@ -156,7 +172,7 @@ REFUSED = {
         "variable `w` in line 5",
     ),
     "global scalar": (
-        lambda: in_c(f"last = x[0]; {EACH} y[i] = last * x[i];", "double last;"),
+        lambda: in_c(f"last += x[0]; {EACH} y[i] = last * x[i];", "double last;"),
         "variable `last` in line 3",
     ),
     "global that another routine sets": (

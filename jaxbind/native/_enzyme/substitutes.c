@@ -1,8 +1,10 @@
-/* Functions that Enzyme has no rule for. Each is its own Taylor polynomial around a copy of x that
- * Enzyme takes for a constant: the value is exact, and so are the first two derivatives. */
+/* Functions that Enzyme has no rule for, or a wrong one. externals.py puts these in their place.
+ *
+ * Each gamma function is its own Taylor polynomial around a copy of x that Enzyme takes for a
+ * constant: the value is exact, and so are the first two derivatives. */
 #define INACTIVE(name) double jaxbind_inactive_##name(double) __attribute__((const, nothrow))
 
-INACTIVE(copy); /* these are in support.c */
+INACTIVE(copy); /* these are in inactive.c */
 INACTIVE(lgamma);
 INACTIVE(tgamma);
 INACTIVE(digamma);
@@ -26,3 +28,14 @@ double jaxbind_tgamma(double x) {
 
 float jaxbind_lgammaf(float x) { return (float)jaxbind_lgamma(x); }
 float jaxbind_tgammaf(float x) { return (float)jaxbind_tgamma(x); }
+
+/* Enzyme reverses a move as if nothing overlapped. LLVM would join these two copies into a move
+ * again, if it could tell that they have one length. */
+__SIZE_TYPE__ jaxbind_inactive_length(__SIZE_TYPE__) __attribute__((const, nothrow));
+
+__attribute__((always_inline)) void jaxbind_memmove(void* to, void* from, __SIZE_TYPE__ bytes) {
+  void* between = __builtin_malloc(bytes);
+  __builtin_memcpy(between, from, bytes);
+  __builtin_memcpy(to, between, jaxbind_inactive_length(bytes));
+  __builtin_free(between);
+}
