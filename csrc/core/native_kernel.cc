@@ -57,6 +57,8 @@ template <typename Enter>
   int status;
   try {
     status = enter();
+  } catch (const WholeMessage&) {
+    throw;
   } catch (const std::exception& exception) {
     throw RowFailure("threw a C++ exception: " + valid_utf8(exception.what()));
   } catch (...) {

@@ -69,10 +69,11 @@ def requests(
         "declare ptr @__enzyme_augmentfwd(ptr, ...)",
         "declare void @__enzyme_reverse(ptr, ...)",
     ]
-    # Without strong zeros, an argument that has no tangent could add 0 * inf.
-    options = ["strong_zero", *["runtime_activity"] * runtime_activity]
     inner = PRIMAL
     for order in range(1, role.order + 1):
+        # Without strong zeros, an argument that has no tangent could add 0 * inf. But they are
+        # branches, and their own derivative is wrong where a tangent just happens to be zero.
+        options = ["strong_zero"] * (order == role.order) + ["runtime_activity"] * runtime_activity
         arguments = [f"ptr @{inner}", *map(_marker, options), _marker("const"), "ptr %v"]
         for each in pointers(interface, active, order - 1):
             shadow = Pointer(each.slot, each.copy + 2 ** (order - 1))

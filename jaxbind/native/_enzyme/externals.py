@@ -46,4 +46,4 @@ def with_own_rules(text: str) -> str:
 def with_attributes(text: str) -> str:
     """Tells Enzyme which calls it need not follow."""
     declaration = rf"^(declare .*@(?:{_INACTIVE})\(.*)$"
-    return re.sub(declaration, r'\1 nofree "enzyme_inactive"', text, flags=re.M)
+    return re.sub(declaration, r'\1 nobuiltin nofree "enzyme_inactive"', text, flags=re.M)

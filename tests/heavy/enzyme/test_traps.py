@@ -1,5 +1,7 @@
 """What Enzyme alone gets wrong, crashes on or cannot do. Each is right here, or refused."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,6 +29,21 @@ def test_a_pointer_that_selects_constant_or_active_data():
     )
     for x in (X, X + 1):
         assert_derivatives(op, lambda x: jnp.where(x[0] > 1, x, jnp.arange(2.0, 6)) * x, x, 2)
+
+
+def test_second_derivatives_where_a_first_one_is_zero():
+    op = in_c(f"{EACH} {{ double r = sin(x[i]); y[i] = exp(r * r); }}")
+    for outer, inner in itertools.product([jax.jacfwd, jax.jacrev], repeat=2):
+        second = jax.jit(outer(inner(lambda x: op(x).sum())))
+        second(X)  # verification sees this point, and not the next
+        np.testing.assert_allclose(second(0 * X), 2 * np.eye(4))
+
+
+def test_an_infinite_slope_spoils_no_other():
+    op = in_c(f"{EACH} y[i] = sqrt(x[i]);")
+    for derivative in (jax.jacfwd, jax.jacrev):
+        derivative(op)(X)
+        np.testing.assert_allclose(derivative(op)(np.arange(4.0) ** 2), np.diag([np.inf, 1 / 2, 1 / 4, 1 / 6]))
 
 
 def test_a_move_that_overlaps():
