@@ -10,15 +10,15 @@ from support.ops import assert_trees_close
 X = np.array([0.7, 1.3, 0.4, 1.9])
 
 
-def in_c(body, before="", language="c", **options):
+def in_c(body, before="", language="c", flags=(), **options):
     """The body starts in line 3, if nothing comes before it."""
     source = (
         "#include <math.h>\n#include <stdlib.h>\n"
         f"{before}void f(int n, const double* x, double* y) {{ {body} }}"
     )
     roles = {"x": "in[n]", "y": "out[n]"}
-    routine = jaxbind.native.routine(source, "f", language=language, parameters=roles, **options)
-    return jaxbind.bind(routine, autodiff="enzyme")
+    routine = jaxbind.native.routine(source, "f", language=language, parameters=roles, flags=flags)
+    return jaxbind.bind(routine, autodiff="enzyme", **options)
 
 
 def in_fortran(body, **options):

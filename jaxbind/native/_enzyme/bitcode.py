@@ -41,7 +41,6 @@ def module_of(routine: Routine) -> str:
     callers = project.caller_units(interface, routine.tag)
     with _cache.scratch() as folder:
         paths = _compile([*own, *callers, _SUBSTITUTES], folder)
-        project.require_unchanged()
         # The caller of a static function has its whole file again.
         again = [f"--override={paths[unit]}" for unit in callers]
         link = [tools.llvm("llvm-link"), "-S", *(paths[unit] for unit in own), *again]

@@ -41,7 +41,7 @@ _HARMLESS = re.compile(
 
 
 class _Interrupted(Refusal):
-    """The machine may be to blame, so this is not remembered."""
+    """The machine or the moment may be to blame, so this is not remembered."""
 
 
 def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
@@ -75,7 +75,16 @@ def epsilon_of(routine: Routine) -> float:
 
 
 def _module(routine: Routine) -> str:
-    return _verdict(routine, "module", lambda: bitcode.module_of(routine))
+    def make() -> str:
+        try:
+            return bitcode.module_of(routine)
+        finally:  # neither a module nor a refusal may be remembered for other source
+            try:
+                routine.project.require_unchanged()
+            except Refusal as refusal:
+                raise _Interrupted(f"{refusal}. Make the routine again.") from None
+
+    return _verdict(routine, "module", make)
 
 
 def _verdict(routine: Routine, subject: object, make: Callable[[], T]) -> T:
@@ -135,7 +144,7 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
 
 def _settings(role: Role, runtime_activity: bool) -> str:
     # With fast maths, LLVM would drop the tests for a zero tangent, and assume that nothing is NaN.
-    settings = "-enzyme-fast-math=false " + os.environ.get("ENZ_OPT", "")
+    settings = "-enzyme-fast-math=false"
     # These compare pointers on the tape that may never have been set. LLVM may make that a hang.
     if role.is_reverse and (runtime_activity or role.order > 1):
         settings += " -enzyme-zero-cache"
@@ -188,7 +197,6 @@ def _time_limit() -> float:
 def _explained(complaints: Sequence[str]) -> str:
     """Enzyme may print whole functions before it comes to the point."""
     text = "\n".join(complaints)
-    if os.environ.get("ENZ_DEBUG"): print(text[:int(os.environ["ENZ_DEBUG"])])
     found = re.search(r"^(?:error|warning): (.*?):(\d+):\d+: (?:in function .*?: )?(.*)", text, re.M)
     place = screening.at(found[1], int(found[2])) if found and int(found[2]) else ""
     said = re.search(r"^.*(?:Assertion|LLVM ERROR|error:|warning:).*", text, re.M)
