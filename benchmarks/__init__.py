@@ -12,6 +12,7 @@ TOPICS = [
     "differences",
     "native",
     "routines",
+    "enzyme",
     "scaling",
     "gpu",
     "contrib",
