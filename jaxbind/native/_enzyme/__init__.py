@@ -3,5 +3,5 @@
 bitcode.py compiles the source into one LLVM module, and screening.py refuses what Enzyme is known
 to get wrong. wheel.py has Enzyme differentiate it, in another process. generation.py links the
 result with the kernels of kernel.py into a library, which the build cache keeps. verification.py
-tests a derivative at the first point that it meets.
+tests a derivative at the first point that it meets, once rehearsal.py has seen it survive there.
 """

@@ -7,7 +7,6 @@ import threading
 import time
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -108,9 +107,6 @@ class Derivatives(Code):
         for role in verification.roles_needed(spec.role):
             self.address(self._tested(spec).replace(role=role))
 
-    def verify(self, spec: KernelSpec, point: Arrays, locks: Sequence[Any]) -> verification.Outcome:
-        return verification.verify(_Runner(self, spec, locks), spec.role, point)
-
     def _admit(self, spec: KernelSpec, call: int) -> bool | str:
         """False if this point cannot tell, and the next one should. A string ends the call."""
         point = _primals(call)
@@ -122,15 +118,15 @@ class Derivatives(Code):
         with self._verifying:
             if key in self._verified:
                 return True
-            outcome = self.verify(spec, point, [])  # the call holds the locks
+            outcome = verification.verify(_Runner(self, spec), spec.role, point)
             if outcome.fault:
                 return f"is refused: {outcome.fault}\n{ALTERNATIVES}"
             if outcome.doubt:
                 advice = "Try jaxbind.check at another point."
                 warnings.warn(f"{outcome.doubt} {advice}", InexactDerivativeWarning, stacklevel=1)
-            if outcome.passed:
+            if outcome.is_tested:
                 self._verified.add(key)
-            return bool(outcome.passed)
+            return outcome.is_tested
 
 
 def _primals(address: int) -> list[np.ndarray]:
@@ -147,11 +143,12 @@ def _primals(address: int) -> list[np.ndarray]:
 class _Runner(verification.Runner):
     """Runs the kernels on NumPy arrays, in the routine's own precision."""
 
-    def __init__(self, code: Derivatives, spec: KernelSpec, locks: Sequence[Any]) -> None:
+    def __init__(self, code: Derivatives, spec: KernelSpec) -> None:
         self._code, interface = code, code.routine.interface
         self._spec = spec.replace(n_results=0, needed=(), elementwise=False, batch_axes=None)
         self._is_elementwise = spec.elementwise
-        self._traits = _extension.KernelTraits("it", locks, False, [], "", False, [], "", None)
+        # The call that is being verified holds the locks.
+        self._traits = _extension.KernelTraits("it", [], False, [], "", False, [], "", None)
         self.name, self.inputs, self.outputs = code.name, interface.inputs, interface.outputs
         self.diff_arguments, self.diff_results = spec.diff_arguments, spec.diff_results
         self.epsilon = generation.epsilon_of(code.routine)

@@ -79,7 +79,8 @@ def kernel_source(interface: Interface, wanted: Wanted) -> str:
         if each in pointers:
             line = f"store(&state, slot{each.slot}, p[{pointers.index(each)}], {out});"
         if position >= len(ends):
-            line = f"if (call->n_out > {position}) give(&state, slot{each.slot}, p[{each.slot}], {out});"
+            given = f"give(&state, slot{each.slot}, p[{each.slot}], {out});"
+            line = f"if (call->n_out > {position}) {given}"
         lines.append(line)
     body = "\n  ".join(lines)
     by_rows = "TRANSPOSED" if interface.declaration.is_fortran else "AS_IS"

@@ -41,12 +41,12 @@ class Outcome:
     """All empty if the routine fails at the point, or has no finite result there.
 
     Attributes:
-        passed: The relative error of each test that it has passed.
+        is_tested: The point could tell something.
         doubt: What differences could not confirm.
         fault: What is wrong.
     """
 
-    passed: dict[str, float] = dataclasses.field(default_factory=dict)
+    is_tested: bool = False
     doubt: str = ""
     fault: str = ""
 
@@ -71,6 +71,7 @@ def verify(runner: Runner, role: Role, point: Arrays) -> Outcome:
         return outcome
     if not np.isfinite(_flat(results)).any():
         return outcome
+    outcome.is_tested = True
     try:
         for order in range(1, role.order + 1):
             tests = _Tests(runner, point, values, order, outcome)
@@ -111,10 +112,11 @@ class _Tests:
         directions = {i: self._direction(i) for i in varied}
         runs = {i: self._kernel(role, self._seeds(i, u)) for i, u in directions.items()}
         tangents = {i: _flat(out) for i, (out, _) in runs.items()}
-        for out, values in runs.values():
-            self._compare_values(values, [each for each, _ in runs.values()])
+        by_result = [out for out, _ in runs.values()]
+        for _, values in runs.values():
+            self._compare_values(values, by_result)
         if with_reverse:
-            self._compare_modes(directions, tangents, [each for each, _ in runs.values()])
+            self._compare_modes(directions, tangents, by_result)
         for i, direction in directions.items():
             again = self._kernel(role, self._seeds(i, direction))[0]
             self._require_repeated(runs[i][0], again)
@@ -142,10 +144,6 @@ class _Tests:
         others = self.runner.diff_arguments
         return [*self.along, *(direction if k == i else np.zeros_like(self.point[k]) for k in others)]
 
-    def _note(self, test: str, error: float) -> None:
-        name = test + self.which
-        self.outcome.passed[name] = max(self.outcome.passed.get(name, 0), float(error))
-
     def _compare_values(self, values: Arrays, tangents: Sequence[Arrays]) -> None:
         results = list(self.runner.diff_results)
         for k, (slot, plain, ours) in enumerate(zip(self.runner.outputs, self.values, values)):
@@ -154,20 +152,17 @@ class _Tests:
             size = _largest(plain)
             allowed = self.epsilon**0.5 * size + 100 * self.epsilon * max(slopes, default=0)
             if not np.allclose(ours, plain, 0, allowed, equal_nan=True):
-                gap = np.abs(ours.astype(float) - plain).ravel()
-                worst = np.argmax(np.where(np.isnan(ours) != np.isnan(plain), np.inf, 0).ravel() + np.nan_to_num(gap))
+                worst = np.argmin(np.isclose(ours, plain, 0, allowed, equal_nan=True))
                 raise _Fault(
                     f"computes {ours.flat[worst]:.9g} in {slot.title}, where the routine computes "
                     f"{plain.flat[worst]:.9g}. The routine may read memory that it has not set, "
                     "or depend on how it is compiled."
                 )
-            self._note("Enzyme's value", _largest(ours.astype(float) - plain) / (size or 1))
 
     def _require_repeated(self, first: Arrays, again: Arrays) -> None:
         allowed = self.epsilon**0.75 * _scales(first)
         if not np.isclose(_flat(again), _flat(first), 0, allowed, equal_nan=True).all():
             raise _Fault(f"changes from one run to the next{self.which}, so it has hidden state.")
-        self._note("Enzyme's derivative is repeatable", 0)
 
     def _compare_modes(
         self,
@@ -199,10 +194,9 @@ class _Tests:
                     f"with respect to {self.runner.inputs[i].title}{self.which} differs between "
                     f"reverse and forward mode, by {gap / size:.1e} of its size."
                 )
-            self._note("Enzyme's reverse against forward mode", gap / (size or 1))
 
     def _disagreement(self, i: int, direction: np.ndarray, tangent: np.ndarray) -> str:
-        """Notes a doubt, or that it has passed. Returns what is surely wrong."""
+        """Notes any doubt, and returns what is surely wrong."""
         curve = self._curve(i, direction)
         slope, error, *_ = (each[0] for each in slopes(curve))
         is_defined, gap = np.isfinite(curve.centre[0]), np.abs(tangent - slope)
@@ -225,8 +219,6 @@ class _Tests:
         size = _largest(np.where(is_defined, tangent, 0))
         if (is_defined & ~(gap <= curve.rtol * size + unseen)).any():
             self._doubt(i, "the routine has a kink, a jump, noise or an edge of its domain")
-        else:
-            self._note("Enzyme's forward mode against differences", _largest(gap) / (size or 1))
         return ""
 
     def _doubt(self, i: int, cause: str) -> None:

@@ -56,7 +56,7 @@ def test_each_shape_is_verified_and_check_verifies_again():
     with pytest.raises(jax.errors.JaxRuntimeError, match="disagrees with finite differences"):
         gradient(op, np.ones(3))
     jaxbind.check(op, X + 1)
-    with pytest.raises(jaxbind.CheckError, match="Enzyme's derivative.*disagrees"):
+    with pytest.raises(jaxbind.CheckError, match="jvp"):
         jaxbind.check(op, np.ones(4))
 
 
