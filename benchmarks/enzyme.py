@@ -51,13 +51,17 @@ Function = Callable[..., Any]
 
 
 def _bound(routine: Any) -> Function:
-    if not (importlib.util.find_spec("enzyme_ad") and all(map(shutil.which, ["clang-22", "flang-22"]))):
+    if not (
+        importlib.util.find_spec("enzyme_ad") and all(map(shutil.which, ["clang-22", "flang-22"]))
+    ):
         raise Unavailable("it needs the extra enzyme, clang-22 and flang-22")
     return jaxbind.bind(routine(), autodiff="enzyme")
 
 
 def _stencil(language: str) -> Function:
-    op = _bound(lambda: jaxbind.native.routine(SOURCES[language], "react", language=language.lower()))
+    op = _bound(
+        lambda: jaxbind.native.routine(SOURCES[language], "react", language=language.lower())
+    )
     return lambda u: op(u, steps=STEPS)
 
 
@@ -78,7 +82,11 @@ def _stencil_work(title: str, language: str, transform: Function, factor: float 
         OURS: Contender(lambda: timed(jax.jit(transform(_stencil(language))), _start())),
         ALONE: Contender(lambda: timed(jax.jit(_stencil(language)), _start())),
     }
-    return Work(f"{language} stencil, {title}", contenders, [Target(factor, "time", ALONE)] if factor else [])
+    return Work(
+        f"{language} stencil, {title}",
+        contenders,
+        [Target(factor, "time", ALONE)] if factor else [],
+    )
 
 
 def _flux_gradient(flux: Function) -> Sampler:
@@ -90,7 +98,9 @@ def _flux_gradient(flux: Function) -> Sampler:
     def loss(cells: Any, slopes: Any, weights: Any) -> jax.Array:
         return sum(map(jnp.vdot, flux(cells, slopes, 0), weights))
 
-    return timed(jax.jit(jax.grad(loss, (0, 1))), *jax.device_put((cells, slopes, weights)), calls=5)
+    return timed(
+        jax.jit(jax.grad(loss, (0, 1))), *jax.device_put((cells, slopes, weights)), calls=5
+    )
 
 
 def _generated_flux() -> Function:
@@ -99,7 +109,10 @@ def _generated_flux() -> Function:
 
 
 def _from_source() -> float:
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, JAXBIND_CACHE_DIR=cache):
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, JAXBIND_CACHE_DIR=cache),
+    ):
         start = time.perf_counter()
         jax.jit(_gradient(_stencil("Fortran")))(_start()).block_until_ready()
         return time.perf_counter() - start

@@ -3,7 +3,7 @@ Calibrate 10,000 parameters of a Fortran model
 ==============================================
 
 This is the plate of :doc:`plot_fortran_model` again, but now we know nothing of its flaws, and fit
-the conductivity of every cell. Finite differences would run the model 40,000 times for one gradient.
+the conductivity of every cell. Finite differences would run the model 40,000 times for a gradient.
 Enzyme writes the adjoint from the same source, and that costs a few runs.
 """
 

@@ -21,6 +21,7 @@ from jaxbind.native import _build
 
 N = 5
 ARRAYS, SCALARS = ("y", "a", "b"), ("s", "t")
+FUNCTIONS = ("sin", "cos", "tanh", "atan", "exp", "sqrt", "log", "abs")
 FORMS = (
     "sin({})",
     "tanh({})",
@@ -239,7 +240,7 @@ class Program:
         return re.sub(r"^(.{100}[^,\n]*,)", "\\1 &\n", text, flags=re.M)
 
     def twin(self, u, p):
-        names = {name: getattr(jnp, name) for name in "sin cos tanh atan exp sqrt log abs".split()}
+        names = {name: getattr(jnp, name) for name in FUNCTIONS}
         names |= {"max": jnp.maximum, "min": jnp.minimum, "erf": jax.lax.erf, "jnp": jnp}
         exec(self.twin_source, names)
         return names["model"](list(u), p, N, 2)

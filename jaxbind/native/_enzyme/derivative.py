@@ -161,7 +161,9 @@ class _Runner(verification.Runner):
             built, out = routine.build(self._traits, spec), []
         else:
             signature = native_signature(spec, routine.label)
-            built = _extension.native_kernel(self._traits, signature, self._code.address(spec), None)
+            built = _extension.native_kernel(
+                self._traits, signature, self._code.address(spec), None
+            )
             like = [values[k] for k in spec.diff_results]
             if role.open_slot != RESULTS:
                 like = [point[i] for i in spec.diff_arguments]

@@ -91,7 +91,12 @@ def requests(
         inner, own = f"jaxbind_order{order}", pointers(interface, active, order)
         typed = zip(type_attributes(interface, own), ["%v", *map(_name, own)])
         parameters = ", ".join(f"ptr noalias {kind} {name}" for kind, name in typed)
-        lines += [f"define internal void @{inner}({parameters}) {_ANY_CPU} {{", *body, "ret void", "}"]
+        lines += [
+            f"define internal void @{inner}({parameters}) {_ANY_CPU} {{",
+            *body,
+            "ret void",
+            "}",
+        ]
 
     names = [_name(each) for each in pointers(interface, active, role.order)]
     lines.append(f"define internal void @jaxbind_unpack(ptr %v, ptr %p) {_ANY_CPU} {{")

@@ -197,7 +197,9 @@ def _time_limit() -> float:
 def _explained(complaints: Sequence[str]) -> str:
     """Enzyme may print whole functions before it comes to the point."""
     text = "\n".join(complaints)
-    found = re.search(r"^(?:error|warning): (.*?):(\d+):\d+: (?:in function .*?: )?(.*)", text, re.M)
+    found = re.search(
+        r"^(?:error|warning): (.*?):(\d+):\d+: (?:in function .*?: )?(.*)", text, re.M
+    )
     place = screening.at(found[1], int(found[2])) if found and int(found[2]) else ""
     said = re.search(r"^.*(?:Assertion|LLVM ERROR|error:|warning:).*", text, re.M)
     words = found[3] if found else said[0] if said else complaints[-1]

@@ -100,7 +100,8 @@ static void work(void* job) {{
 }}
 
 static int serve(jaxbind_call* call, Order order) {{
-  State state __attribute__((cleanup(finish))) = {{call, order, {int(interface.is_scalar)}, 1, 0, 0}};
+  State state __attribute__((cleanup(finish))) =
+      {{call, order, {int(interface.is_scalar)}, 1, 0, 0}};
   if (!begin(&state, call->n_args, call->n_out)) return 1;
   void* p[{len(pointers)}];
   {body}

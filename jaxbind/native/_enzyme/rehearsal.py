@@ -24,7 +24,7 @@ def rehearse(
     kwargs: dict[str, Array],
     seconds: float,
 ) -> str:
-    """How the kernel, given by its library and its symbol, came to a bad end. Or "" if it did not."""
+    """What went wrong, or "". The kernel is given by its library and its symbol."""
     limit = math.ceil(seconds)
     call = pickle.dumps((kernel, args, n_primals, out, kwargs, limit))
     done = subprocess.run([sys.executable, "-I", "-S", __file__], input=call, capture_output=True)

@@ -21,7 +21,9 @@ def require_no_state(text: str, whole: str) -> None:
 
     `whole` has every routine of the source, and all the lines that optimising loses.
     """
-    for name, linkage in re.findall(rf"^{_NAME} = ((?:[\w()]+ )*?)(?:global|constant) ", text, re.M):
+    for name, linkage in re.findall(
+        rf"^{_NAME} = ((?:[\w()]+ )*?)(?:global|constant) ", text, re.M
+    ):
         is_constant = re.search(rf"^@{re.escape(name)} = {re.escape(linkage)}constant", text, re.M)
         if externals.is_known_variable(name) or (is_constant and "extern" not in linkage):
             continue

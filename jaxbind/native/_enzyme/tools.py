@@ -60,7 +60,7 @@ def llvm(name: str) -> str:
     if path := shutil.which(name, path=folder) or shutil.which(f"{name}-{LLVM_VERSION}"):
         return path
     raise FileNotFoundError(
-        f"autodiff=\"enzyme\" needs LLVM's {name}, and found none in {folder}. {_INSTALL}."
+        f'autodiff="enzyme" needs LLVM\'s {name}, and found none in {folder}. {_INSTALL}.'
     )
 
 

@@ -142,7 +142,10 @@ class _Tests:
 
     def _seeds(self, i: int, direction: np.ndarray) -> list[np.ndarray]:
         others = self.runner.diff_arguments
-        return [*self.along, *(direction if k == i else np.zeros_like(self.point[k]) for k in others)]
+        return [
+            *self.along,
+            *(direction if k == i else np.zeros_like(self.point[k]) for k in others),
+        ]
 
     def _compare_values(self, values: Arrays, tangents: Sequence[Arrays]) -> None:
         results = list(self.runner.diff_results)
@@ -207,7 +210,7 @@ class _Tests:
         if is_wrong.any():
             worst = np.argmax(np.where(is_wrong, gap, 0))
             ends = np.cumsum([array.size for array in self.centre])
-            result = self.runner.diff_results[np.searchsorted(ends, worst, "right")]
+            result = self.runner.diff_results[int(np.searchsorted(ends, worst, "right"))]
             return (
                 f"with respect to {self.runner.inputs[i].title}{self.which} disagrees with finite "
                 f"differences. Along a random direction it is {tangent[worst]:.6g} for an element "

@@ -34,7 +34,9 @@ _HEADERS = {
 }
 
 
-def main(extension: str, places: str, settings: str, bitcode: str, output: str, *libraries: str) -> None:
+def main(
+    extension: str, places: str, settings: str, bitcode: str, output: str, *libraries: str
+) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ["ENABLE_GDBLISTENER"] = "1"
     handle = ctypes.CDLL(extension, os.RTLD_NOW)
@@ -57,7 +59,7 @@ def main(extension: str, places: str, settings: str, bitcode: str, output: str, 
         (folder / name).write_text(text)
     options = (f"-I{folder}", "-w", "-Wno-linker-warnings", "-mlink-bitcode-file", bitcode)
     # It wants a function to call. Ours stay alive through a variable, which it does not hide.
-    stub = ("template <class T> void nothing(T&) {}", "nothing", [("double", [1])], [])
+    stub = ("template <class T> void nothing(T&) {}", "nothing", [("double", [1])], ())
     wheel.create_enzyme_kernel(
         *stub, options, wheel.ABI.Primal, wheel.Language.CPP, False, "", "cpu"
     )

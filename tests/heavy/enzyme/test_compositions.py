@@ -124,7 +124,9 @@ def test_several_files_in_single_precision(tmp_path):
         "      subroutine f(n, x, y)\n      real x(n), y(n)\n      do 10 i = 1, n\n"
         "   10 y(i) = x(1) * bump(x(i))\n      end\n"
     )
-    (tmp_path / "bump.c").write_text("#include <math.h>\nfloat bump_(float* x) { return expf(-*x); }")
+    (tmp_path / "bump.c").write_text(
+        "#include <math.h>\nfloat bump_(float* x) { return expf(-*x); }"
+    )
     roles = {"x": "in", "y": "out"}
     routine = jaxbind.native.routine(sorted(tmp_path.iterdir()), "f", parameters=roles)
     op = jaxbind.bind(routine, autodiff="enzyme")
@@ -134,7 +136,9 @@ def test_several_files_in_single_precision(tmp_path):
 def test_a_struct_and_a_return_value():
     source = """typedef struct { double scale, shift[2]; int power; } Law;
     double f(const Law* law, double x) { return law->scale * (x + law->shift[law->power]) * x; }"""
-    op = jaxbind.bind(jaxbind.native.routine(source, "f", parameters={"law": "in"}), autodiff="enzyme")
+    op = jaxbind.bind(
+        jaxbind.native.routine(source, "f", parameters={"law": "in"}), autodiff="enzyme"
+    )
 
     def f(x):
         return op({"scale": x[0], "shift": x[1:3], "power": np.int32(1)}, x[3])

@@ -84,9 +84,13 @@ def test_the_maths_library():
 def test_bessel_functions():
     from scipy.special import jvp, yvp
 
-    op = in_c(f"{EACH} y[i] = j0(x[i]) + j1(x[i]) + jn(3, x[i]) + y0(x[i]) + y1(x[i]) + yn(2, x[i]);")
+    op = in_c(
+        f"{EACH} y[i] = j0(x[i]) + j1(x[i]) + jn(3, x[i]) + y0(x[i]) + y1(x[i]) + yn(2, x[i]);"
+    )
     for order, derivative in enumerate([jax.grad, lambda f: lambda x: jax.hessian(f)(x).sum(0)], 1):
-        expected = sum(jvp(k, X, order) for k in (0, 1, 3)) + sum(yvp(k, X, order) for k in range(3))
+        expected = sum(jvp(k, X, order) for k in (0, 1, 3)) + sum(
+            yvp(k, X, order) for k in range(3)
+        )
         np.testing.assert_allclose(derivative(lambda x: op(x).sum())(X), expected, rtol=1e-10)
 
 

@@ -33,7 +33,9 @@ def test_a_spoilt_derivative_is_an_error(name, monkeypatch):
 
     def spoilt(interface, wanted):
         more = code if wanted.role.is_reverse in modes else ""
-        return "#define P(k) ((double*)p[k])\n" + source(interface, wanted).replace(call, call + more)
+        return "#define P(k) ((double*)p[k])\n" + source(interface, wanted).replace(
+            call, call + more
+        )
 
     monkeypatch.setattr(kernel, "kernel_source", spoilt)
     monkeypatch.setattr(derivative, "_PATIENCE_SECONDS", 1)
