@@ -181,6 +181,9 @@ def _run_wheel(arguments: Sequence[str]) -> tuple[int, str]:
         ) from None
     if -done.returncode in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         raise _Interrupted("Enzyme's process was ended, perhaps for lack of memory.")
+    if b"Traceback (most recent call last)" in done.stderr:
+        last_line = done.stderr.decode(errors="replace").splitlines()[-1]
+        raise _Interrupted(f"Enzyme's wheel has failed: {last_line}")
     return done.returncode, (done.stdout + done.stderr).decode(errors="replace")
 
 

@@ -59,7 +59,7 @@ def main(
         (folder / name).write_text(text)
     options = (f"-I{folder}", "-w", "-Wno-linker-warnings", "-mlink-bitcode-file", bitcode)
     # It wants a function to call. Ours stay alive through a variable, which it does not hide.
-    stub = ("template <class T> void nothing(T&) {}", "nothing", [("double", [1])], ())
+    stub = ("template <class T> void nothing(T&) {}", "nothing", [("double", [1])], list[object]())
     wheel.create_enzyme_kernel(
         *stub, options, wheel.ABI.Primal, wheel.Language.CPP, False, "", "cpu"
     )
