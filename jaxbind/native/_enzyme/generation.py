@@ -145,6 +145,8 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
 def _settings(role: Role, runtime_activity: bool) -> str:
     # With fast maths, LLVM would drop the tests for a zero tangent, and assume that nothing is NaN.
     settings = "-enzyme-fast-math=false"
+    # Reverse mode loses cotangents if it allocates a loop's temporary array again, and not once.
+    settings += " -enzyme-rematerialize=false"
     # These compare pointers on the tape that may never have been set. LLVM may make that a hang.
     if role.is_reverse and (runtime_activity or role.order > 1):
         settings += " -enzyme-zero-cache"
