@@ -40,10 +40,10 @@ def test_second_derivatives_where_a_first_one_is_zero():
 
 
 def test_an_infinite_slope_spoils_no_other():
-    op = in_c(f"{EACH} y[i] = asin(x[i]);")
+    op = in_c(f"{EACH} y[i] = log(x[i]);")
     for derivative in (jax.jacfwd, jax.jacrev):
         derivative(op)(X[:2] / 2)
-        np.testing.assert_allclose(derivative(op)(np.array([1, 0.6])), np.diag([np.inf, 1.25]))
+        np.testing.assert_allclose(derivative(op)(np.array([0, 0.8])), np.diag([np.inf, 1.25]))
 
 
 def test_a_move_that_overlaps():
