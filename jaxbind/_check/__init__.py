@@ -40,12 +40,12 @@ def check(
         args: Example arguments. Values without symmetry or zeros show the most.
         kwargs: The op's keyword arguments.
         rtol: The relative error to accept. By default, one that suits the dtypes.
-        step: The largest relative step for differences. Smaller ones are tried as needed.
+        step: The largest step for differences, relative to `max(1, abs(x))`.
         seed: For the random tangents and cotangents.
 
     Returns:
-        A report to print, with the lists `passed` and `skipped`. A derivative that the op does not
-        have is skipped.
+        A report to print, with the lists `passed` and `skipped`. Each pass has a `sensitivity`:
+        the relative mistake that it would have seen. What could not be tested is skipped.
 
     Raises:
         CheckError: It names each fault, with the size of the error and the likely fix.
