@@ -13,13 +13,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._base.array_types import is_inexact
+from .._primitive.attached_jvp import with_jvp
 
 
 def value_unless_failed(compute: Callable[[Any], Any], args: Any, result: Any) -> Any:
     """`compute(args)`, whose value is `result`: floats, which are all NaN if the row has failed."""
     failed = _has_failed(result)
-    spoiled = _with_nan_derivative(result, _only_if(failed, args), failed)
-    return _select(failed, spoiled, compute(_constant_if(failed, args)))
+    leaves, tree = jax.tree.flatten(result)
+    spoiled = with_jvp(leaves, [failed, *_only_if(failed, args)], _nan_derivative)
+    return _select(failed, jax.tree.unflatten(tree, spoiled), compute(_constant_if(failed, args)))
 
 
 def tangent_unless_failed(
@@ -61,15 +63,9 @@ def _only_if(failed: jax.Array, tree: Any) -> list[jax.Array]:
     return [jnp.where(failed, leaf, 0) for leaf in _floats(tree)]
 
 
-@jax.custom_jvp
-def _with_nan_derivative(result: Any, args: list[jax.Array], failed: jax.Array) -> Any:
-    return result
-
-
-@_with_nan_derivative.defjvp
-def _nan_derivative(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    result, args, failed = primals
-    return _with_nan_derivative(*primals), _nan_tangent(result, args, tangents[1], failed)
+def _nan_derivative(result: Any, operands: Any, tangents: Any) -> Any:
+    failed, *args = operands
+    return _nan_tangent(result, args, _floats(tangents), failed)
 
 
 def _nan_tangent(

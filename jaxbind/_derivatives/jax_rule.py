@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from .._base.array_types import ArrayType, is_complex
 from .._base.kwargs import Kwargs
 from .._base.trees import leaf_names
+from .._primitive.attached_jvp import with_jvp
 from .._primitive.autodiff import dense
 from .._primitive.call import Call
 from .._primitive.form import Arrays, Rule, Tangents
@@ -42,7 +43,7 @@ class JaxRule(Rule):
         spec, label = self.op.spec, self.op.definition.label
         n_result = spec.result_tree.num_leaves
         guarded = [
-            _without_derivative(label, result, operands)
+            with_jvp([result], operands, functools.partial(_refuse, label))[0]
             if i >= n_result and self.op.results[i].inexact
             else result
             for i, result in enumerate(results)
@@ -79,14 +80,8 @@ def conforming(tangent: Any, expected: ArrayType, subject: str) -> jax.Array:
     return array.astype(expected.dtype)
 
 
-# Residuals have no tangent, so a higher derivative would silently take them for constants.
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _without_derivative(label: str, residual: jax.Array, _: list[jax.Array]) -> jax.Array:
-    return residual
-
-
-@_without_derivative.defjvp
-def _refuse(label: str, *_: Any) -> Any:
+def _refuse(label: str, *_: Any) -> NoReturn:
+    """Residuals have no tangent, so a higher derivative would silently take them for constants."""
     raise NotImplementedError(
         f"{label} has no second derivative, since its jax_jvp gets residuals, which have no "
         "tangent. Return them as part of the result, and give their tangents too."

@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from .._base import jax_compat
 from .._base.array_types import is_inexact
 from .._derivatives.failed_rows import value_unless_failed
+from .._primitive.attached_jvp import with_jvp_of
 from .function import bind
 from .op import Op
 
@@ -94,7 +95,9 @@ class _Implicit:
         def root(params: Any) -> Any:
             # With r(x(p), p) = 0, dx = -(dr/dx)^-1 (dr/dp) dp. JAX differentiates that again.
             at_params = functools.partial(equation, params=params)
-            return lax.custom_root(at_params, x, lambda _, solution: solution, self._tangent_solve)
+            return with_jvp_of(
+                lambda x: lax.custom_root(at_params, x, lambda _, x: x, self._tangent_solve), x
+            )
 
         may_fail = self._op._definition.on_failure
         return value_unless_failed(root, params, x) if may_fail else root(params)

@@ -252,7 +252,11 @@ def test_residuals_of_jax_jvp_are_never_taken_for_constants():
     )
     assert_trees_close(jax.grad(lambda x: repeated(lambda u, _: op(u))(x, 0))(0.0), 1.0)
     assert_trees_close(jax.grad(op)(0.5), np.cos(0.5))
-    for second in (jax.grad(jax.grad(op)), jax.hessian(jax.jit(op))):
+
+    def looped(x):
+        return jax.lax.fori_loop(0, 2, lambda _, u: op(u), x)
+
+    for second in (jax.grad(jax.grad(op)), jax.hessian(jax.jit(op)), jax.hessian(looped)):
         with pytest.raises(NotImplementedError, match="no second derivative"):
             second(0.5)
 

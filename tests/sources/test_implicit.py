@@ -144,3 +144,32 @@ def test_refusals():
         jax.jacrev(jaxbind.implicit(find_root, coupled, fixed=1), 1)(np.ones(2), A)
     with pytest.raises(TypeError, match="must hold floats"):
         jax.jit(root)(np.ones(2, int), A)
+
+
+@pytest.mark.parametrize("on_error", ["raise", "nan"])
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_second_derivatives_through_a_loop(outer, on_error):
+    """JAX drops a custom_jvp there, even that of its own custom_root."""
+    cube_root = jaxbind.implicit(lambda x0, a: np.cbrt(a), lambda x, a: x**3 - a, on_error=on_error)
+
+    def second(f):
+        def looped(a):
+            # One root changes from step to step, and JAX moves the other out of the loop.
+            return jax.lax.fori_loop(0, 2, lambda _, x: f(x + a) * f(a), a)
+
+        return jax.jit(jax.vmap(outer(jax.grad(looped))))(A)
+
+    assert_trees_close(second(lambda a: cube_root(a, a)), second(jnp.cbrt), 1e-10)
+
+
+def test_a_residual_and_a_linear_solve_that_close_over_traced_values():
+    def solve(a, b):
+        residual = lambda x, a, _: x**3 - a * b  # noqa: E731
+        scaled = lambda matvec, rhs: rhs * b / matvec(b)  # noqa: E731
+        root = jaxbind.implicit(lambda x0, a, b: np.cbrt(a * b), residual, linear_solve=scaled)
+        return root(a, a, b)
+
+    def hessians(f):
+        return jax.jit(jax.vmap(jax.hessian(jax.jit(f), (0, 1)), (None, 0)))(2.0, A)
+
+    assert_trees_close(hessians(solve), hessians(lambda a, b: jnp.cbrt(a * b)), 1e-10)
