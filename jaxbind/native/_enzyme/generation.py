@@ -35,6 +35,7 @@ _ALLOCATORS = {
 }
 _HARMLESS = re.compile(
     r"|warning: linking module .*|\d+ warnings? generated\."  # whatever the code is
+    r"|'-[\w.-]+' is not a recognized feature .*"  # one that the CPU lacks anyway
     r"| caching call: .*"  # a call's result goes on the tape
     r"|freeing without malloc .*"  # it leaves out the `free`, and memory.c makes up for that
 )

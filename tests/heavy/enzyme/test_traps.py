@@ -39,11 +39,15 @@ def test_second_derivatives_where_a_first_one_is_zero():
         np.testing.assert_allclose(second(0 * X), 2 * np.eye(4))
 
 
-def test_an_infinite_slope_spoils_no_other():
-    op = in_c(f"{EACH} y[i] = log(x[i]);")
+def test_an_undefined_slope_spoils_no_other():
+    op = in_c(f"{EACH} y[i] = pow(x[i], x[0]);")
+
+    def square(base):
+        return op(jnp.array([2.0, base]))[1]
+
     for derivative in (jax.jacfwd, jax.jacrev):
-        derivative(op)(X[:2] / 2)
-        np.testing.assert_allclose(derivative(op)(np.array([0, 0.8])), np.diag([np.inf, 1.25]))
+        derivative(square)(3.0)
+        assert derivative(square)(-3.0) == -6  # the slope in the exponent is NaN there
 
 
 def test_a_move_that_overlaps():
