@@ -280,6 +280,13 @@ def test_an_adaptive_solver():
     assert np.linalg.norm(found - exact) < 2e-3 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_adaptive_solver_whose_noise_is_not_declared(seed):
+    p = np.array([1.5, 1.0, 3.0, 1.0]) * np.random.default_rng(seed).uniform(0.8, 1.2, 4)
+    with pytest.warns(InexactDerivativeWarning, match="noise="):
+        run(jax.grad(box(lotka_volterra(1e-3), out=scalar)), p)
+
+
 def test_the_options_pickle():
     op = pickle.loads(pickle.dumps(box(np.sqrt, Differences(noise=1e-12, bounds=(0, None)))))
     np.testing.assert_allclose(jax.grad(op)(4.0), 0.25)
