@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.linalg import norm
 
 import jaxbind
 from benchmarks.harness import OURS, Contender, Sampler, Target, Work, timed
@@ -40,31 +41,36 @@ def _outcomes(smooth_only: bool) -> list[Any]:
     return list(corpus.outcomes(_SEED))
 
 
-def _lotka_volterra(method: str, rtol: float) -> float:
-    """The median relative error of the gradient of a least-squares fit, at 7 points."""
+def _populations(p: np.ndarray, method: str, rtol: float) -> np.ndarray:
     from scipy.integrate import solve_ivp
 
-    def populations(p: np.ndarray, method: str, rtol: float) -> np.ndarray:
-        def rates(t: float, y: np.ndarray) -> list[Any]:
-            return [y[0] * (p[0] - p[1] * y[1]), y[1] * (p[3] * y[0] - p[2])]
+    def rates(t: float, y: np.ndarray) -> list[Any]:
+        return [y[0] * (p[0] - p[1] * y[1]), y[1] * (p[3] * y[0] - p[2])]
 
-        options = dict(t_eval=np.linspace(0, 10, 20), rtol=rtol, atol=rtol / 1e3)
-        return solve_ivp(rates, (0, 10), np.ones(2, p.dtype), method, **options).y
+    options = dict(t_eval=np.linspace(0, 10, 20), rtol=rtol, atol=rtol / 1e3)
+    return solve_ivp(rates, (0, 10), np.ones(2, p.dtype), method, **options).y
 
-    def loss(p: np.ndarray, method: str, rtol: float) -> Any:
-        return np.sum((populations(p, method, rtol) - data) ** 2)
 
+@functools.cache
+def _fit() -> tuple[Callable[..., Any], list[tuple[np.ndarray, list[float]]]]:
+    """A least-squares loss, and 25 points with its exact gradient by a complex step."""
     truth = np.array([1.5, 1, 3, 1])
-    data = populations(truth, "DOP853", 1e-8)
+    data = _populations(truth, "DOP853", 1e-8)
+
+    def loss(p: np.ndarray, method: str = "DOP853", rtol: float = 1e-8) -> Any:
+        return np.sum((_populations(p, method, rtol) - data) ** 2)
+
+    points = truth * np.random.default_rng(_SEED).uniform(0.8, 1.2, (25, 4))
+    return loss, [(p, [loss(p + 1e-30j * e).imag / 1e-30 for e in np.eye(4)]) for p in points]
+
+
+def _lotka_volterra(method: str, rtol: float) -> float:
+    """The median relative error of that gradient."""
+    loss, cases = _fit()
     f, options = functools.partial(loss, method=method, rtol=rtol), jaxbind.Differences(noise=rtol)
-    gradient, errors = (
-        jax.jit(jax.grad(jaxbind.bind(f, out=_SCALAR, finite_differences=options))),
-        [],
-    )
-    for p in truth * np.random.default_rng(_SEED).uniform(0.8, 1.2, (7, 4)):
-        exact = [loss(p + 1e-30j * e, "DOP853", 1e-8).imag / 1e-30 for e in np.eye(4)]
-        with warnings.catch_warnings(action="ignore", category=jaxbind.InexactDerivativeWarning):
-            errors.append(np.linalg.norm(np.asarray(gradient(p)) - exact) / np.linalg.norm(exact))
+    gradient = jax.jit(jax.grad(jaxbind.bind(f, out=_SCALAR, finite_differences=options)))
+    with warnings.catch_warnings(action="ignore", category=jaxbind.InexactDerivativeWarning):
+        errors = [norm(np.asarray(gradient(p)) - exact) / norm(exact) for p, exact in cases]
     return float(np.median(errors))
 
 
