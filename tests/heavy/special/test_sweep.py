@@ -44,7 +44,7 @@ def test_single_precision_rounds_what_double_precision_gives(name):
     f, moving = sweep.stacked(getattr(special, name)), sweep.continuous(columns)
 
     def slopes(*args):
-        return [sweep.partial_derivative(f, i)(*args) for i in moving]
+        return [f(*args), *(sweep.partial_derivative(f, i)(*args) for i in moving)]
 
     expected = np.array(jax.jit(slopes)(*(x.astype(f"{x.dtype.kind}8") for x in columns)))
     with jax.enable_x64(False):

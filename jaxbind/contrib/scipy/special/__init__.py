@@ -41,6 +41,8 @@ from ._table import ALIASES, TABLE, summary
 __all__ = sorted([*TABLE, *ALIASES, "lambertw"])
 
 _functions: dict[str, Op] = {}
+# At ordinary points, SciPy's single-precision loops for these lose most digits, give NaN or hang.
+_ONLY_IN_DOUBLE = ("ber", "bei", "it", "ke", "mathieu_", "obl_", "pb", "pro_")
 
 
 def _with_parameter(function: str, parameter: ArrayLike, z: ArrayLike) -> tuple[Any, jax.Array]:
@@ -62,7 +64,11 @@ def _ufunc(name: str, ufunc: np.ufunc, row: Row) -> Op:
         ufunc, row, closed_name=closed_name, is_complex=is_complex, complement=COMPLEMENTS.get(name)
     )
     derivatives = [partial(binding.first_derivative, i) for i in range(ufunc.nin)]
-    op = elementwise(ufunc, derivatives=derivatives, name=f"{__name__}.{value_name}")
+    make = partial(elementwise, derivatives=derivatives, name=f"{__name__}.{value_name}")
+    if name.startswith(_ONLY_IN_DOUBLE):
+        op = make(binding.in_double, dtype=binding.real_dtypes, thread_safe=True)
+    else:
+        op = make(ufunc)
     if name in ON_PLANE:
         on_plane = bind(*ON_PLANE[name], closed_name=f"{name}.complex", is_complex=True)
 

@@ -165,6 +165,15 @@ class Binding:
         dtype = complex_dtype(dtype) if self._is_complex else dtype
         return dtype if self._n_results == 1 else (dtype,) * self._n_results
 
+    def real_dtypes(self, *dtypes: np.dtype) -> Any:
+        if any(dtype.kind == "c" for dtype in dtypes):
+            raise TypeError(f"{self._name} takes real arguments only. Pass their real parts.")
+        return self._dtypes(dtypes[0])
+
+    def in_double(self, *args: np.ndarray) -> Any:
+        """The function of real arrays, rounded to their precision."""
+        return self._on_host(*args, order=(0,) * len(args))
+
     def _on_host(self, *args: np.ndarray, order: Order | int, kinds: str | None = None) -> Any:
         if isinstance(order, int):  # as in the programs that version 2.0.0 exported
             order = (*[0] * (len(args) - 1), order)
