@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._derivatives import differences
+from .._derivatives import differences, generated
 from .._derivatives.chain_rule import ChainRule
 from .._derivatives.differences.kernel import bounds_of
 from .._derivatives.differences.options import tolerances
@@ -47,6 +47,7 @@ def test_op(subject: Subject, call: Call) -> None:
     form, given = call.form, Mode("derivative", subject.tolerance)
     if source := differences.source_of(form.definition):
         subject.noise, subject.bounds = source.options.noise, bounds_of(source.options, call.spec)
+    generated.verify_again(form.definition)
     if not KernelTests(subject, call).of_forward():
         return
     subject.log.passed("f is repeatable", 0, subject.tolerance.exact)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from .._base.array_types import is_inexact
+from .._base.errors import Refusal
 from .numerics import Arrays, Sampler, Tolerance, wide
 from .report import Log
 
@@ -22,7 +23,8 @@ class Failure(Exception):
     def is_refusal(self) -> bool:
         """Whether the code says that it does not serve this, in JAX or in a host function."""
         cause = self.__cause__
-        return isinstance(cause, NotImplementedError) or "raised NotImplementedError" in str(cause)
+        is_declined = isinstance(cause, NotImplementedError | Refusal)
+        return is_declined or "raised NotImplementedError" in str(cause)
 
 
 def attempt(action: Callable[..., Any], *args: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from .._kernels.code import Code
 from .._kernels.definition import Definition
-from .._kernels.role import F, Role
+from .._kernels.role import JVP, F, Role
 
 SOURCE = "enzyme"
 ENDS_AT_SECOND = ': autodiff="enzyme" stops at the second.'
@@ -20,3 +20,8 @@ def add_source(definition: Definition) -> None:
         return generated.derivative(role) if platform == "cpu" else None
 
     definition.sources[SOURCE] = source
+
+
+def verify_again(definition: Definition) -> None:
+    for code in definition.codes(JVP, SOURCE).values():
+        code.forget_verification()

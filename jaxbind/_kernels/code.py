@@ -94,6 +94,9 @@ class Code(abc.ABC):
         """For `autodiff=tool`: code whose `derivative` has what that tool makes of this one."""
         return None
 
+    def forget_verification(self) -> None:  # noqa: B027
+        """If it is tested at its first use, the kernels that it builds next are tested again."""
+
     def variant(self, spec: KernelSpec) -> "Code":
         """The code that runs for this spec, if there is a choice."""
         return self

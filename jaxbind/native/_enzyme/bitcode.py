@@ -12,7 +12,7 @@ from .._sources import Unit
 from .._toolchain import CompileError, run
 from . import driver, externals, screening, tools
 
-_SUBSTITUTES = Unit(str(Path(__file__).with_name("substitutes.c")), "c")
+_HERE = Path(__file__).parent
 # These change how fast the code runs, what is checked, or what is linked, but not what it means.
 _DROPPED = re.compile(
     r"-(O|W|g|l|L|pedantic|pthread|fopenmp|ffast-math|funsafe-math|ffinite-math|fcheck|fbounds"
@@ -40,13 +40,15 @@ def module_of(routine: Routine) -> str:
     own = [*project.sources.units, primal]
     callers = project.caller_units(interface, routine.tag)
     with _cache.scratch() as folder:
-        paths = _compile([*own, *callers, _SUBSTITUTES], folder)
+        paths = _compile([*own, *callers], folder)
         # The caller of a static function has its whole file again.
         again = [f"--override={paths[unit]}" for unit in callers]
         link = [tools.llvm("llvm-link"), "-S", *(paths[unit] for unit in own), *again]
         # Enzyme marks its functions as always inlined, and aborts if they are also never inlined.
         text = externals.with_own_rules(_without("noinline|optnone", run(link).decode("latin-1")))
-        text = whole = _filter([tools.llvm("llvm-link"), "-S", paths[_SUBSTITUTES]], text, folder)
+        rules = [Unit(str(_HERE / name), "c") for name in externals.sources_of_own_rules(text)]
+        link = [tools.llvm("llvm-link"), "-S", *_compile(rules, folder).values()]
+        text = whole = _filter(link, text, folder)
 
         # While every routine is still there, a variable that none of them writes becomes constant.
         opt = [tools.llvm("opt"), "-S"]

@@ -56,6 +56,9 @@ class Derivatives(Code):
     def derivative(self, role: Role) -> Code | None:
         return self if 0 < role.order <= MAX_ORDER else None
 
+    def forget_verification(self) -> None:
+        self._verified.clear()
+
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
         if narrow := [dtype for dtype, _ in out if is_inexact(dtype) and dtype.itemsize < 4]:
             raise TypeError(f"{label}: Enzyme's derivatives cannot be {narrow[0]}. Use float32.")

@@ -2,15 +2,15 @@
 
 import re
 
-# substitutes.c has these, in place of the C library's.
-_OWN_RULES = r"[lt]gammaf?"
+# blas.c and substitutes.c have these, in place of the libraries' own.
+_BLAS = r"[sd](?:dot|axpy|copy|scal|gemv|gemm)"
+_OWN_RULES = rf"[lt]gammaf?|{_BLAS}_|cblas_{_BLAS}"
 _MATHS = (
     r"(?:a?(?:sin|cos|tan)h?|atan2|exp|exp2|exp10|expm1|log|log2|log10|log1p|pow|sqrt|cbrt|hypot"
     r"|erfc?|[jy][01n]|fabs|fmin|fmax|fdim|fmod|fma|copysign|ldexp|floor|ceil|trunc|l?l?round"
     r"|l?l?rint|nearbyint)f?"
 )
 _MEMORY = r"malloc|calloc|free|mem(?:cpy|move|set)|_Zn[wa]m|_Zd[la]Pvm?"
-_BLAS = r"[sd](?:dot|axpy|scal|gemv|gemm)_|cblas_[sd](?:dot|axpy|scal|gemv|gemm)"
 _EXCEPTIONS = (
     r"__cxa_(?:allocate_exception|free_exception|throw)|__gxx_personality_v0|_ZSt\d+__throw_\w+"
     r"|_ZNSt\d+\w+(?:error|argument|range)(?:C[12]EPKc|D[12]Ev)|__cxa_begin_catch|_ZSt9terminatev"
@@ -23,7 +23,7 @@ _INACTIVE = (
     r"|_ZNSo\w+|_ZSt16__ostream_insert\w+|_ZSt16__throw_bad_castv|_ZNKSt5ctypeIcE\w+"
     r"|_ZNSt9basic_iosIcSt11char_traitsIcEE5clear\w+"
 )
-_KNOWN = re.compile("|".join((r"llvm\..*", _MATHS, _MEMORY, _BLAS, _EXCEPTIONS, _INACTIVE)))
+_KNOWN = re.compile("|".join((r"llvm\..*", _MATHS, _MEMORY, _EXCEPTIONS, _INACTIVE)))
 _VARIABLES = re.compile(r"stdout|stderr|_ZSt4c(?:out|err|log)|_ZT[IVS]\w+")
 
 
@@ -33,6 +33,11 @@ def is_known_function(name: str) -> bool:
 
 def is_known_variable(name: str) -> bool:
     return bool(_VARIABLES.fullmatch(name))
+
+
+def sources_of_own_rules(text: str) -> list[str]:
+    """For a module that `with_own_rules` has returned."""
+    return ["substitutes.c", *["blas.c"] * bool(re.search(f"@jaxbind_(cblas_)?{_BLAS}", text))]
 
 
 def with_own_rules(text: str) -> str:

@@ -202,7 +202,7 @@ def _time_limit() -> float:
 
 def _explained(complaints: Sequence[str]) -> str:
     """Enzyme may print whole functions before it comes to the point."""
-    text = "\n".join(complaints)
+    text = re.sub(r"in Mode: \w+\n", "", "\n".join(complaints))
     found = re.search(
         r"^(?:error|warning): (.*?):(\d+):\d+: (?:in function .*?: )?(.*)", text, re.M
     )

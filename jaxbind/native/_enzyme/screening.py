@@ -9,6 +9,7 @@ from .._toolchain import run
 from . import externals, tools
 
 _NAME = r'@([\w.$-]+|"[^"]+")'
+_NOT_THE_USERS = ("/usr/", os.path.dirname(__file__))
 _FORTRAN_RUNTIME = {
     "_FortranAAssign": "an assignment that may reallocate its array or overlap itself (write "
     "it as a loop, or allocate the array and assign to `a(:)`)",
@@ -95,14 +96,14 @@ def _location(text: str, instruction: str) -> str:
     while node:
         file = field(field(node, "scope"), "file")
         path = os.path.join(field(file, "directory"), field(file, "filename"))
-        if int(line := field(node, "line") or 0) and not path.startswith("/usr/"):
+        if int(line := field(node, "line") or 0) and not path.startswith(_NOT_THE_USERS):
             return at(_unescaped(path), int(line))
         node = field(node, "inlinedAt")
     return ""
 
 
 def at(path: str, line: int) -> str:
-    is_string = os.path.dirname(os.path.abspath(path)) == str(_cache.folder())
+    is_string = (_cache.folder() / os.path.basename(path)).exists()
     return f" in line {line}" + ("" if is_string else f" of {os.path.basename(path)}")
 
 

@@ -9,6 +9,8 @@ import pytest
 from jax.scipy import special
 from support.enzyme import X, assert_derivatives, in_c, in_fortran
 
+import jaxbind
+
 pytestmark = pytest.mark.filterwarnings("error")
 
 EACH = "for (int i = 0; i < n; i++) "
@@ -127,6 +129,37 @@ def test_blas():
         libraries=["openblas"],
     )
     assert_derivatives(op, lambda x: x @ x * (x @ jnp.sin(x[:, None] * np.arange(1, 5))) + 2 * x)
+
+
+def test_blas_that_overwrites_its_arguments():
+    op = in_fortran(
+        "dimension a(4), b(4)\na = x; y = x\ncall dscal(n, x(1), a, 1)\n"
+        "call daxpy(n, x(2), a, 1, y, 1)\nb = y\n"
+        "call dgemm('N', 'T', 2, 2, 2, x(3), a, 2, b, 2, x(4), y, 2)\na = y; y = a * b",
+        libraries=["openblas"],
+    )
+
+    def twin(x):
+        a, b = x[0] * x, x + x[1] * x[0] * x
+        return (x[2] * (b.reshape(2, 2).T @ a.reshape(2, 2)).ravel() + x[3] * b) * b
+
+    assert_derivatives(op, twin, order=2)
+
+
+def test_cblas_in_every_order():
+    calls = [
+        f"cblas_dgemm({order}, {a}, {b}, 2, 3, 2, x[0], x, 4, x + 1, 3, 0.5, y, 3);"
+        f"cblas_dgemv({order}, {a}, 2, 3, x[1], x, 3, x + 2, -2, 0.7, y + 1, 2);"
+        for order, a, b in itertools.product((101, 102), (111, 112), (111, 112))
+    ]
+    body = f"cblas_dcopy(n, x, -1, y, 1); {''.join(calls)}"
+    source = f"#include <cblas.h>\nvoid f(int n, const double x[n], double y[n]) {{ {body} }}"
+    routine = jaxbind.native.routine(source, "f", libraries=["openblas"])
+    x = np.random.default_rng(0).normal(size=12)
+    # The oracle is the library itself, which a plain call uses.
+    exact = jaxbind.bind(routine, autodiff="enzyme")
+    differenced = jaxbind.bind(routine, finite_differences=True)
+    np.testing.assert_allclose(jax.jacrev(exact)(x), jax.jacfwd(differenced)(x), atol=1e-7)
 
 
 def test_matmul_print_and_stop():

@@ -58,8 +58,13 @@ def test_each_shape_is_verified_and_check_verifies_again():
     with pytest.raises(jax.errors.JaxRuntimeError, match="disagrees with finite differences"):
         gradient(op, np.ones(3))
     jaxbind.check(op, X + 1)
-    with pytest.raises(jaxbind.CheckError, match="jvp"):
+    with pytest.raises(jaxbind.CheckError, match=r"Enzyme's derivative.*disagrees"):
         jaxbind.check(op, np.ones(4))
+
+
+def test_check_skips_what_is_refused():
+    report = jaxbind.check(in_c(f"{SQUARES} y[0] = nextafter(x[0], 9);"), X)
+    assert "nextafter" in str(report.skipped)
 
 
 def test_a_plain_call_needs_no_tools_and_a_derivative_names_them(monkeypatch):
