@@ -1,6 +1,7 @@
 """An op beside a built-in primitive or the bare function: eagerly, in gradients, on all cores."""
 
 import functools
+import sysconfig
 import time
 from collections.abc import Callable
 from typing import Any
@@ -80,6 +81,7 @@ def _rows(f: Callable[..., Any], thread_safe: bool) -> Contender:
     return Contender(prepare, {"OPENBLAS_NUM_THREADS": "1"})
 
 
+_HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 _LARGE = functools.partial(np.ones, 64 * 2**20 // 8)
 
 WORKS = [
@@ -125,6 +127,10 @@ WORKS = [
     Work(
         "Python rows that hold the GIL, with thread_safe=True",
         {OURS: _rows(_holds_the_gil, True), "one core": _rows(_holds_the_gil, False)},
-        [Target(1.05, "time", "one core")],
+        [
+            Target(1.05, "time", "one core")
+            if _HAS_GIL
+            else Target(0.8 * CORES, "speed", "one core")
+        ],
     ),
 ]
