@@ -20,6 +20,7 @@ from .task import Reply, Surroundings, Task
 
 _TASK_SECONDS = 0.02  # quick rows share a task that takes this long, and so hides its round trip
 _TASKS_PER_WORKER = 4  # at least, so that all end at about the same time
+_ROUND_TRIP_SECONDS = 0.004  # but a task shorter than this costs more than it evens out
 
 
 @dataclasses.dataclass
@@ -86,8 +87,10 @@ class Batch:
         return (self._history.seconds_per_row or 0) > _TASK_SECONDS / 2
 
     def take(self, n_workers: int) -> range:
-        affordable = _TASK_SECONDS / (self._history.seconds_per_row or math.inf)
-        count = max(1, int(min(affordable, self._size / (_TASKS_PER_WORKER * n_workers))))
+        row_seconds, share = self._history.seconds_per_row or math.inf, self._size / n_workers
+        most = min(_TASK_SECONDS / row_seconds, share / _TASKS_PER_WORKER)
+        least = min(_ROUND_TRIP_SECONDS / row_seconds, math.ceil(share))
+        count = int(max(1, least, most))
         rows = self._waiting.popleft()
         count += -(rows.start + count) % self._together
         self._put_back(rows[count:])
