@@ -10,8 +10,7 @@ Returns:
     An array, or a tuple of arrays where SciPy returns one. Outside the domain it is NaN.
 
 Raises:
-    NotImplementedError: For a derivative with respect to an integer argument, and for a third
-        derivative by finite differences.
+    NotImplementedError: For an integer argument's derivative, or a third order by differences.
     TypeError: For a wrong number of arguments, or a complex one where SciPy takes none.
 
 Example:
