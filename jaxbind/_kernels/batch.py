@@ -44,6 +44,8 @@ class BatchRunner:
             full = [np.broadcast_to(x, (count, *x.shape[1:])) for x in args]
             start = self._spec.n_primals + self._spec.n_results
             given = [*args[:start], *full[start:]] if self._batching != "broadcast_all" else full
+            if all(len(x) == 1 for x in given):  # nothing would show how many points there are
+                given = full
             with self._collecting() as failures:
                 invoke(self._batch_kernel, given, out)
             if not failures:

@@ -46,6 +46,7 @@ class Curves:
         starts: The first element of each array among the results.
         weigh: `weigh(curves, sizes)` returns the weighted sums of elements, if only they are used.
         exact_centre: If `centre` is only of single precision: gives the exact one for some curves.
+        is_estimate: The values are slopes by differences, so even a constant is never quite flat.
     """
 
     sample: Callable[[Array, Array], Samples]
@@ -61,6 +62,7 @@ class Curves:
     starts: Array
     weigh: Callable[[Array, Array], Array] | None = None
     exact_centre: Callable[[Array], Array] | None = None
+    is_estimate: bool = False
 
     def wanting(self, curves: Array, wanted: Array, error: Array, allowed: Array) -> Array:
         """Those of the `wanted` elements whose error is too large, and matters to a sum."""

@@ -46,11 +46,14 @@ def slopes(curves: Curves) -> Slopes:
 def _negligible(found: Estimate, curves: Curves) -> Array:
     """The error that does not count, in a slope that is zero as far as can be told."""
     sizes, starts = np.abs(found.slope), curves.starts
-    beside_chords = np.where(found.is_significant, 0, curves.rtol * found.reach)
+    floor = curves.rtol * found.reach
+    if curves.is_estimate:
+        floor = np.fmax(floor, curves.rtol**2 * np.abs(curves.centre) / curves.unit[:, None])
+    beside_itself = np.where(found.is_significant, 0, floor)
     largest = np.fmax.reduceat(np.where(found.is_significant, sizes, 0), starts, axis=1)
     largest = np.repeat(largest, np.diff(starts, append=sizes.shape[1]), axis=1)
     beside_others = np.minimum(curves.rtol**2 * largest, 8 * found.rounding)
-    return np.nan_to_num(np.fmax(beside_chords, beside_others))
+    return np.nan_to_num(np.fmax(beside_itself, beside_others))
 
 
 class _Search:

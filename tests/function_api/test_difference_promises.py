@@ -309,3 +309,28 @@ def test_the_options_pickle():
 def test_bad_options(options, message):
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=message):
         run(jax.jacrev(box(np.add, Differences(**options))), np.ones(2), np.ones(2))
+
+
+@pytest.mark.parametrize("batching", ["sequential", "expand_dims"])
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
+def test_second_derivatives_that_are_zero_give_no_warning(outer, inner, batching):
+    def f(x, w, np=np):
+        return np.sin(x * w) + x.sum(-1, keepdims=True) * w
+
+    def second(f):
+        x, w = np.array([0.06, 1e-3, 0.32]), np.array([-0.58, -0.055, -0.31])
+        return outer(inner(f, (0, 1)), (0, 1))(x, w)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        found = second(jaxbind.bind(f, finite_differences=True, batching=batching))
+        jax.block_until_ready(found)
+    expected = second(lambda x, w: f(x, w, jnp))
+    np.testing.assert_allclose(jax.tree.leaves(found), jax.tree.leaves(expected), atol=1e-6)
+
+
+def test_a_second_derivative_that_is_lost_in_rounding_warns():
+    op = jaxbind.bind(lambda x: 1e9 + np.sin(x), finite_differences=True)
+    with pytest.warns(jaxbind.InexactDerivativeWarning, match="second derivative"):
+        jax.hessian(op)(1e-4).block_until_ready()

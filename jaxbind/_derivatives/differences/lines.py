@@ -188,6 +188,7 @@ class Space:
             rtol=tolerances(self.options, np.maximum(results, epsilon.max())),
             first_step=first_step(accuracy**0.6 if self.target.is_estimate else accuracy),
             starts=self.target.results.starts,
+            is_estimate=self.target.is_estimate,
         )
 
     def fixed_slopes(self, lines: Lines, centre: Callable[[Array], Array]) -> Array:
