@@ -25,12 +25,10 @@ class Start(NamedTuple):
     is_for_unit: bool = False
 
 
-# None has the factor 1, so no probe is one that the op's own differences make.
-_FIRST, REPEATS, FAR = (
-    Start(0.83),
-    (Start(0.47), Start(0.64), Start(1.39)),
-    Start(1.13, is_for_unit=True),
-)
+# No fraction relates these to each other or to 1, the factor of an op's own differences. Otherwise
+# the steps of all searches could fit the same staircase of rounded values.
+_FIRST, FAR = Start(0.7**0.5), Start(1.3**0.5, is_for_unit=True)
+REPEATS = Start(0.22**0.5), Start(0.41**0.5), Start(1.93**0.5)
 
 
 class Measured(NamedTuple):
@@ -88,7 +86,8 @@ class Differencer:
         # As in 1 - erf(9), a slope may be lost in the rounding of a number near 1.
         speed = np.abs(finite(tangents / np.maximum(np.abs(space.x), 1))).max(axis=1, keepdims=True)
         epsilon = subject.tolerance.epsilon
-        error = np.where(is_flat, rounding + 2 * epsilon * speed / first_step(epsilon), error)
+        lost = np.fmax(error, rounding) + 2 * epsilon * speed / first_step(epsilon)
+        error = np.where(slope == 0, lost, error)
         slope, error, size, changes = map(target.elements, (slope, error, allowed / rtol, ~is_flat))
         return Measured(slope, np.abs(error), np.abs(size), changes == 0)
 

@@ -66,6 +66,12 @@ in_each_mode("near a kink", np.abs, np.sign, np.array([1e-9, -1e-5, 1.0]))
 in_each_mode("near a jump", lambda x: x % 1, np.ones_like, np.array([1 + 1e-6, 0.5]))
 in_each_mode("cancelling", lambda x: 1 - np.cos(x), np.sin, 1e-3 * X)
 in_each_mode("staircase", lambda x: np.exp(x) - 1 - x, np.expm1, np.append(1e-6 * X, 0))
+in_each_mode(
+    "a tail that rounds as 1 does",
+    lambda x: 1 - scipy.special.erf(x),
+    lambda x: -2 / np.pi**0.5 * np.exp(-x * x),
+    np.linspace(0.5, 4.5, 20, dtype="f"),
+)
 in_each_mode("large offset", lambda x: 1e8 + np.sin(x), np.cos, X)
 in_each_mode("float32 inside", lambda x: x + np.sin(x.astype("f")), lambda x: 1 + np.cos(x), X)
 in_each_mode("printed to 6 digits", lambda x: np.round(np.sin(x), 6), np.cos, X)
