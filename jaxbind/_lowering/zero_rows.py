@@ -42,7 +42,9 @@ def masked(
         return [_where(is_live, result, buffer.axes, call) for result, buffer in pairs]
 
     context = with_buffer_types(ctx, [*inputs, *outputs], outputs)
-    return list(mlir.lower_fun(mask)(context, *values, *results))
+    # These types name no sharding, which a mesh with explicit axes would take for replicated.
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        return list(mlir.lower_fun(mask)(context, *values, *results))
 
 
 def _any_in_row(flags: jax.Array, axes: Axes) -> jax.Array:
