@@ -83,7 +83,8 @@ class TreeFunction(UserFunction):
         def returning(out: Arrays, args: Arrays, _: None) -> None:
             store(f(*arguments(args)), out)
 
-        if spec.needs_residuals or not self.returns_results:
+        has_residuals = spec.output_tree != spec.result_tree
+        if spec.needs_residuals or not (has_residuals and self.returns_results):
             return PythonCall(returning if self.returns_results else in_place)
         store = Store(spec.result_tree, "result", declared_by=self.declared_by)
         return PythonCall(
