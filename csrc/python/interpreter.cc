@@ -81,6 +81,17 @@ void throw_pending_error() {
   if (!state || !state->curexc_type) return;
 #endif
   const InPython in_python;
+  // A loop goes on after an error. Python wraps that error in a SystemError at each later warning.
+  while (PyErr_ExceptionMatches(PyExc_SystemError)) {
+    PyObject *type, *value, *trace;
+    PyErr_Fetch(&type, &value, &trace);
+    PyErr_NormalizeException(&type, &value, &trace);
+    const Ref cause(PyException_GetCause(value));
+    PyErr_Restore(type, value, trace);
+    if (!cause) break;
+    PyErr_Clear();
+    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(cause.get())), cause.get());
+  }
   checked(nullptr);
 }
 
