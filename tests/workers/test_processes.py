@@ -19,6 +19,8 @@ ENDS = """
 import ctypes, os, pathlib, signal, subprocess, sys, threading, time
 import jax, numpy as np, jaxbind
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
+
 def f(x):
     child = subprocess.Popen(["sleep", "600"])
     with open("pids", "a") as file:
