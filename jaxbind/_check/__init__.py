@@ -49,6 +49,11 @@ def check(
 
     Raises:
         CheckError: It names each fault, with the size of the error and the likely fix.
+
+    Example:
+        >>> op = jaxbind.bind(np.sin, vjp=lambda args, out, w: (np.cos(args[0]) * w,))
+        >>> jaxbind.check(op, jnp.array([0.3, 1.1])).findings
+        []
     """
     _validate(op, kwargs, rtol=rtol, step=step)
     checker = _Checker(Report(), Sampler(seed), rtol, step)

@@ -63,7 +63,16 @@ class Report:
 
 
 class CheckError(AssertionError):
-    """`jaxbind.check` found a fault. `findings` lists the faults, and `report` holds the rest."""
+    """`jaxbind.check` found a fault. `findings` lists the faults, and `report` holds the rest.
+
+    Example:
+        >>> op = jaxbind.bind(np.sin, vjp=lambda args, out, w: (-np.cos(args[0]) * w,))
+        >>> try:
+        ...     jaxbind.check(op, jnp.array([0.3, 1.1]))
+        ... except jaxbind.CheckError as error:
+        ...     print(error.findings[0].name)
+        wrong vjp
+    """
 
     __module__ = "jaxbind"
 

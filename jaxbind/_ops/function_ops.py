@@ -27,8 +27,8 @@ from .offsets import guard_for
 from .op import Bind, PreparedOp, Recipe, fixed_reason
 
 _MISSING = {
-    JVP: "has no jvp, which forward mode needs (jax.jvp, jacfwd, lax.custom_root). Pass jvp=, "
-    "jax_jvp= or finite_differences=True to jaxbind.bind.",
+    JVP: "has no jvp, which forward mode needs (jax.jvp, jacfwd, custom_root's residual). Pass "
+    "jvp=, jax_jvp= or finite_differences=True to jaxbind.bind.",
     VJP: "has no vjp, which reverse mode needs (jax.grad, jax.vjp, jacrev). Pass vjp=, jax_jvp= "
     "or finite_differences=True to jaxbind.bind.",
     TRANSPOSE: "has no transpose, which reverse mode needs (jax.grad, jax.vjp, jacrev). Pass "

@@ -15,6 +15,9 @@ class InexactDerivativeWarning(RuntimeWarning):
 
     It names the op, the argument, the point, the estimated error and the remedy. Each op gives it
     once.
+
+    Example:
+        >>> warnings.simplefilter("error", jaxbind.InexactDerivativeWarning)
     """
 
 
