@@ -132,7 +132,7 @@ class LibraryFunction(UserFunction):
             g, primals = self._flat(f, spec, args)
             leaves, pullback = self._library.vjp(g, *primals)
             with self._pullbacks.lock:
-                self._pullbacks.keep(pullback, out[-1], [*args, *out])
+                self._pullbacks.keep((pullback, spec.batch_rank), out[-1], [*args, *out])
         else:
             leaves = f(list(map(self._wrap, args)))
             if self.keeps_pullback:
@@ -179,10 +179,12 @@ class LibraryFunction(UserFunction):
     ) -> list[Any]:
         def remake() -> Any:
             point[:] = map(np.array, point)  # the pullback outlives XLA's buffers
-            return make_pullback()
+            return make_pullback(), spec.batch_rank
 
         with self._pullbacks.lock:
-            pullback = self._pullbacks.find(args[spec.seed_starts[0] - 1], remake, args)
+            pullback, rank = self._pullbacks.find(args[spec.seed_starts[0] - 1], remake, args)
+            if rank != spec.batch_rank:  # a vmap of one row, as in jacrev of a scalar, adds an axis
+                pullback = make_pullback()
             return self._pull_back(pullback, cotangents, point)
 
     def _along(self, g: Flat, tangents: tuple[Any, ...], *primals: Any) -> tuple[Any, ...]:

@@ -39,6 +39,13 @@ def assert_as_twin(program, op, twin, tolerance=1e-10):
     assert_trees_close(*(jax.jit(lambda f=f: program(f))() for f in (op, twin)), tolerance)
 
 
+def test_a_vmap_of_one_cotangent():
+    op = wrap(torch.sin)
+    assert_trees_close(jax.jacrev(op)(0.3), np.cos(0.3))
+    assert_trees_close(jax.hessian(op)(0.3), -np.sin(0.3))
+    assert_trees_close(jax.jacrev(lambda x: jax.vmap(op)(x).sum())(X), np.cos(X))
+
+
 def test_a_module_under_compositions():
     apply, params = wrap(network())
 
