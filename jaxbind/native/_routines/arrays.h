@@ -204,6 +204,18 @@ INLINE void* read_only(State* state, Slot slot, const jaxbind_array* array, int 
   return own;
 }
 
+/* Only the user says that the routine reads `given`, so it gets a copy if that is cheap. */
+INLINE void* on_trial(State* state, Slot slot, void* given) {
+  if (state->failed || (size_t)elements(slot) * slot.item_size > 1 << 20) return given;
+  void* own = allocate(state, slot, elements(slot));
+  return own && given ? memcpy(own, given, (size_t)elements(slot) * slot.item_size) : given;
+}
+
+INLINE void require_unchanged(State* state, Slot slot, const void* own, const void* given) {
+  if (own != given && memcmp(own, given, (size_t)elements(slot) * slot.item_size))
+    fail(state, "the routine wrote to %s, whose role is \"in\". Make it \"inout\"", slot.name);
+}
+
 INLINE void* scratch(State* state, Slot slot) {
   return state->failed ? 0 : allocate(state, slot, elements(slot));
 }

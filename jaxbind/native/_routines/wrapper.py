@@ -22,6 +22,12 @@ def kernel_source(interface: Interface, tag: str) -> str:
     ]
     statuses = [(k, slot) for k, slot in enumerate(slots) if slot.role == "status"]
     failed = " || ".join(f"*({caller.c_type(slot.storage)}*)p[{k}]" for k, slot in statuses)
+    declared = {each.name: each.role for each in interface.declaration.parameters}
+    on_trial = [
+        k
+        for k, slot in enumerate(slots)
+        if slot.role == "in" != declared[slot.name] and slot.extents and not slot.field
+    ]
 
     lines = value_lines(interface)
     lines.append(f"void* p[{len(arguments) + 1}];")
@@ -36,6 +42,11 @@ def kernel_source(interface: Interface, tag: str) -> str:
         if slot.role == "in":
             may_alias = int(any(each.role == "inout" for each in slots))
             lines.append(f"p[{k}] = read_only(&state, slot{k}, {source}, {may_alias});")
+            if k in on_trial:
+                lines += [
+                    f"void* given{k} = p[{k}];",
+                    f"p[{k}] = on_trial(&state, slot{k}, p[{k}]);",
+                ]
         elif slot.role == "status":
             lines += [f"{caller.c_type(slot.storage)} status{k} = 0;", f"p[{k}] = &status{k};"]
         elif slot.role == "scratch":
@@ -54,6 +65,7 @@ def kernel_source(interface: Interface, tag: str) -> str:
     for k, slot in statuses:
         message = f'"its status {slot.name} is %lld", (long long)status{k}'
         lines.append(f"if (status{k}) return fail(&state, {message});")
+    lines += [f"require_unchanged(&state, slot{k}, p[{k}], given{k});" for k in on_trial]
     for position, slot in enumerate(interface.outputs):
         k = slots.index(slot)
         lines.append(f"store(&state, slot{k}, p[{k}], &call->out[{position}]);")

@@ -150,3 +150,14 @@ end"""
     np.testing.assert_array_equal(a.ravel(), np.arange(6))
     with pytest.raises(ValueError, match=r"shape \(3, 2\), but it is declared with \(2, 3\)"):
         shift(a.T)
+
+
+def test_a_wrong_role_of_in_fails_the_call_and_spares_the_array():
+    source = "subroutine total(n, u, e)\nreal u(n)\nif (u(1) > 1) u = 2 * u\ne = sum(u)\nend"
+    roles = {"u": "in", "e": "out"}
+    op = jaxbind.bind(native.routine(source, "total", language="fortran", parameters=roles))
+    assert op(np.ones(3, "f")) == 3
+    u = jax.numpy.full(3, 2, "f")
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r'wrote to u.*"inout"'):
+        run(op, u)
+    assert u.tolist() == [2, 2, 2]
