@@ -67,9 +67,10 @@ def check(
             )
         for source in _sources(uses):  # so that none uses up its one warning unheard
             stack.enter_context(source.listening())
+        solvers = program.implicit_residuals()
         for use in uses:
-            checker.test_use(use)
-        for label, residuals in program.implicit_residuals().items():
+            checker.test_use(use, is_solver=use.call.form.definition.label in solvers)
+        for label, residuals in solvers.items():
             test_residual(Log(checker.report, label), residuals, rtol)
         if not isinstance(op, Op) and not checker.report.findings:
             checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
@@ -108,18 +109,21 @@ class _Checker:
     rtol: float | None
     step: float | None
 
-    def test_use(self, use: Use) -> None:
+    def test_use(self, use: Use, is_solver: bool) -> None:
+        """A solver under `implicit` needs no derivatives of its own."""
         form = use.call.form
         log = Log(self.report, form.definition.label)
         if use.call.open_slot != len(form.slots) - 1 or use.call.spec.role != F:
             return log.skipped(use.call.spec.title, "called by JAX; check the op itself")
         if use.operands is None or 0 in use.call.sizes:
             return log.skipped("all tests", "no values reach it that can be seen; check it alone")
-        call, point = example(use)
-        wrt = [i for i in inexact(point) if i not in form.not_differentiable]
         tolerance = self._tolerance([use])
         names = (use.names, use.result_names)
         with _reporting(log):
+            call, point = example(use)
+            if point is None:
+                return log.skipped("all tests", 'f fails here, and on_error="nan" hides it')
+            wrt = [i for i in inexact(point) if not (is_solver or i in form.not_differentiable)]
             test_op(
                 Subject(call, point, *names, wrt, tolerance, self.step, self.sampler, log), call
             )

@@ -21,7 +21,8 @@ _MOST_DIFFERENCED = 100  # elements, for reverse mode by differences
 _REMEDIES = {
     "jvp": "It must return the sum, over the arguments, of the Jacobian times the tangent.",
     "vjp": "It must return the transposed Jacobian times the cotangent, for each argument.",
-    "derivative": "Correct the rule for that argument.",
+    "derivative": "Correct the rule for that argument. If a solver is inside, first tighten its "
+    "tolerance.",
     "finite differences": "Pass a step that suits f as finite_differences=, scale the argument to "
     "about 1, or write the rule.",
 }

@@ -1,6 +1,7 @@
 """Chooses the tests for one bound op. A fault ends them, since it would fail the later ones too."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -16,19 +17,34 @@ from .derivatives import DerivativeTests, Mode
 from .kernels import KernelTests, slot_call
 from .linearity import LinearSlot
 from .numerics import Arrays, Tolerance
-from .subject import Failure, Subject, inexact
+from .subject import Failure, Subject, inexact, run
 from .tracing import Use
 
+_MOST_ROWS_TRIED = 32
 
-def example(use: Use) -> tuple[Call, Arrays]:
-    """The call to test, and its operands: all elements of an elementwise op, or else one row."""
+
+def example(use: Use) -> tuple[Call, Arrays | None]:
+    """The call to test, and its operands: all elements of an elementwise op, or else one row.
+
+    Under `on_error="nan"` it is the first row that does not fail, and None if there is none.
+    """
     call, form = use.call, use.call.form
     assert use.operands is not None
     operands = full_operands(call, use.operands)
-    if not (form.rule and form.rule.is_elementwise):
-        return unbatched_call(form), [np.array(x[(0,) * len(call.sizes)]) for x in operands]
-    full = (0,) * len(call.sizes)
-    return make_call(form, 0, call.sizes, [full] * len(operands), call.result_axes), operands
+    if form.rule and form.rule.is_elementwise:
+        full = (0,) * len(call.sizes)
+        return make_call(form, 0, call.sizes, [full] * len(operands), call.result_axes), operands
+    one_row = unbatched_call(form)
+    for index in itertools.islice(np.ndindex(call.sizes[::-1]), _MOST_ROWS_TRIED):
+        row = [np.array(x[index]) for x in operands]
+        if not (form.definition.on_failure and _is_all_nan(run(one_row, row))):
+            return one_row, row
+    return one_row, None
+
+
+def _is_all_nan(results: Arrays) -> bool:
+    floats = inexact(results)
+    return bool(floats) and all(np.isnan(results[i]).all() for i in floats)
 
 
 def for_differences(tolerance: Tolerance, options: differences.Differences) -> Tolerance:

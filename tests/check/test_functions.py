@@ -1,5 +1,6 @@
 """`check` on JAX functions that call bound ops, its options, and its report."""
 
+import math
 import pickle
 
 import jax
@@ -163,3 +164,24 @@ def test_step_limits_how_far_differences_go():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_solver_under_implicit_is_asked_for_no_rules():
+    cube_root = jaxbind.implicit(lambda x, a: np.cbrt(a), lambda x, a: x**3 - a)
+    report = jaxbind.check(cube_root, 1.0, 2.0)
+    assert "jvp" not in str(report.skipped)
+    assert any("reverse mode by args[1]" in entry.name for entry in report.passed)
+
+
+def test_rows_that_fail_give_way_to_one_that_does_not():
+    def f(x):
+        return np.float64(math.sqrt(x))
+
+    def roots(factor):
+        op = jaxbind.bind(f, vjp=lambda args, y, w: (factor * w / y,), on_error="nan")
+        return lambda x: jnp.nansum(jax.vmap(op)(x))
+
+    with pytest.raises(jaxbind.CheckError, match="wrong vjp: jaxbind op"):
+        jaxbind.check(roots(1), np.array([-1.0, 2.0]))
+    report = jaxbind.check(roots(0.5), np.array([-1.0, -2.0]))
+    assert 'f fails here, and on_error="nan" hides it' in str(report)
