@@ -88,7 +88,11 @@ class _Implicit:
             return x
 
         def equation(x: Any, params: Any) -> Any:
-            return self._like(self._residual(x, *params, **kwargs), x)
+            try:
+                return self._like(self._residual(x, *params, **kwargs), x)
+            except jax.errors.TracerArrayConversionError as error:
+                error.add_note(f"{self._label}: JAX traces the residual. Write it in jax.numpy.")
+                raise
 
         self._leave_witness(functools.partial(equation, params=lax.stop_gradient(params)), x)
 

@@ -87,8 +87,8 @@ class Outputs:
             return _evaluate_here(definition, trial, zeros, spec)
         except (RuntimeError, TypeError) as error:  # TypeError: a size is symbolic
             raise ValueError(
-                f'{self._definition.label}: out="infer" could not run f on zeros. Describe the '
-                f"result instead, as in {_EXAMPLE}. The trial: {error}"
+                f'{self._definition.label}: out="infer" could not run f on zeros. If the zeros are '
+                f"the cause, describe the result, as in {_EXAMPLE}. The trial: {error}"
             ) from None
 
 
