@@ -71,3 +71,8 @@ for panel, field, title in zip(panels, fields, ["Observed", "True conductivity",
     figure.colorbar(panel.imshow(field.T, origin="lower", extent=(0, 1, 0, 1)))
     panel.set(title=title)
 plt.show()
+
+# %%
+# .. image:: /_static/fortran_field.png
+
+# sphinx_gallery_thumbnail_path = "_static/fortran_field.png"

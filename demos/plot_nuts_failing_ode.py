@@ -123,3 +123,8 @@ marginal.hist(samples[:, 0], 30, density=True, alpha=0.6)
 marginal.plot(heating[0], density.sum(0) / np.diff(heating[0]).mean(), "k")
 marginal.set(xlabel="heating rate", ylabel="density")
 plt.show()
+
+# %%
+# .. image:: /_static/nuts_failing_ode.png
+
+# sphinx_gallery_thumbnail_path = "_static/nuts_failing_ode.png"

@@ -64,3 +64,8 @@ right.plot(points, learned, ".", label="learned")
 right.set(xlabel="x", ylabel="u")
 right.legend()
 plt.show()
+
+# %%
+# .. image:: /_static/torch_pinn.png
+
+# sphinx_gallery_thumbnail_path = "_static/torch_pinn.png"

@@ -17,6 +17,7 @@ copyright = "2026, the jaxbind developers"
 
 sys.path.append(str(Path(__file__).parent))
 extensions = [
+    "mathml",
     "special_table",
     "myst_parser",
     "sphinx.ext.autodoc",
@@ -30,6 +31,9 @@ autodoc_mock_imports = ["torch"]
 default_role = "code"
 html_theme = "furo"
 html_title = "jaxbind"
+html_math_renderer = "mathml"
+html_static_path = ["_static"]
+html_css_files = ["site.css"]
 suppress_warnings = ["config.cache"]  # the function below cannot be pickled
 
 
@@ -37,7 +41,8 @@ def reset_jax(*_: Any) -> None:
     jax.config.update("jax_enable_x64", False)
 
 
-# A demo with a line `# test: NAME` needs a heavy toolchain, and is shown without being run.
+# A demo with a line `# test: NAME` needs a heavy toolchain. It is shown without being run, with the
+# picture that it drew, from _static.
 _LIGHT_DEMOS = [
     demo.name
     for demo in Path(__file__).parents[1].glob("demos/plot_*.py")
@@ -52,4 +57,6 @@ sphinx_gallery_conf = {
     "within_subsection_order": "FileNameSortKey",
     "reset_modules": ("matplotlib", reset_jax),
     "download_all_examples": False,
+    "remove_config_comments": True,
+    "write_computation_times": False,
 }
