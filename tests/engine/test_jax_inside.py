@@ -6,7 +6,7 @@ from support.process import run_python
 pytestmark = pytest.mark.cpu_only
 
 PROGRAM = """
-import os, sys, warnings
+import os, sys, time, warnings
 import jax, jax.numpy as jnp, numpy as np, scipy.optimize, jaxbind
 
 objective = jax.jit(jax.value_and_grad(lambda y, x: jnp.sum((y - x) ** 2)))
@@ -50,6 +50,11 @@ def show(message, *_):
     print(message, flush=True)
     os._exit(0)
 warnings.showwarning = show
+small_solve, product = solve, jax.jit(lambda m: m @ m)
+def solve(x):
+    time.sleep(0.3)  # the caller fills the queue meanwhile
+    product(np.eye(64)).block_until_ready()  # newer JAX lets only a small program skip the queue
+    return small_solve(x)
 queue_steps(jaxbind.bind(solve))
 sys.exit("it did not stall")
 """
