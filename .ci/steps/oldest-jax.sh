@@ -1,4 +1,4 @@
-# The README's two commands, on the oldest Python, JAX and optional packages that we support.
+# The README's two commands and contrib's suite, on the oldest Python, JAX and optional packages.
 source .ci/common.sh
 
 install_checkout
@@ -7,3 +7,4 @@ install_checkout
 make demo
 make peer
 make test
+make test-contrib

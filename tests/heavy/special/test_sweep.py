@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
-from contrib import special_sweep as sweep
-from contrib.special_cases import CASES
+from support import special_sweep as sweep
+from support.special_cases import CASES
 
 import jaxbind
 from jaxbind.contrib.scipy import special

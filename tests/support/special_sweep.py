@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import scipy.special
-from contrib.special_cases import CASES, Integrand, Root
 
 from jaxbind.contrib.scipy import special
 from jaxbind.contrib.scipy.special._rules import DIFFERENCES, Inverse
 from jaxbind.contrib.scipy.special._table import TABLE
+from support.special_cases import CASES, Integrand, Root
 
 CLOSED_FORM, BY_DIFFERENCES = 1e-10, 1e-7
 SEARCH_FAILED = 1e-100  # what some inverses then return. Their derivatives must be NaN.

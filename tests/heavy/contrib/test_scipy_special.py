@@ -9,8 +9,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
-from contrib import special_cases, special_sweep
-from support import scaling
+from support import scaling, special_cases, special_sweep
 
 import jaxbind
 from jaxbind.contrib.scipy import special
