@@ -1,7 +1,7 @@
 """Benchmarks. `make bench` runs them all; `python -m benchmarks --help` shows the options.
 
 Each topic is one module with a list `WORKS` of `benchmarks.harness.Work`, and is named in `TOPICS`.
-The peer imports these modules too, so they must use what only we offer inside their functions.
+JAXbind 1.3.1 imports them too, so they must use what only we offer inside their functions.
 """
 
 TOPICS = [

@@ -111,7 +111,7 @@ def _cached(source: Callable[[], str], name: str) -> Contender:
 
 WORKS = [
     Work(
-        "Fortran routine, 8 floats, in a jitted loop; the peer calls f2py",
+        "Fortran routine, 8 floats, in a jitted loop; JAXbind 1.3.1 calls f2py",
         {
             OURS: Contender(lambda: _small(jaxbind.native.routine(_fortran(), "negate"))),
             KERNEL: Contender(lambda: _small(kernels().negate)),
