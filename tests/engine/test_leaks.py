@@ -18,6 +18,7 @@ pytestmark = needs_resident_bytes
 def assert_no_growth(work, repeats):
     def usage():
         gc.collect()
+        sys._clear_type_cache()  # it holds on to as many as 4,096 names of attributes
         dtype_references = sys.getrefcount(np.dtype(np.float64))
         return np.array([resident_bytes(), sys.getallocatedblocks(), dtype_references])
 
