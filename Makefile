@@ -6,6 +6,9 @@ TESTS ?=
 TOPICS ?=
 DIST ?= dist
 
+# Hundreds of tests start a new Python, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 PEER := $(VENV)/peer
@@ -34,7 +37,7 @@ demo: $(VENV)/.extra-demo
 
 # For example: make test TESTS="tests/engine -k vmap"
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest -n 2 $(TESTS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(TESTS)
 
 # The suites in tests/heavy, each with an extra of its own. For example: make test-torch
 test-%: $(VENV)/.extra-test-%

@@ -11,4 +11,4 @@ venv=$SCRATCH/newest
 run_outside_checkout "$venv"
 # -P keeps the checkout's own jaxbind off the path.
 "$venv/bin/python" -P -m pytest -n 2
-"$venv/bin/python" -P -m pytest -n 2 tests/heavy/contrib
+"$venv/bin/python" -P -m pytest -n 2 tests/heavy/{contrib,demos}

@@ -1,4 +1,4 @@
-# The README's two commands and contrib's suite, on the oldest Python, JAX and optional packages.
+# The README's two commands and two more suites, on the oldest Python, JAX and optional packages.
 source .ci/common.sh
 
 install_checkout
@@ -7,4 +7,4 @@ install_checkout
 make demo
 make peer
 make test
-make test-contrib
+make test-contrib test-demos

@@ -4,7 +4,6 @@ source .ci/common.sh
 free=$SCRATCH/free-threaded usual=$SCRATCH/with-gil
 micromamba create --yes --quiet --prefix "$free" -c conda-forge python-freethreading=3.14 pip
 "$(find_python 3.14)" -m venv "$usual"
-unset PYTHONDONTWRITEBYTECODE # compiling what is imported costs less than compiling all
 for prefix in "$free" "$usual"; do
   CXXFLAGS="-O0 -g0" "$prefix/bin/python" -m pip install --quiet --no-compile "$(sdist)[scipy]" pytest
 done
