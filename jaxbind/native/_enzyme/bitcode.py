@@ -1,5 +1,6 @@
 """Compiles a routine and all that it calls into one LLVM module, as Enzyme needs it."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ _FLANG = (
     *("-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops", "-mllvm", _NO_MEMCPY),
     *("-mmlir", "-fdynamic-heap-array", "-mmlir", "-fstack-array-size=64"),
 )
+_LOCAL_ARRAY = re.compile(r"^  (%\S+) = alloca (\[.*\]), align (?:[1248]|16)$", re.M)
+_MOST_ON_STACK = 256  # elements
 # Stops short of vectorising, which the wheel does after Enzyme has run.
 _SIMPLIFY = ("-passes=thinlto-pre-link<O2>", "-inline-threshold=1000", _NO_MEMCPY)
 
@@ -59,6 +62,7 @@ def module_of(routine: Routine) -> str:
         screening.require_no_state(text, whole)
         text = _filter([*opt, *_SIMPLIFY], text, folder)
     screening.require_known_calls(text)
+    text = _with_large_arrays_on_heap(text)
     # Enzyme takes every call to return, and so drops the path to `stop`, unless that may throw.
     text = _without("nounwind", text).replace("= { }", '= { "jaxbind" }')
     text = _with_loops_kept(_with_loads_cached(externals.with_attributes(text)))
@@ -100,6 +104,27 @@ def _with_internal_variables(text: str) -> str:
     linkage = r"(?:(?:common|weak|weak_odr|linkonce|linkonce_odr|dso_local|hidden|protected) )*"
     rest = r"((?:thread_local\S* )?(?:\w*unnamed_addr )?global .*?)(?:, comdat(?:\(\S+\))?)?"
     return re.sub(rf"^(@\S+ = ){linkage}{rest}(, align.*)?$", r"\1internal \2\3", text, flags=re.M)
+
+
+def _with_large_arrays_on_heap(text: str) -> str:
+    """Does for C's local arrays what `_FLANG` does for Fortran's."""
+
+    def moved(function: re.Match[str]) -> str:
+        body = function[0]
+        for found in _LOCAL_ARRAY.finditer(body):
+            name, kind = found.groups()
+            if math.prod(map(int, re.findall(r"\[(\d+) x", kind))) > _MOST_ON_STACK:
+                size = f"ptrtoint (ptr getelementptr ({kind}, ptr null, i64 1) to i64)"
+                body = body.replace(found[0], f"  {name} = call ptr @malloc(i64 {size})")
+                body = re.sub(rf".*@llvm\.lifetime\..* {re.escape(name)}\).*\n", "", body)
+                body = body.replace("\n  ret ", f"\n  call void @free(ptr {name})\n  ret ")
+        return body
+
+    text = re.sub(r"^define .*?^}", moved, text, flags=re.M | re.S)
+    for name, declaration in (("malloc", "noalias ptr @malloc(i64)"), ("free", "void @free(ptr)")):
+        if f"@{name}(" in text and not re.search(rf"^(declare|define) .*@{name}\(", text, re.M):
+            text += f"declare {declaration}\n"
+    return text
 
 
 def _with_loads_cached(text: str) -> str:

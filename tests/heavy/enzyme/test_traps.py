@@ -115,6 +115,14 @@ def test_a_large_local_array_in_c():
     assert_derivatives(op, lambda x: x[::-1] ** 2 * x)
 
 
+def test_a_large_local_array_that_starts_as_zeros():
+    op = in_c(
+        f"double w[300][300] = {{0}}; {EACH} w[i][i] += x[i] * x[i];"
+        f"{EACH} y[i] = (w[n - 1 - i][n - 1 - i] + w[i][n]) * x[i];"
+    )
+    assert_derivatives(op, lambda x: x[::-1] ** 2 * x)
+
+
 def test_seeds_are_not_changed_and_cotangents_do_not_pile_up():
     pullback, seed = jax.vjp(in_c(f"{EACH} y[i] = x[i] * x[i];"), X)[1], jnp.ones(4)
     for _ in range(3):
