@@ -5,7 +5,7 @@ free=$SCRATCH/free-threaded usual=$SCRATCH/with-gil
 micromamba create --yes --quiet --prefix "$free" -c conda-forge python-freethreading=3.14 pip
 "$(find_python 3.14)" -m venv "$usual"
 for prefix in "$free" "$usual"; do
-  CXXFLAGS="-O0 -g0" "$prefix/bin/python" -m pip install --quiet --no-compile "$(sdist)[scipy]" pytest
+  CXXFLAGS="-O1 -g0" "$prefix/bin/python" -m pip install --quiet --no-compile "$(sdist)[scipy]" pytest
 done
 
 "$usual/bin/python" -P -m pytest tests/engine/test_{free_threading,host_errors,kept_arrays}.py &
