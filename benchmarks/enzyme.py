@@ -55,7 +55,7 @@ def _bound(routine: Any) -> Function:
         importlib.util.find_spec("enzyme_ad") and all(map(shutil.which, ["clang-22", "flang-22"]))
     ):
         raise Unavailable("it needs the extra enzyme, clang-22 and flang-22")
-    return jaxbind.bind(routine(), autodiff="enzyme")
+    return jaxbind.bind(routine(), autodiff="_enzyme")
 
 
 def _stencil(language: str) -> Function:

@@ -1,4 +1,4 @@
-# autodiff="enzyme", with Debian's LLVM 22.
+# autodiff="_enzyme", with Debian's LLVM 22.
 source .ci/common.sh
 
 apt-get update --quiet

@@ -283,8 +283,7 @@ def add_source(definition: Definition, autodiff: Any) -> None:
         return generated.add_source(definition)
     if not isinstance(autodiff, Autodiff):
         raise TypeError(
-            f'{definition.label}: autodiff must be a jaxbind.Autodiff or "enzyme", not '
-            f"{autodiff!r}."
+            f"{definition.label}: autodiff must be a jaxbind.Autodiff, not {autodiff!r}."
         )
     if not all(code.function for code in definition.given[F].values()):
         raise TypeError(f"{definition.label}: a jaxbind.Autodiff needs f to be a Python function.")

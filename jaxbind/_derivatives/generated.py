@@ -1,18 +1,18 @@
-"""`autodiff="enzyme"`: derivatives that are generated from the source of `f`."""
+"""`autodiff="_enzyme"`: derivatives that are generated from the source of `f`."""
 
 from .._kernels.code import Code
 from .._kernels.definition import Definition
 from .._kernels.role import JVP, F, Role
 
-SOURCE = "enzyme"
-ENDS_AT_SECOND = ': autodiff="enzyme" stops at the second.'
+SOURCE = "_enzyme"  # private: native/_enzyme/README.md says why
+ENDS_AT_SECOND = ': autodiff="_enzyme" stops at the second.'
 
 
 def add_source(definition: Definition) -> None:
     f = definition.given[F].get("cpu")
     if (generated := f and f.differentiated_by(SOURCE)) is None:
         raise TypeError(
-            f'{definition.label}: autodiff="enzyme" needs the source of f. Make f with '
+            f'{definition.label}: autodiff="_enzyme" needs the source of f. Make f with '
             "jaxbind.native.routine."
         )
 

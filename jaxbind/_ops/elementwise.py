@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,12 +30,12 @@ def elementwise(
     f: UserCode,
     *,
     derivatives: Sequence[Derivative] | None = None,
-    autodiff: Literal["enzyme"] | None = None,
     finite_differences: bool | float | differences.Differences = False,
     dtype: Any = None,
     thread_safe: bool | None = None,
     name: str | None = None,
     calls_jax: bool | None = None,
+    _autodiff: str | None = None,
 ) -> Callable[..., Any]:
     """Make a JAX operation of a function that works on each element alone, such as a ufunc.
 
@@ -47,8 +47,6 @@ def elementwise(
             partial derivative (a tuple for several results), or None where there is none. If it has
             a parameter `result`, it gets the op's result there. It may call this op. With complex
             arguments, `f` must be holomorphic.
-        autodiff: `"enzyme"`, for a `native.routine`: the first and second derivatives that
-            `derivatives` lacks are generated from its source, as for `bind`.
         finite_differences: True, a `Differences` or a relative step. Differences then supply the
             first and second derivatives for the arguments whose `derivatives` entry is missing or
             None. All elements move at once.
@@ -79,9 +77,7 @@ def elementwise(
     )
     if definition.f.returns_results:  # so it gets all the probes of differences in one call
         definition.batching = "broadcast_all"
-    if autodiff is not None:
-        if not isinstance(autodiff, str) or autodiff != generated.SOURCE:
-            raise TypeError(f'{definition.label}: autodiff must be "enzyme", not {autodiff!r}.')
+    if _autodiff == generated.SOURCE:
         generated.add_source(definition)
     differences.add_source(definition, finite_differences, is_elementwise=True)
     if isinstance(f, np.ufunc) and f.signature is not None:

@@ -14,6 +14,6 @@ from ._sources import include_dir
 from ._tvm import tvm
 
 scalar_adapters.append(_scalar_function)
-_Routine.differentiators["enzyme"] = _Derivatives
+_Routine.differentiators["_enzyme"] = _Derivatives
 
 __all__ = ["compile", "ffi_target", "include_dir", "kernel", "load", "numba", "routine", "tvm"]

@@ -143,3 +143,8 @@ def test_refusals():
         jaxbind.Autodiff(vjp=None)
     with pytest.raises(ValueError, match="Leave out inplace"):
         jaxbind.bind(np.sin, batching=loop, inplace=True)
+
+
+def test_enzyme_is_not_public():
+    with pytest.raises(TypeError, match=r"must be a jaxbind\.Autodiff"):
+        jaxbind.bind(np.sin, autodiff="enzyme")

@@ -18,7 +18,7 @@ def in_c(body, before="", language="c", flags=(), **options):
     )
     roles = {"x": "in[n]", "y": "out[n]"}
     routine = jaxbind.native.routine(source, "f", language=language, parameters=roles, flags=flags)
-    return jaxbind.bind(routine, autodiff="enzyme", **options)
+    return jaxbind.bind(routine, autodiff="_enzyme", **options)
 
 
 def in_fortran(body, **options):
@@ -28,7 +28,7 @@ def in_fortran(body, **options):
         f"intent(in) :: n, x; intent(out) :: y; dimension x(n), y(n)\n{body}\nend"
     )
     routine = jaxbind.native.routine(source, "f", language="fortran", **options)
-    return jaxbind.bind(routine, autodiff="enzyme")
+    return jaxbind.bind(routine, autodiff="_enzyme")
 
 
 def assert_derivatives(op, twin, x=X, order=1, tolerance=1e-11):

@@ -247,7 +247,7 @@ class Program:
 
     def op(self):
         routine = jaxbind.native.routine(self.source, "model", language=self.language, **_ROLES)
-        return jaxbind.bind(routine, autodiff="enzyme")
+        return jaxbind.bind(routine, autodiff="_enzyme")
 
 
 _ROLES = {"parameters": {"u": "in[n]", "y": "out[n]", "total": "out"}}

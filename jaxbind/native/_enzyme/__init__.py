@@ -1,4 +1,4 @@
-"""`autodiff="enzyme"`: derivatives that Enzyme generates from a routine's source.
+"""`autodiff="_enzyme"`: derivatives that Enzyme generates from a routine's source.
 
 bitcode.py compiles the source into one LLVM module, and screening.py refuses what Enzyme is known
 to get wrong. wheel.py has Enzyme differentiate it, in another process. generation.py links the

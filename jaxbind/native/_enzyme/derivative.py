@@ -29,7 +29,7 @@ from .kernel import Wanted
 
 MAX_ORDER = 2
 ALTERNATIVES = (
-    'In place of autodiff="enzyme", you can pass jvp= and vjp=, or finite_differences=True. For a '
+    'In place of autodiff="_enzyme", you can pass jvp= and vjp=, or finite_differences=True. For a '
     "solver, use jaxbind.implicit."
 )
 _MAX_ELEMENTS = 1000  # of an elementwise op, to verify at

@@ -31,8 +31,8 @@ def wheel() -> str:
         found = None
     if found is None or found.version != WHEEL_VERSION:
         raise ModuleNotFoundError(
-            f"autodiff=\"enzyme\" needs enzyme-ad=={WHEEL_VERSION}, from jaxbind's extra 'enzyme'. "
-            'In a clone of jaxbind, run: pip install ".[enzyme]"',
+            f"Enzyme needs enzyme-ad=={WHEEL_VERSION}, from the extra 'test-enzyme'. "
+            'In a clone of jaxbind, run: pip install ".[test-enzyme]"',
             name="enzyme_ad",
         )
     return str(found.locate_file("enzyme_ad/jax/enzyme_call.so"))
@@ -48,7 +48,7 @@ def compiler(language: str) -> list[str]:
             if re.search(rf"{name} version {LLVM_VERSION}\.", _toolchain.version(command)):
                 return command
     raise FileNotFoundError(
-        f'autodiff="enzyme" needs {name} {LLVM_VERSION}, and '
+        f'autodiff="_enzyme" needs {name} {LLVM_VERSION}, and '
         f"{f'{variable} names something else' if chosen else 'found none'}. {_INSTALL}. If it is "
         f"not on the PATH, set {variable} to it."
     )
@@ -60,7 +60,7 @@ def llvm(name: str) -> str:
     if path := shutil.which(name, path=folder) or shutil.which(f"{name}-{LLVM_VERSION}"):
         return path
     raise FileNotFoundError(
-        f'autodiff="enzyme" needs LLVM\'s {name}, and found none in {folder}. {_INSTALL}.'
+        f'autodiff="_enzyme" needs LLVM\'s {name}, and found none in {folder}. {_INSTALL}.'
     )
 
 

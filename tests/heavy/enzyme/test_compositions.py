@@ -42,7 +42,7 @@ A, PICKS = np.random.default_rng(0).normal(size=(8, 2, 3)), np.array([3, 1, 1], 
 def bound(**options):
     roles = {"work": "scratch"}
     routine = jaxbind.native.routine(SOURCE, "running", language="fortran", parameters=roles)
-    return jaxbind.bind(routine, autodiff="enzyme", **options)
+    return jaxbind.bind(routine, autodiff="_enzyme", **options)
 
 
 def of(op):
@@ -129,7 +129,7 @@ def test_several_files_in_single_precision(tmp_path):
     )
     roles = {"x": "in", "y": "out"}
     routine = jaxbind.native.routine(sorted(tmp_path.iterdir()), "f", parameters=roles)
-    op = jaxbind.bind(routine, autodiff="enzyme")
+    op = jaxbind.bind(routine, autodiff="_enzyme")
     assert_derivatives(op, lambda x: x[0] * jnp.exp(-x), X.astype(np.float32), 2, 1e-5)
 
 
@@ -137,7 +137,7 @@ def test_a_struct_and_a_return_value():
     source = """typedef struct { double scale, shift[2]; int power; } Law;
     double f(const Law* law, double x) { return law->scale * (x + law->shift[law->power]) * x; }"""
     op = jaxbind.bind(
-        jaxbind.native.routine(source, "f", parameters={"law": "in"}), autodiff="enzyme"
+        jaxbind.native.routine(source, "f", parameters={"law": "in"}), autodiff="_enzyme"
     )
 
     def f(x):
@@ -150,7 +150,7 @@ def test_elementwise():
     source = """#include <math.h>
     double f(double a, float b, int* sign) { *sign = a > b; return exp(a * b) + a * a * b; }"""
     routine = jaxbind.native.routine(source, "f", parameters={"sign": "out"})
-    op = jaxbind.elementwise(routine, autodiff="enzyme")
+    op = jaxbind.elementwise(routine, _autodiff="_enzyme")
 
     def outer(f):
         return lambda x: f(x[:, None], x[:3] / 2)

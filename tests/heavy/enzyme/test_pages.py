@@ -1,14 +1,13 @@
-"""The demo and the docs' examples that need Enzyme."""
+"""The examples that need Enzyme."""
 
-import pytest
-from support.pages import demos, pages, run_demo, run_page
+from pathlib import Path
 
-
-@pytest.mark.parametrize("demo", demos("enzyme"), ids=lambda path: path.stem)
-def test_demo(demo, tmp_path):
-    run_demo(demo, tmp_path)
+from support.pages import ROOT, run_demo, run_page
 
 
-@pytest.mark.parametrize("page", pages("enzyme"), ids=lambda path: path.stem)
-def test_page(page, tmp_path):
-    run_page(page, tmp_path)
+def test_a_field_of_10000_parameters(tmp_path):
+    run_demo(Path(__file__).with_name("fortran_field.py"), tmp_path)
+
+
+def test_the_readme(tmp_path):
+    run_page(ROOT / "jaxbind/native/_enzyme/README.md", tmp_path)

@@ -165,7 +165,7 @@ def test_cblas_in_every_order():
     routine = jaxbind.native.routine(source, "f", libraries=["openblas"])
     x = np.random.default_rng(0).normal(size=12)
     # The oracle is the library itself, which a plain call uses.
-    exact = jaxbind.bind(routine, autodiff="enzyme")
+    exact = jaxbind.bind(routine, autodiff="_enzyme")
     differenced = jaxbind.bind(routine, finite_differences=True)
     np.testing.assert_allclose(jax.jacrev(exact)(x), jax.jacfwd(differenced)(x), atol=1e-7)
 

@@ -72,7 +72,7 @@ def test_a_plain_call_needs_no_tools_and_a_derivative_names_them(monkeypatch):
     monkeypatch.setattr(tools, "WHEEL_VERSION", "0.0.0")
     op = in_c(SQUARES)
     np.testing.assert_array_equal(op(X), X * X)
-    with pytest.raises(ModuleNotFoundError, match="extra 'enzyme'"):
+    with pytest.raises(ModuleNotFoundError, match="extra 'test-enzyme'"):
         gradient(op)
     monkeypatch.setattr(tools, "wheel", lambda: "")
     with pytest.raises(FileNotFoundError, match=r"JAXBIND_CLANG names.*apt install clang-22"):
@@ -96,7 +96,7 @@ def test_the_time_limit_is_not_remembered_but_a_verdict_is(monkeypatch):
 
 def test_an_edited_source_is_not_differentiated_in_place_of_the_loaded_one(tmp_path):
     (path := tmp_path / "f.c").write_text("double f(double x) { return x * x; }")
-    op = jaxbind.bind(jaxbind.native.routine(path, "f"), autodiff="enzyme")
+    op = jaxbind.bind(jaxbind.native.routine(path, "f"), autodiff="_enzyme")
     path.write_text("double f(double x) { return x * x * x; }")
     with pytest.raises(NotImplementedError, match="has changed"):
         gradient(op, 3.0)
@@ -104,9 +104,10 @@ def test_an_edited_source_is_not_differentiated_in_place_of_the_loaded_one(tmp_p
     assert gradient(op, 3.0) == 6
 
 
-@pytest.mark.parametrize("make", [jaxbind.bind, jaxbind.elementwise])
-def test_bad_input(make):
+def test_bad_input():
     with pytest.raises(TypeError, match="needs the source of f"):
-        make(np.sin, autodiff="enzyme")
-    with pytest.raises(TypeError, match=r"autodiff must be .*\"enzyme\", not 'tapenade'"):
-        make(np.sin, autodiff="tapenade")
+        jaxbind.bind(np.sin, autodiff="_enzyme")
+    with pytest.raises(TypeError, match="needs the source of f"):
+        jaxbind.elementwise(np.sin, _autodiff="_enzyme")
+    with pytest.raises(TypeError, match=r"autodiff must be .*, not 'tapenade'"):
+        jaxbind.bind(np.sin, autodiff="tapenade")

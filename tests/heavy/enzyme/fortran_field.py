@@ -2,12 +2,11 @@
 Calibrate 10,000 parameters of a Fortran model
 ==============================================
 
-This is the plate of :doc:`plot_fortran_model` again, but now we know nothing of its flaws, and fit
-the conductivity of every cell. Finite differences would run the model 40,000 times for a gradient.
+This is the plate of demos/plot_fortran_model.py, but now we know nothing of its flaws, and fit the
+conductivity of every cell. Finite differences would run the model 40,000 times for a gradient.
 Enzyme writes the adjoint from the same source, and that costs a few runs.
 """
 
-# test: enzyme
 from pathlib import Path
 
 import jax
@@ -20,8 +19,8 @@ import jaxbind
 
 jax.config.update("jax_enable_x64", True)
 
-routine = jaxbind.native.routine(Path(__file__).with_name("heat_flow.f90"), "heat")
-heat = jaxbind.bind(routine, autodiff="enzyme", thread_safe=True)
+routine = jaxbind.native.routine(Path(__file__).parents[3] / "demos/heat_flow.f90", "heat")
+heat = jaxbind.bind(routine, autodiff="_enzyme", thread_safe=True)
 
 # %%
 # The data
@@ -71,8 +70,3 @@ for panel, field, title in zip(panels, fields, ["Observed", "True conductivity",
     figure.colorbar(panel.imshow(field.T, origin="lower", extent=(0, 1, 0, 1)))
     panel.set(title=title)
 plt.show()
-
-# %%
-# .. image:: /_static/fortran_field.png
-
-# sphinx_gallery_thumbnail_path = "_static/fortran_field.png"
