@@ -252,8 +252,8 @@ REFUSED = {
         "variable `w` in line 3",
     ),
     "common": (
-        lambda: in_fortran("common /work/ w(9)\nw(:n) = x\ny = w(n:1:-1) * x"),
-        "variable `work` in line 5",
+        lambda: in_fortran("common /store/ w(9)\nw(:n) = x\ny = w(n:1:-1) * x"),
+        "variable `store` in line 5",
     ),
     "reallocation": (
         lambda: in_fortran("allocatable w(:)\nw = x\nw = [w, x]\ny = w(2:n + 1)"),
