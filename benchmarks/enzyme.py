@@ -54,7 +54,7 @@ def _bound(routine: Any) -> Function:
     if not (
         importlib.util.find_spec("enzyme_ad") and all(map(shutil.which, ["clang-22", "flang-22"]))
     ):
-        raise Unavailable("it needs the extra enzyme, clang-22 and flang-22")
+        raise Unavailable("it needs the extra test-enzyme, clang-22 and flang-22")
     return jaxbind.bind(routine(), autodiff="_enzyme")
 
 
