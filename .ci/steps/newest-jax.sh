@@ -2,8 +2,6 @@
 # it with the headers of the jaxlib that pyproject.toml pins, so one set of headers serves both.
 source .ci/common.sh
 
-install_checkout
-make peer
 venv=$SCRATCH/newest
 "$(find_python 3.13)" -m venv "$venv"
 "$venv/bin/pip" install --quiet "$(sdist)[test]"
@@ -11,4 +9,6 @@ venv=$SCRATCH/newest
 run_outside_checkout "$venv"
 # -P keeps the checkout's own jaxbind off the path.
 "$venv/bin/python" -P -m pytest -n 2
-"$venv/bin/python" -P -m pytest -n 2 tests/heavy/{contrib,demos}
+# A peer of its own, with this environment's ducc0: each release grids with other errors.
+make peer VENV="$venv" --assume-old="$venv/.extra-test"
+JAXBIND_PEER_PYTHON=$venv/peer/bin/python "$venv/bin/python" -P -m pytest -n 2 tests/heavy/{contrib,demos}

@@ -2,6 +2,7 @@
 
 import sys
 
+import ducc0
 import jax
 import numpy as np
 
@@ -41,3 +42,4 @@ def results():
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     np.savez(sys.argv[1], **results())
+    print(ducc0.__version__)

@@ -148,7 +148,8 @@ def test_same_results_as_jaxbind_1(tmp_path):
         stop("JAXBIND_PEER_PYTHON must name a Python that has JAXbind 1.3.1 and ducc0")
     script, saved = Path(__file__).with_name("ducc0_cases.py"), tmp_path / "results.npz"
     # -I: whatever the path says here, that Python must import its own jaxbind.
-    subprocess.run([python, "-I", script, saved], check=True, timeout=120)
+    version = subprocess.check_output([python, "-I", script, saved], text=True, timeout=120)
+    assert version.strip() == ducc0.__version__, f"{python} must have the same ducc0"
     ours = runpy.run_path(str(script))["results"]()
     with np.load(saved) as theirs:
         assert theirs.keys() == ours.keys()
