@@ -69,9 +69,10 @@ def check(
             stack.enter_context(source.listening())
         solvers = program.implicit_residuals()
         for use in uses:
-            checker.test_use(use, is_solver=use.call.form.definition.label in solvers)
-        for label, residuals in solvers.items():
-            test_residual(Log(checker.report, label), residuals, rtol)
+            checker.test_use(use, is_solver=id(use.call.form.definition) in solvers)
+        for definition in dict.fromkeys(use.call.form.definition for use in uses):
+            for residuals in solvers.get(id(definition), ()):
+                test_residual(Log(checker.report, definition.label), residuals, rtol)
         if not isinstance(op, Op) and not checker.report.findings:
             checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
     if checker.report.findings:

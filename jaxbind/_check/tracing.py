@@ -74,19 +74,23 @@ class Program:
                 )
         return list(first.values())
 
-    def implicit_residuals(self) -> dict[str, Any]:
-        """For each solver under `implicit`, its relative residuals, if they can be had."""
-        found = _sought(_solver_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
-        return {_solver_of(eqn): operands and np.asarray(operands[0]) for eqn, operands in found}
+    def implicit_residuals(self) -> dict[int, list[Any]]:
+        """By the id of a solver's definition, the relative residuals of each of its equations."""
+        found = _sought(_witness_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
+        equations = {_witness_of(eqn): operands for eqn, operands in found}
+        solvers: dict[int, list[Any]] = {}
+        for (solver, _), operands in equations.items():
+            solvers.setdefault(solver, []).append(operands and np.asarray(operands[0]))
+        return solvers
 
 
 def _form_of(eqn: Any) -> Any:
     return eqn.params["call"].form if eqn.primitive is call_p else None
 
 
-def _solver_of(eqn: Any) -> Any:
+def _witness_of(eqn: Any) -> Any:
     name = eqn.params["name"] if eqn.primitive.name == "name" else ""
-    return name.removeprefix(WITNESS) if name.startswith(WITNESS) else None
+    return tuple(map(int, name.removeprefix(WITNESS).split())) if name.startswith(WITNESS) else None
 
 
 def _choices(leaves: Sequence[Any]) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """A solver's derivatives of every order, from the equation that it solves."""
 
 import functools
+import itertools
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -18,9 +19,11 @@ from .._primitive.attached_jvp import with_jvp_of
 from .function import bind
 from .op import Op
 
-# Marks dead code in a trace, from which `check` reads how well the equation is solved.
+# Marks dead code in a trace, from which `check` reads how well the equation is solved. The id of
+# the solver's definition and the equation's number follow, since labels are not unique.
 WITNESS = "jaxbind.implicit "
 _DERIVATIVES = ("jvp", "vjp", "jax_jvp", "jacobian", "autodiff", "finite_differences", "residuals")
+_EQUATION_NUMBERS = itertools.count()
 
 
 def implicit(
@@ -72,6 +75,7 @@ class _Implicit:
         self._op, self._residual, self._linear_solve = op, residual, linear_solve
         self._fixed = (fixed,) if isinstance(fixed, numbers.Integral) else tuple(fixed)
         self._label, self.__name__ = op._definition.label, op.__name__
+        self._number = next(_EQUATION_NUMBERS)
 
     def __repr__(self) -> str:
         return f"<implicit {self._label}>"
@@ -128,7 +132,8 @@ class _Implicit:
         tangent = unravel((sizes * signs).astype(unknowns.dtype))
         pair = jax.jvp(equation, (x,), (tangent,))
         size, change = (jnp.abs(ravel_pytree(part)[0]).max(initial=0) for part in pair)
-        checkpoint_name(jnp.where(size == 0, 0, size / change), WITNESS + self._label)
+        name = f"{WITNESS}{id(self._op._definition)} {self._number}"
+        checkpoint_name(jnp.where(size == 0, 0, size / change), name)
 
 
 def _dense_solve(matvec: Callable[[Any], Any], b: Any) -> Any:

@@ -137,6 +137,31 @@ def test_check_reports_a_solver_that_does_not_solve_its_equation():
         assert [each.name for each in error.value.findings] == ["residual is not zero"]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("shares_solver", [False, True])
+def test_check_tests_each_equation_of_solvers_with_one_name(order, shares_solver):
+    solver, twin = (jaxbind.bind(lambda x0, a: np.cbrt(a)) for _ in range(2))
+    right = jaxbind.implicit(solver, lambda x, a: x**3 - a)
+    wrong = jaxbind.implicit(solver if shares_solver else twin, lambda x, a: x**2 - a)
+    with pytest.raises(jaxbind.CheckError) as error:
+        jaxbind.check(lambda a: [solve(1.0, a) for solve in [right, wrong][::order]], 2.0)
+    assert [each.name for each in error.value.findings] == ["residual is not zero"]
+
+
+def test_check_tests_the_rules_of_an_op_that_has_a_solvers_name():
+    solve = jaxbind.implicit(lambda x0, a: np.cbrt(a), lambda x, a: x**3 - a, name="step")
+    sine = jaxbind.bind(np.sin, vjp=lambda args, out, w: (2 * np.cos(args[0]) * w,), name="step")
+    with pytest.raises(jaxbind.CheckError) as error:
+        jaxbind.check(lambda a: sine(solve(1.0, a)), 2.0)
+    assert {each.subject for each in error.value.findings} == {"jaxbind op 'step'"}
+
+
+def test_a_residual_in_numpy_is_told_to_use_jax():
+    solve = jaxbind.implicit(lambda x0, a: np.log(a), lambda x, a: np.exp(x) - a)
+    with pytest.raises(jax.errors.TracerArrayConversionError, match=r"Write it in jax\.numpy"):
+        jax.grad(solve, 1)(1.0, 2.0)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="one equation for each unknown"):
         jax.jit(jaxbind.implicit(find_root, lambda x, a: coupled(x, a).sum()))(np.ones(2), A)
