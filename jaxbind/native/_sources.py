@@ -1,6 +1,7 @@
 """What to build: the arguments of `compile`, checked, and free of the current directory."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,6 +82,8 @@ class Sources(NamedTuple):
             paths = source if isinstance(source, list) else [source]
             units = [Unit(str(path), _language(path, language), tuple(kept)) for path in paths]
         units += [Unit(path, other, tuple(kept)) for path, other in more]
+        for unit in units:
+            _require_line_feeds(unit)
         links += [name if os.path.isabs(name) else f"-l{name}" for name in libraries]
         return cls(tuple(dict.fromkeys(units)), tuple(kept), tuple(links))
 
@@ -135,6 +138,15 @@ def _language(path: Path, language: str | None) -> str:
     if found := language or (language_of(path.suffix) if path.suffix else "c"):
         return found
     raise _unknown(path.suffix)
+
+
+def _require_line_feeds(unit: Unit) -> None:
+    """gfortran joins lines that end in CR alone, so a comment would swallow the code after it."""
+    if unit.language == "fortran" and re.search(rb"\r[^\r\n\0]", Path(unit.path).read_bytes()):
+        raise ValueError(
+            f"{unit.path} has lines that end in a carriage return alone. Save it with LF or CRLF "
+            "line ends."
+        )
 
 
 def _unknown(name: str) -> ValueError:

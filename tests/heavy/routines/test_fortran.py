@@ -101,6 +101,14 @@ def test_fixed_form_as_it_is_really_saved(tmp_path):
     assert trace(np.arange(6.0).reshape(3, 2)) == 103
 
 
+@pytest.mark.parametrize("count", [1, -1])
+def test_lines_that_end_in_a_carriage_return_alone_are_refused(tmp_path, count):
+    file = tmp_path / "old.f"
+    file.write_bytes(FIXED.strip("\n").replace("\n", "\r", count).encode())
+    with pytest.raises(ValueError, match=r"old\.f has lines that end in a carriage return"):
+        native.routine(file, "trace")
+
+
 def test_stop_fails_the_call():
     halt = jaxbind.bind(native.routine(REST, "halt", language="fortran"))
     for x, message in [(3.0, "`error stop too large`"), (2.0, "`stop 4`"), (1.0, "`stop")]:
