@@ -67,12 +67,13 @@ def check(
             )
         for source in _sources(uses):  # so that none uses up its one warning unheard
             stack.enter_context(source.listening())
-        solvers = program.implicit_residuals()
+        equations = program.implicit_residuals()
+        solvers = {solver for solver, _ in equations}
         for use in uses:
             checker.test_use(use, is_solver=id(use.call.form.definition) in solvers)
-        for definition in dict.fromkeys(use.call.form.definition for use in uses):
-            for residuals in solvers.get(id(definition), ()):
-                test_residual(Log(checker.report, definition.label), residuals, rtol)
+        labels = {id(use.call.form.definition): use.call.form.definition.label for use in uses}
+        for (solver, _), residuals in equations.items():
+            test_residual(Log(checker.report, labels[solver]), residuals, rtol)
         if not isinstance(op, Op) and not checker.report.findings:
             checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
     if checker.report.findings:

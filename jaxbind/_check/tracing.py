@@ -74,14 +74,10 @@ class Program:
                 )
         return list(first.values())
 
-    def implicit_residuals(self) -> dict[int, list[Any]]:
-        """By the id of a solver's definition, the relative residuals of each of its equations."""
+    def implicit_residuals(self) -> dict[tuple[int, int], Any]:
+        """Each equation's relative residuals, if they can be had. `WITNESS` explains the keys."""
         found = _sought(_witness_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
-        equations = {_witness_of(eqn): operands for eqn, operands in found}
-        solvers: dict[int, list[Any]] = {}
-        for (solver, _), operands in equations.items():
-            solvers.setdefault(solver, []).append(operands and np.asarray(operands[0]))
-        return solvers
+        return {_witness_of(eqn): operands and np.asarray(operands[0]) for eqn, operands in found}
 
 
 def _form_of(eqn: Any) -> Any:
