@@ -5,6 +5,6 @@ install_checkout
 .venv/bin/python .ci/lower_bounds.py > "$SCRATCH/lower-bounds.txt"
 .venv/bin/pip install --quiet --requirement "$SCRATCH/lower-bounds.txt"
 make demo
-make peer
 make test
-make test-contrib test-demos
+make peer # one of contrib's tests compares with PyPI's JAXbind
+JAXBIND_PEER_PYTHON=$PWD/.venv/peer/bin/python make test-contrib test-demos
