@@ -142,14 +142,14 @@ class _Group:
         return self._vjp([self.subject.sampler.like(y) for y in self.y])
 
     @contextlib.contextmanager
-    def _heeding(self, mode: Mode) -> Iterator[list[str]]:
+    def _heeding(self, mode: Mode) -> Iterator[list[tuple[str, str]]]:
         """What the op's own differences would warn of is a fault, whatever ours find."""
         with contextlib.ExitStack() as stack:
             doubts = stack.enter_context(mode.source.listening()) if mode.source else []
             yield doubts
         if doubts:
-            detail, _, remedy = doubts[0].partition(". ")
-            self.log.failed("inexact finite differences", np.nan, f"T{detail[1:]}.", remedy)
+            detail, remedy = doubts[0]
+            self.log.failed("inexact finite differences", np.nan, f"T{detail[1:]}", remedy)
 
     def _test_jvp(self, comparison: Comparison, jvp: Map, mode: Mode) -> None:
         with self._heeding(mode) as doubts:

@@ -374,3 +374,12 @@ def test_differences_that_are_off_by_one_factor_need_another_step():
 
 def test_both_rules_are_named_if_both_are_wrong():
     assert names(bind(np.cos, jvp=sin_jvp, vjp=sin_vjp), X) == {"wrong jvp", "wrong vjp"}
+
+
+def test_a_point_that_prints_with_full_stops_stays_out_of_the_remedy():
+    op = bind(lambda x: np.round(np.sin(x), 3), finite_differences=True)
+    with pytest.raises(jaxbind.CheckError) as error:
+        jaxbind.check(op, np.array([1.0, 0.25]))
+    finding = error.value.findings[0]
+    assert "at ([1.  , 0.25]) is" in finding.detail
+    assert finding.remedy.startswith("If f is only accurate")

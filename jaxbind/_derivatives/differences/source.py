@@ -63,7 +63,7 @@ class DifferenceSource:
     def __init__(self, options: Differences, is_elementwise: bool) -> None:
         self.options, self.is_elementwise = options, is_elementwise
         self._has_warned = False
-        self._listeners: list[list[str]] = []
+        self._listeners: list[list[tuple[str, str]]] = []
 
     def __call__(self, definition: Definition, role: Role, platform: str) -> Code | None:
         if platform != "cpu" or role.order not in (1, 2):
@@ -73,7 +73,7 @@ class DifferenceSource:
         return _DifferencesCode(definition, self)
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[list[str]]:
+    def listening(self) -> Iterator[list[tuple[str, str]]]:
         """Meanwhile, each doubt goes into this list, and does not use up the op's one warning."""
         self._listeners.append(heard := [])  # type: ignore[var-annotated]
         try:
@@ -85,11 +85,12 @@ class DifferenceSource:
         if self._listeners:
             self._listeners[-1].append(self._describe(spec, doubt, failure))
         elif not self._has_warned:
-            message = f"{label}: {self._describe(spec, doubt, failure)}"
-            warnings.warn(message, InexactDerivativeWarning, stacklevel=1)
+            detail, remedy = self._describe(spec, doubt, failure)
+            warnings.warn(f"{label}: {detail} {remedy}", InexactDerivativeWarning, stacklevel=1)
             self._has_warned = True  # not reached if warnings are errors, so each call then fails
 
-    def _describe(self, spec: KernelSpec, doubt: Doubt, failure: str) -> str:
+    def _describe(self, spec: KernelSpec, doubt: Doubt, failure: str) -> tuple[str, str]:
+        """What is in doubt, and the remedy."""
         name = _argument_names(spec)[doubt.argument] + (
             f"{list(doubt.element)}" if doubt.element else ""
         )
@@ -100,9 +101,9 @@ class DifferenceSource:
         if not math.isfinite(doubt.error):
             remedy = "Move it into the domain, widen Differences(bounds=), or write the rule."
             return (
-                f"{subject} is NaN, since f fails or is not finite on both sides of that point. "
-                + (self.options._remedy or remedy)
-                + (f" A probe failed with: {failure}" if failure else "")
+                f"{subject} is NaN, since f fails or is not finite on both sides of that point.",
+                (self.options._remedy or remedy)
+                + (f" A probe failed with: {failure}" if failure else ""),
             )
         if self.options.noise:
             advice = "Make f more accurate and lower noise=, or accept this with rtol="
@@ -116,7 +117,8 @@ class DifferenceSource:
         )
         return (
             f"{subject} is {doubt.slope:.4g} by finite differences, with an estimated error of "
-            f"{doubt.error:.1e}. {self.options._remedy or remedy}"
+            f"{doubt.error:.1e}.",
+            self.options._remedy or remedy,
         )
 
 
