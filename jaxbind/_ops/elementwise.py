@@ -57,7 +57,7 @@ def elementwise(
         calls_jax: Whether `f` calls JAX itself, as for `bind`.
 
     Returns:
-        The op: `op(*args, **kwargs)` returns an array, or a tuple of them.
+        The op. `op(*args, **kwargs)` returns an array, or a tuple of them.
 
     Raises:
         TypeError: `derivatives` is no list of functions and Nones.
@@ -77,7 +77,9 @@ def elementwise(
     )
     if definition.f.returns_results:  # so it gets all the probes of differences in one call
         definition.batching = "broadcast_all"
-    if _autodiff == generated.SOURCE:
+    if _autodiff is not None:
+        if _autodiff != generated.SOURCE:
+            raise TypeError(f'{definition.label}: _autodiff must be "_enzyme", not {_autodiff!r}.')
         generated.add_source(definition)
     differences.add_source(definition, finite_differences, is_elementwise=True)
     if isinstance(f, np.ufunc) and f.signature is not None:

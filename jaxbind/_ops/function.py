@@ -86,7 +86,7 @@ def bind(
             ended. It needs a number as `workers`, and alone it means `workers=1`.
 
     Returns:
-        The op: `op(*args, **kwargs)` takes and returns pytrees of JAX arrays.
+        The op. `op(*args, **kwargs)` takes and returns pytrees of JAX arrays.
 
     Raises:
         TypeError: A function is not callable, or an option has the wrong type.
