@@ -46,13 +46,17 @@ _ODD: list[Function] = [
 
 @dataclasses.dataclass
 class Case:
-    """`f` maps the vector `x` to a vector. It refuses doubles if it is `single_only`."""
+    """`f` maps the vector `x` to a vector. It refuses doubles if it is `single_only`.
+
+    A zero has no relative error, so `floor` is the least size that an entry is taken to have.
+    """
 
     f: Function
     x: Array
     jacobian: Array
     noise: float | None = None
     single_only: bool = False
+    floor: Array | float = 0
 
     @property
     def tolerance(self) -> float:
@@ -243,14 +247,15 @@ class Judge:
                 if "InexactDerivativeWarning" not in str(error):
                     raise
                 return Outcome(kind, case, math.nan, self._calls)
-            errors = np.where(found == exact, 0, np.abs(found / exact - 1))
+            sizes = np.maximum(np.abs(exact), case.floor)
+            errors = np.where(found == exact, 0, np.abs(found - exact) / sizes)
         return Outcome(kind, case, float(np.nan_to_num(errors, nan=np.inf).max()), self._calls)
 
 
-def outcomes(seed: int, fraction: float = 1) -> Iterator[Outcome]:
+def outcomes(seed: int, counts: dict[Callable[[Generator], Case], int]) -> Iterator[Outcome]:
     judge = Judge()
     with jax.enable_x64(True):
-        for number, (kind, count) in enumerate(COUNTS.items()):
+        for number, (kind, count) in enumerate(counts.items()):
             rng = np.random.default_rng([seed, number])
-            for _ in range(round(fraction * count)):
+            for _ in range(count):
                 yield judge.outcome(kind, kind(rng))

@@ -38,7 +38,15 @@ def _outcomes(smooth_only: bool) -> list[Any]:
 
     if smooth_only:
         return [each for each in _outcomes(False) if each.kind in corpus.SMOOTH]
-    return list(corpus.outcomes(_SEED))
+    return list(corpus.outcomes(_SEED, corpus.COUNTS))
+
+
+@functools.cache
+def _near_zero(is_zero: bool) -> list[Any]:
+    from benchmarks import difference_corpus, zero_slope_corpus
+
+    counts = zero_slope_corpus.ZEROS if is_zero else zero_slope_corpus.FAINT
+    return list(difference_corpus.outcomes(_SEED, counts))
 
 
 def _populations(p: np.ndarray, method: str, rtol: float) -> np.ndarray:
@@ -135,6 +143,18 @@ WORKS = [
         lambda: np.nanmedian([each.error for each in _outcomes(True)]),
         1e-9,
         "relative",
+    ),
+    _figure(
+        "500 functions with slopes of zero in results that jitter: warnings",
+        lambda: 100 * np.mean([each.has_warned for each in _near_zero(True)]),
+        1,
+        "%",
+    ),
+    _figure(
+        "those and 200 faint slopes: off by 10 times the tolerance, with no warning",
+        lambda: 100 * np.mean([o.is_silently_wrong for o in _near_zero(True) + _near_zero(False)]),
+        0.2,
+        "%",
     ),
     *(
         _figure(

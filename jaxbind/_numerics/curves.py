@@ -20,11 +20,13 @@ class Samples(NamedTuple):
         offsets: The t of each probe, after its point has been rounded.
         values: NaN where a probe failed.
         errors: How far each value may be off, if that is more than `Curves.noise` says.
+        is_inexact: Which values, being slopes themselves, have missed their own tolerance.
     """
 
     offsets: Array
     values: Array
     errors: Array | None = None
+    is_inexact: Array | None = None
 
 
 @dataclasses.dataclass
@@ -63,6 +65,11 @@ class Curves:
     weigh: Callable[[Array, Array], Array] | None = None
     exact_centre: Callable[[Array], Array] | None = None
     is_estimate: bool = False
+
+    def largest(self, sizes: Array) -> Array:
+        """For each element, the largest of `sizes` in its array."""
+        each = np.fmax.reduceat(sizes, self.starts, axis=1)
+        return np.repeat(each, np.diff(self.starts, append=sizes.shape[1]), axis=1)
 
     def wanting(self, curves: Array, wanted: Array, error: Array, allowed: Array) -> Array:
         """Those of the `wanted` elements whose error is too large, and matters to a sum."""

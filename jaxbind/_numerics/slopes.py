@@ -9,7 +9,8 @@ import numpy as np
 
 from .curves import Array, Curves, Samples, Slopes
 from .ladder import Ladder, goal_of, probe
-from .stencil import RATIO, Estimate
+from .stencil import RATIO
+from .zeros import Zeros
 
 _LONGEST = 0.3  # of the steps, as a fraction of x
 _SHORTEST_FIRST = 5e-4  # a shorter one would fit between an adaptive solver's jumps
@@ -34,26 +35,19 @@ def slopes(curves: Curves) -> Slopes:
     found, rtol = search.found, curves.rtol
     is_defined = np.isfinite(curves.centre)
     error = np.where(found.is_flat & (found.reach == 0), 0, found.error)
-    error = np.fmax(error, np.abs(found.slope - found.trend))
+    zeros = Zeros(curves, found, search.first_samples, search.scale, _LONGEST * search.scale)
+    is_tooth = zeros.teeth()
+    error = np.fmax(error, np.abs(found.slope - np.where(is_tooth, 0, found.trend)))
     allowed = found.allowed(rtol, rtol)
+    slope, rounding = np.where(is_defined, found.slope, np.nan), found.rounding
     if (is_defined & ~(error <= allowed)).any():
         error = np.where(np.isnan(error), np.inf, error)
-        allowed = np.fmax(allowed, _negligible(found, curves))
-    slope = np.where(is_defined, found.slope, np.nan)
-    return Slopes(slope, *(np.where(is_defined, a, 0) for a in (error, allowed, found.rounding)))
-
-
-def _negligible(found: Estimate, curves: Curves) -> Array:
-    """The error that does not count, in a slope that is zero as far as can be told."""
-    sizes, starts = np.abs(found.slope), curves.starts
-    floor = curves.rtol * found.reach
-    if curves.is_estimate:
-        floor = np.fmax(floor, curves.rtol**2 * np.abs(curves.centre) / curves.unit[:, None])
-    beside_itself = np.where(found.is_significant, 0, floor)
-    largest = np.fmax.reduceat(np.where(found.is_significant, sizes, 0), starts, axis=1)
-    largest = np.repeat(largest, np.diff(starts, append=sizes.shape[1]), axis=1)
-    beside_others = np.minimum(curves.rtol**2 * largest, 8 * found.rounding)
-    return np.nan_to_num(np.fmax(beside_itself, beside_others))
+        allowed = np.fmax(allowed, zeros.negligible_error())
+        doubtful = curves.wanting(search.every, is_defined, error, allowed)
+        is_constant = zeros.constants(doubtful, is_tooth)
+        rounding = np.where(is_constant, found.error, rounding)
+        slope, error, allowed = (np.where(is_constant, 0, a) for a in (slope, error, allowed))
+    return Slopes(slope, *(np.where(is_defined, a, 0) for a in (error, allowed, rounding)))
 
 
 class _Search:
@@ -68,6 +62,7 @@ class _Search:
         curves = self.curves
         ladder = Ladder(curves, self.every, self.step)
         samples = ladder.first_samples()
+        self.first_samples = samples
         if curves.exact_centre is not None:
             self._settle_centre(ladder, samples)
         self.found = ladder.first_estimate(samples, curves.centre)

@@ -63,7 +63,7 @@ def rungs(samples: Samples, centre: Array, noise: Array) -> list[Rung]:
 
 @dataclasses.dataclass
 class Estimate:
-    """All fields are slopes, but for the last.
+    """All fields are slopes, but for the last two.
 
     Attributes:
         slope: The estimate itself.
@@ -73,6 +73,7 @@ class Estimate:
         reach: The steeper of the two long chords, or the steepest of any longer step.
         odd: The third difference alone.
         trend: The slope at longer steps, if this may be a ripple's (roughness.py), or NaN.
+        step: That of the outer rung.
         is_flat: All five values are equal.
     """
 
@@ -83,6 +84,7 @@ class Estimate:
     reach: Array
     odd: Array
     trend: Array
+    step: Array
     is_flat: Array
 
     @property
@@ -150,5 +152,6 @@ def estimate(
     rounding = noise * (pattern.gain / step[:, None]) + 0 * slope
     reach = np.abs(outer.chords).max(axis=0) + 0 * slope
     is_flat = np.asarray(~chords.any(axis=0))
-    no_trend = np.full(slope.shape, np.nan)
-    return Estimate(slope, np.maximum(odd, even), rounding, bend, reach, third, no_trend, is_flat)
+    no_trend, steps = np.full(slope.shape, np.nan), np.full(slope.shape, step[:, None])
+    misfit = np.maximum(odd, even)
+    return Estimate(slope, misfit, rounding, bend, reach, third, no_trend, steps, is_flat)

@@ -75,7 +75,7 @@ class Derivative:
 
     def jvp(self, tangents: Array) -> Values:
         found = self.slopes_along(tangents)
-        return Values(found.slope, found.rounding)
+        return Values(found.slope, found.rounding, found.error > found.allowed)
 
     def slopes_along(self, tangents: Array) -> Slopes:
         count, n_seeds, _ = tangents.shape
@@ -104,7 +104,7 @@ class Derivative:
         weights = space.target.results.conjugate(cotangents)
         sizes = np.where(np.isfinite(weights), np.abs(weights), 0)
         is_used = (weights != 0).any(axis=1)
-        totals = np.zeros((2, space.count, self._n_in, weights.shape[1]))
+        totals = np.zeros((3, space.count, self._n_in, weights.shape[1]))
         totals[0, np.isnan(space.x) & is_used.any(axis=1, keepdims=True)] = np.nan
         extra = weights.shape[1] * (self._n_out if space.count > 1 else 1)
         for lines in self._axes(is_used.any(axis=1), extra):
@@ -112,22 +112,22 @@ class Derivative:
             found = self._slopes(lines, is_used[points], sizes)
             slope = contract(weights, points, found.slope) * space.orientation(lines)[:, None]
             error, allowed, rounding = (contract(sizes, points, each) for each in found[1:])
-            totals[:, points, lines.pivot] = slope, rounding
+            totals[:, points, lines.pivot] = slope, rounding, error > allowed
             self._report(lines, ~(error <= allowed), slope, error)
-        slope, rounding = totals.transpose(0, 1, 3, 2)
-        return Values(space.arguments.conjugate(slope), rounding)
+        slope, rounding, is_inexact = totals.transpose(0, 1, 3, 2)
+        return Values(space.arguments.conjugate(slope), rounding, is_inexact != 0)
 
     def along_first_column(self) -> Values:
         """The partial derivative of a function of scalars, with a row for each point."""
         space = self._space
-        totals = np.zeros((2, space.count, self._n_out))
+        totals = np.zeros((3, space.count, self._n_out))
         totals[0, np.isnan(space.x[:, 0])] = np.nan
         for lines in self._axes(np.full(space.count, self._n_out > 0), 0, n_columns=1):
             slope, error, allowed, rounding = self._slopes(lines)
             slope = slope * space.orientation(lines)[:, None]
-            totals[:, lines.point] = slope, rounding
+            totals[:, lines.point] = slope, rounding, error > allowed
             self._report(lines, ~(error <= allowed), slope, error)
-        return Values(*totals)
+        return Values(totals[0], totals[1], totals[2] != 0)
 
     def _axes(self, is_wanted: Array, extra: int, n_columns: int | None = None) -> Iterator[Lines]:
         """In batches, a line for each column of each wanted point. Infinity does not move."""

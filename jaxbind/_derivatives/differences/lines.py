@@ -21,10 +21,11 @@ _MOST_BANDS = 6
 
 
 class Values(NamedTuple):
-    """A row for each point. `errors` is there if they are less exact than their dtype."""
+    """A row for each point. The other fields are there for slopes by differences, as in Samples."""
 
     values: Array
     errors: Array | None = None
+    is_inexact: Array | None = None
 
 
 class Target(abc.ABC):
@@ -158,9 +159,9 @@ class Space:
         values[probe, line] = found.values
         if found.errors is None:
             return Samples(offsets, values)
-        errors = np.zeros(values.shape)
-        errors[probe, line] = found.errors
-        return Samples(offsets, values, errors)
+        errors, is_inexact = np.zeros(values.shape), np.zeros(values.shape, bool)
+        errors[probe, line], is_inexact[probe, line] = found.errors, found.is_inexact
+        return Samples(offsets, values, errors, is_inexact)
 
     def curves(self, lines: Lines, centre: Array) -> Curves:
         arguments, results = self.arguments.epsilon, self.target.results.epsilon
@@ -207,7 +208,7 @@ class Space:
         reach = np.minimum(step, np.maximum(forwards, backwards))
         reach = np.where(is_central | (forwards >= backwards), reach, -reach)
         offsets = np.stack([reach, np.where(is_central, -reach, reach / 2)])
-        (a, b), (high, low), _ = self.sample(lines, offsets, must_succeed=True)
+        (a, b), (high, low), *_ = self.sample(lines, offsets, must_succeed=True)
         a, b = a[:, None], b[:, None]
         slopes = (high - low) / (a - b)
         if (edged := np.nonzero(~is_central)[0]).size:

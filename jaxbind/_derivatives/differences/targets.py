@@ -193,9 +193,8 @@ class Differenced(Target):
         if self.role is None:
             return derivative.along_first_column()
         packed = packing_of(types_of(seeds)).pack(seeds, count)[:, None]
-        values, errors = (derivative.vjp if self.role == VJP else derivative.jvp)(packed)
-        assert errors is not None
-        return Values(values[:, 0], errors[:, 0])
+        found = (derivative.vjp if self.role == VJP else derivative.jvp)(packed)
+        return Values(*(np.asarray(field)[:, 0] for field in found))
 
     def in_double(self, operands: Arrays) -> "Differenced | None":
         f = self.f.in_double(operands)
