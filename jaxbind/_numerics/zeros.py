@@ -33,8 +33,8 @@ class Zeros:
 
     def teeth(self) -> Array:
         """Which slopes are only those of one tooth of a saw, as in (x + 1e6) - 1e6 - x."""
-        curves, found = self.curves, self.found
-        is_short = found.step < (curves.first_step * self.scale)[:, None] / RATIO**2
+        found = self.found
+        is_short = found.step < self._shortest_usual_step
         if not is_short.any():
             return is_short
         is_line = np.maximum(found.bend, found.odd) <= 4 * found.error  # a fast wave is curved
@@ -52,8 +52,10 @@ class Zeros:
         # With declared noise, even the error of a true zero is above the square of the tolerance.
         is_noise = (curves.noise > curves.epsilon) & (np.abs(found.slope) <= found.error)
         share = np.where(is_noise, curves.rtol, curves.rtol**2)
-        # A larger error may come from a kink in an element that is merely small.
-        explained = np.fmax(8 * found.rounding, self._accumulated * heights / self.longest[:, None])
+        # A larger error may come from a kink in an element that is merely small. A search follows
+        # a kink down to steps whose rounding would explain anything, so those do not count.
+        rounding = found.rounding * np.minimum(found.step / self._shortest_usual_step, 1)
+        explained = np.fmax(8 * rounding, self._accumulated * heights / self.longest[:, None])
         return np.nan_to_num(np.fmax(beside_itself, np.minimum(share * self._steepest, explained)))
 
     def constants(self, doubtful: Array, is_tooth: Array) -> Array:
@@ -91,6 +93,10 @@ class Zeros:
         if (chosen := np.nonzero(wanted.any(axis=1))[0]).size:
             answer[chosen] = is_jitter(self.curves, chosen, width[chosen], limit[chosen])
         return answer
+
+    @property
+    def _shortest_usual_step(self) -> Array:
+        return np.asarray(self.curves.first_step * self.scale)[:, None] / RATIO**2
 
     @property
     def _accumulated(self) -> Array:

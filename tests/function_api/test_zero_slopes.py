@@ -116,6 +116,15 @@ def test_what_only_looks_like_a_zero_warns(f, x):
         run(jax.jacrev(box(f)), x)
 
 
+@pytest.mark.parametrize("kink", [np.maximum, lambda x, at: 1 + np.abs(x - at)], ids=["max", "abs"])
+@pytest.mark.parametrize(("dtype", "noise"), [("f8", None), ("f8", 1e-6), ("f4", None)])
+def test_a_kink_is_not_excused_by_the_rounding_of_a_tiny_step(kink, dtype, noise):
+    for at in np.array([0.7, 1, 300], dtype):
+        f = box(lambda x, at=at: np.array([1e7 * x, kink(x, at)]), dtype, Differences(noise=noise))
+        with pytest.warns(InexactDerivativeWarning):
+            run(jax.jacfwd(f), at)
+
+
 def test_a_slope_that_is_alone_and_lost_in_declared_noise_warns():
     op = box(lambda x: 1 + 1e-4 * (jitter(x) + x), option=Differences(noise=1e-4))
     with pytest.warns(InexactDerivativeWarning):
