@@ -40,10 +40,13 @@ def test_no_gil_is_taken():
 
 def test_only_heavy_thread_safe_rows_spread():
     kernel = library("threads.c").thread_of
+    # So few rows that, with no pause, they are light in an emulator too.
+    heavy, light = np.full(4, 20_000.0), np.zeros(4)
     for make in (jaxbind.bind, jaxbind.elementwise):
         spread = jax.jit(jax.vmap(make(kernel, thread_safe=True)))
-        assert [count(spread(HEAVY)) > 1 for _ in range(3)] == [True] * 3
-        assert min(count(spread(0 * HEAVY)) for _ in range(10)) == 1
+        assert [count(spread(heavy)) > 1 for _ in range(3)] == [True] * 3
+        # Light rows end before a second thread wakes. The next call shows what their time decided.
+        assert any(count(spread(light)) == count(spread(heavy)) == 1 for _ in range(10))
         assert count(jax.vmap(make(kernel))(HEAVY)) == 1
     undeclared = jaxbind.get_linear_call(kernel, None, like_first, None)
     assert count(jax.vmap(undeclared)(HEAVY)) == 1
