@@ -47,6 +47,10 @@ def register(definition: Definition, spec: KernelSpec) -> RegisteredKernel:
     described = json.dumps(stored_key.encode(spec, portable=False))
     digest = hashlib.sha256(described.encode()).hexdigest()[:16]
     stem = f"{definition.name!a}#{definition.ordinal} {spec.title} {digest}"
+    if spec.blocks_caller:
+        # JAX writes no such program to its persistent cache, but it does look for one there. It
+        # must not find the same program as it was compiled to run in the background.
+        stem += " blocking"
     with _adding:
         # Specs that differ only in opaque objects share a digest.
         for count in itertools.count():

@@ -43,6 +43,22 @@ queue_steps(lambda x: rows(jnp.stack([x] * 4))[0])
     run_python("-c", PROGRAM + ending)
 
 
+def test_the_keyword_does_not_load_the_program_that_was_cached_without_it(tmp_path):
+    ending = """
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+hits = []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+op, x = jaxbind.bind(solve, calls_jax=eval(sys.argv[2])), np.ones(2, np.float32)
+jax.jit(op).lower(x).compile()
+print(sum(hits))
+"""
+    hits = [
+        run_python("-c", PROGRAM + WITH_CACHE + ending, tmp_path, calls_jax).stdout.strip()
+        for calls_jax in ("None", "True", "False")
+    ]
+    assert hits == ["0", "0", "1"]
+
+
 def test_with_the_persistent_cache_the_keyword_chooses_and_a_stall_names_it(tmp_path):
     ending = """
 queue_steps(jaxbind.bind(solve, calls_jax=True))
