@@ -70,6 +70,13 @@ def test_the_return_value_is_ignored():
     assert_trees_close(forward_only(host)(np.ones(3)), [np.full(3, 2.0)])
 
 
+def reshape_argument(x):
+    try:
+        x.resize((6,), refcheck=False)
+    except ValueError as error:  # from NumPy 2.6 on, a read-only array cannot be reshaped this way
+        assert "read-only" in str(error)
+
+
 @pytest.mark.parametrize(
     "meddle",
     [
@@ -77,7 +84,7 @@ def test_the_return_value_is_ignored():
         lambda out, args: out.clear(),
         lambda out, args: args.append(args[0].copy()),
         lambda out, args: args.__setitem__(0, None),
-        lambda out, args: args[0].resize((6,), refcheck=False),
+        lambda out, args: reshape_argument(args[0]),
         lambda out, args: out[0].resize((3, 2), refcheck=False),
         lambda out, args: out[0].setflags(write=False),
     ],
