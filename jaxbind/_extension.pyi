@@ -25,6 +25,7 @@ class KernelTraits:
         seed_starts: Sequence[int],
         stall_warning: str,
         on_failure: Callable[[int, str], None] | None,
+        operand_names: Sequence[str] = (),
     ) -> None: ...
 
 class NativeSignature:

@@ -46,11 +46,12 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
                double* sums, const Placement& placement) {
   const IeeeMode ieee;
   Rows rows(plan, buffers, begin, end, sums, placement);
+  const std::vector<std::string>& names = kernel.traits.operand_names;
   do {
     try {
       return kernel.run(rows);
     } catch (const RowFailure& failure) {
-      const std::string message = failure.what() + describe_row(rows);
+      const std::string message = failure.what() + describe_row(rows, names);
       if (!kernel.traits.on_failure) throw std::runtime_error(message);
       fill_with_nan(rows);
       kernel.traits.on_failure(rows.index(), kernel.traits.label + " " + message);
@@ -58,7 +59,7 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
     } catch (const WholeMessage&) {
       throw;
     } catch (const std::exception& failure) {
-      throw std::runtime_error(failure.what() + (rows.done() ? "" : describe_row(rows)));
+      throw std::runtime_error(failure.what() + (rows.done() ? "" : describe_row(rows, names)));
     }
   } while (!rows.done());
 }

@@ -74,7 +74,7 @@ uint64_t nan_bits(int32_t dtype) {
 
 }  // namespace
 
-std::string describe_row(Rows& rows) {
+std::string describe_row(Rows& rows, const std::vector<std::string>& names) {
   if (rows.in_runs) return "";  // any element of the run may be the cause
   const Plan& plan = rows.plan;
   std::string text;
@@ -88,7 +88,7 @@ std::string describe_row(Rows& rows) {
   if (rows.placement.device >= 0 || plan.n_args == 0) return text;
   text += (text.empty() ? "\n" : " ") + std::string("It was called on: ");
   for (size_t i = 0; i < std::min(plan.n_args, kShownOperands); ++i)
-    text += (i ? "; " : "") + shown(rows.arrays()[i]);
+    text += (i ? "; " : "") + (i < names.size() ? names[i] + " = " : "") + shown(rows.arrays()[i]);
   return text + (plan.n_args > kShownOperands ? "; ..." : "");
 }
 

@@ -27,6 +27,8 @@ struct KernelTraits {
   std::string stall_warning;        // for Python that is stuck in an idle process; empty for none
   // If set, a RowFailure fills its row with NaN and comes here, and the other rows go on.
   std::function<void(int64_t row, const std::string& message)> on_failure;
+  // What messages call the first operands, as in "args[0]['rate']". May be empty.
+  std::vector<std::string> operand_names;
 };
 
 // The user's code has failed on this row. Other errors are broken contracts, and end the call.

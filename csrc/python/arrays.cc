@@ -41,6 +41,12 @@ Ref new_copy(const jaxbind_array& of, size_t bytes) {
   return copy;
 }
 
+// Null if the function has resized the array.
+const void* data_of_size(const Ref& object, size_t bytes) {
+  auto* array = reinterpret_cast<PyArrayObject*>(object.get());
+  return static_cast<size_t>(PyArray_NBYTES(array)) == bytes ? PyArray_DATA(array) : nullptr;
+}
+
 bool is_c_ordered(const PyArrayObject_fields& array, const std::vector<int64_t>& shape) {
   return static_cast<size_t>(array.nd) == shape.size() &&
          std::equal(shape.begin(), shape.end(), array.dimensions) &&
@@ -51,20 +57,23 @@ bool is_c_ordered(const PyArrayObject_fields& array, const std::vector<int64_t>&
 
 void define_dtype(int32_t code, PyObject* dtype) { dtypes[code] = Py_NewRef(dtype); }
 
-Arrays::Arrays(Rows& rows, Kind kind, size_t copied_bytes)
+Arrays::Arrays(Rows& rows, const std::vector<bool>& is_view, bool copies_are_writable)
     : args_(checked(PyList_New(0))), out_(checked(PyList_New(0))) {
   for (size_t i = 0; i < rows.plan.arrays.size(); ++i) {
     const jaxbind_array& row = rows.arrays()[i];
     const size_t bytes = rows.plan.arrays[i].row_bytes;
     const bool is_argument = i < rows.plan.n_args;
-    const bool is_view = kind == Kind::kViews && (!is_argument || !bytes || bytes > copied_bytes);
-    Ref array = is_view ? new_array(row, address(row)) : new_copy(row, bytes);
+    Ref array = is_view[i] ? new_array(row, address(row)) : new_copy(row, bytes);
     PyArrayObject_fields* made = fields(array);
     // With a base that is no buffer, nobody can make an argument writeable again.
-    if (is_view) made->base = Py_NewRef(Py_None);
-    if (is_argument) made->flags &= ~NPY_ARRAY_WRITEABLE;
+    if (is_view[i]) made->base = Py_NewRef(Py_None);
+    if (is_argument && (is_view[i] || !copies_are_writable)) made->flags &= ~NPY_ARRAY_WRITEABLE;
     if (PyList_Append(is_argument ? args() : out(), array.get()) != 0) checked(nullptr);
-    arrays_.push_back({std::move(array), made->flags, made->descr, is_view});
+    arrays_.push_back({std::move(array), made->flags, made->descr, is_view[i]});
+    if (is_argument && is_view[i] && bytes) {
+      sampled_views_.push_back({i, Sample(bytes)});
+      sampled_views_.back().sample.take(row.data);
+    }
   }
 }
 
@@ -77,6 +86,7 @@ void Arrays::point_at(Rows& rows) {
       copy_bytes(data, rows.arrays()[i].data, rows.plan.arrays[i].row_bytes);
     }
   }
+  for (SampledView& view : sampled_views_) view.sample.take(rows.arrays()[view.index].data);
 }
 
 bool Arrays::untouched(const Plan& plan) const {
@@ -106,15 +116,24 @@ void Arrays::copy_outputs_to(Rows& rows) const {
   }
 }
 
-bool Arrays::changed_an_argument(Rows& rows) const {
-  for (size_t i = 0; i < rows.plan.n_args; ++i) {
-    auto* array = reinterpret_cast<PyArrayObject*>(arrays_[i].array.get());
-    const size_t bytes = rows.plan.arrays[i].row_bytes;
-    if (static_cast<size_t>(PyArray_NBYTES(array)) != bytes ||
-        (bytes && std::memcmp(PyArray_DATA(array), rows.arrays()[i].data, bytes) != 0))
-      return true;
-  }
-  return false;
+bool Arrays::copy_differs(size_t i, Rows& rows) const {
+  const size_t bytes = rows.plan.arrays[i].row_bytes;
+  const void* copy = data_of_size(arrays_[i].array, bytes);
+  return !copy || (bytes && std::memcmp(copy, rows.arrays()[i].data, bytes) != 0);
+}
+
+bool Arrays::sample_of_copy_differs(size_t i, Rows& rows) const {
+  const size_t bytes = rows.plan.arrays[i].row_bytes;
+  const void* copy = data_of_size(arrays_[i].array, bytes);
+  Sample original(bytes);
+  original.take(address(rows.arrays()[i]));
+  return !copy || !original.matches(copy);
+}
+
+std::optional<size_t> Arrays::changed_view(Rows& rows) const {
+  for (const SampledView& view : sampled_views_)
+    if (!view.sample.matches(rows.arrays()[view.index].data)) return view.index;
+  return std::nullopt;
 }
 
 bool Arrays::kept(bool only_views) {

@@ -85,10 +85,11 @@ void invoke(Kernel& kernel, const Shape& layout, size_t n_args,
 KernelTraits kernel_traits(std::string label, std::vector<std::shared_ptr<Lock>> locks,
                            bool parallel_rows, std::vector<bool> needed, std::string remedy,
                            bool on_device, std::vector<size_t> seed_starts,
-                           std::string stall_warning, const py::object& on_failure) {
+                           std::string stall_warning, const py::object& on_failure,
+                           std::vector<std::string> operand_names) {
   KernelTraits traits{std::move(label), std::move(locks), parallel_rows, std::move(needed),
                       std::move(remedy), on_device, std::move(seed_starts),
-                      std::move(stall_warning), nullptr};
+                      std::move(stall_warning), nullptr, std::move(operand_names)};
   if (on_failure.is_none()) return traits;
   const std::shared_ptr<PyObject> callback = share(on_failure.ptr());
   traits.on_failure = [callback](int64_t row, const std::string& message) {
@@ -107,7 +108,8 @@ void bind_kernels(py::module_& module) {
   py::class_<KernelTraits>(module, "KernelTraits")
       .def(py::init(&kernel_traits), py::arg("label"), py::arg("locks"), py::arg("parallel_rows"),
            py::arg("needed"), py::arg("unwritten_remedy"), py::arg("on_device"),
-           py::arg("seed_starts"), py::arg("stall_warning"), py::arg("on_failure"));
+           py::arg("seed_starts"), py::arg("stall_warning"), py::arg("on_failure"),
+           py::arg("operand_names") = std::vector<std::string>());
   py::enum_<Convention>(module, "Convention")
       .value("BUFFERS", Convention::kBuffers)
       .value("IN_PLACE", Convention::kInPlace)

@@ -1,10 +1,12 @@
 #include "python/python_kernel.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 
 #include "core/markers.h"
 #include "core/own_threads.h"
+#include "python/failure.h"
 
 namespace jaxbind {
 namespace {
@@ -23,10 +25,19 @@ constexpr char kKeptMessage[] =
     "kept one of its arrays, or a view of one, after the call. That memory is XLA's, and what was "
     "kept must not be used. Keep a copy instead: x.copy(). Later calls get copies.";
 
-bool needs_trial(const Plan& plan, size_t copied_bytes) {
+std::string changed_message(const KernelTraits& traits, size_t operand) {
+  const bool is_named = operand < traits.operand_names.size();
+  return "wrote into " +
+         (is_named ? traits.operand_names[operand] : "its operand " + std::to_string(operand)) +
+         ", which it got as a read-only view of the caller's array. Compiled code such as LAPACK "
+         "ignores that flag. The caller's array has changed, so compute it again. Give such code "
+         "x.copy(). Later calls get copies.";
+}
+
+bool is_small_enough_for_trial(const Plan& plan) {
   size_t bytes = 0;
   for (const ArrayPlan& array : plan.arrays) bytes += array.row_bytes;
-  return bytes <= kMaxTrialBytes && copied_bytes < kMaxTrialBytes;
+  return bytes <= kMaxTrialBytes;
 }
 
 // False, with nothing done, unless the result is exactly what the output holds.
@@ -49,32 +60,6 @@ Ref tuple_of(const Arrays& arrays, size_t begin, size_t end) {
   Ref tuple = checked(PyTuple_New(static_cast<Py_ssize_t>(end - begin)));
   for (size_t i = begin; i < end; ++i) PyTuple_SET_ITEM(tuple.get(), i - begin, Py_NewRef(arrays[i]));
   return tuple;
-}
-
-// Takes the current Python exception. _base/errors.py marks those that are no failure of the row.
-std::exception_ptr take_failure() {
-  PyObject *type, *value, *trace;
-  PyErr_Fetch(&type, &value, &trace);
-  PyErr_NormalizeException(&type, &value, &trace);
-  if (value && PyObject_HasAttrString(value, "_is_whole_message")) {
-    const Ref owned_type(type), owned_value(value), owned_trace(trace);
-    return std::make_exception_ptr(WholeMessage(text_of(Ref(PyObject_Str(value)).get())));
-  }
-  const bool ends_call = !value || PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt) ||
-                         PyObject_HasAttrString(value, "_ends_the_call");
-  PyErr_Restore(type, value, trace);
-  const std::string message = "raised " + take_error();
-  return ends_call ? std::make_exception_ptr(std::runtime_error(message))
-                   : std::make_exception_ptr(RowFailure(message));
-}
-
-[[noreturn]] void throw_about_kept_view(const std::exception_ptr& earlier) {
-  try {
-    if (earlier) std::rethrow_exception(earlier);
-  } catch (const std::exception& failure) {
-    throw std::runtime_error(failure.what() + std::string("\nIt also ") + kKeptMessage);
-  }
-  throw std::runtime_error(kKeptMessage);
 }
 
 PyObject* keywords_of(Convention convention) {
@@ -107,72 +92,140 @@ PythonKernel::PythonKernel(KernelTraits kernel_traits, PythonOptions options, Py
       extra_(share(extra)), keywords_(keywords_of(options.convention)) {}
 
 PythonKernel::~PythonKernel() {
-  for (auto& entry : caches_)
-    if (entry.second.idle_views) entry.second.idle_views->release_without_gil();
+  for (auto& entry : signatures_)
+    if (entry.second.idle_arrays) entry.second.idle_arrays->release_without_gil();
 }
 
 void PythonKernel::run(Rows& rows) {
   const InPython in_python;
-  ViewCache& cache = cache_of(rows.plan);
+  Signature& signature = signature_of(rows.plan);
+  LargeArguments& large = signature.large;
+  const bool has_large = !large.empty();
   // Taken, not shared: the function may release the GIL, or call its own op.
-  std::unique_ptr<Arrays> views = kViewsOutliveCalls ? std::move(cache.idle_views) : nullptr;
+  std::unique_ptr<Arrays> arrays = kViewsOutliveCalls ? std::move(signature.idle_arrays) : nullptr;
   for (; !rows.done(); rows.advance()) {
     throw_if_exiting();
     const StallWatch::Row under_way(watch_.get());
     compute_checked(*this, rows, [&] {
-      // Only a trial shows that a function keeps arrays or writes into them: the first call.
-      const bool is_tried = cache.tried;
-      if (needs_copies_ || (!is_tried && needs_trial(rows.plan, options_.copied_bytes))) {
+      // A function that gets views of everything is tried on copies first. Only that shows safely
+      // whether it keeps arrays or writes into them.
+      const bool is_trial = !owns_arguments() && !signature.tried;
+      if (needs_copies_ || (is_trial && is_small_enough_for_trial(rows.plan))) {
         compute_on_copies(rows);
+      } else if (has_large) {
+        compute_with_large_arguments(rows, large, arrays);
       } else {
-        compute_on_views(rows, views);
+        compute_as_usual(rows, arrays);
       }
-      if (!is_tried) cache.tried = true;
+      if (is_trial) signature.tried = true;
     });
   }
-  if (kViewsOutliveCalls) cache.idle_views = std::move(views);
+  // An op that is not running must not hold on to the memory of a large copy.
+  if (has_large && arrays && large.has_copy_in(*arrays)) arrays.reset();
+  if (kViewsOutliveCalls) signature.idle_arrays = std::move(arrays);
 }
 
-PythonKernel::ViewCache& PythonKernel::cache_of(const Plan& plan) {
+PythonKernel::Signature& PythonKernel::signature_of(const Plan& plan) {
   if (!plan.kernel_cache) {
     std::vector<int64_t> key{static_cast<int64_t>(plan.n_args)};
     for (const ArrayPlan& array : plan.arrays) {
       key.push_back(-array.dtype);
       key.insert(key.end(), array.row_shape.begin(), array.row_shape.end());
     }
-    const std::lock_guard<std::mutex> guard(adding_cache_);
-    plan.kernel_cache = &caches_[key];
+    const size_t small_bytes = owns_arguments() ? options_.copied_bytes : SIZE_MAX;
+    const std::lock_guard<std::mutex> guard(adding_signature_);
+    plan.kernel_cache = &signatures_.try_emplace(key, plan, small_bytes).first->second;
   }
-  return *static_cast<ViewCache*>(plan.kernel_cache.load());
+  return *static_cast<Signature*>(plan.kernel_cache.load());
+}
+
+// The outputs, and the arguments too unless the function owns them.
+std::vector<bool> PythonKernel::usual_views(const Plan& plan) const {
+  std::vector<bool> is_view(plan.arrays.size(), true);
+  std::fill_n(is_view.begin(), plan.n_args, !owns_arguments());
+  return is_view;
 }
 
 void PythonKernel::compute_on_copies(Rows& rows) {
-  Arrays copies(rows, Arrays::Kind::kCopies, 0);
+  Arrays copies(rows, std::vector<bool>(rows.n_arrays, false), owns_arguments());
   const std::exception_ptr error = call(copies, rows.plan);
-  if (needs_copies_ || copies.kept(false) || copies.changed_an_argument(rows)) needs_copies_ = true;
+  if (copies.kept(false)) needs_copies_ = true;
+  for (size_t i = 0; i < rows.plan.n_args && !needs_copies_; ++i)
+    if (copies.copy_differs(i, rows)) needs_copies_ = true;
   if (error) std::rethrow_exception(error);
   copies.copy_outputs_to(rows);
 }
 
-void PythonKernel::compute_on_views(Rows& rows, std::unique_ptr<Arrays>& views) {
-  if (views) {
-    views->point_at(rows);
+void PythonKernel::compute_as_usual(Rows& rows, std::unique_ptr<Arrays>& arrays) {
+  if (arrays) {
+    arrays->point_at(rows);
   } else {
-    views = std::make_unique<Arrays>(rows, Arrays::Kind::kViews, options_.copied_bytes);
+    arrays = std::make_unique<Arrays>(rows, usual_views(rows.plan), owns_arguments());
   }
-  const std::exception_ptr error = call(*views, rows.plan);
-  if (!views->untouched(rows.plan)) {
-    const std::unique_ptr<Arrays> used = std::move(views);
+  const std::exception_ptr error = call(*arrays, rows.plan);
+  check_views(rows, arrays, error);
+  if (error) std::rethrow_exception(error);
+}
+
+void PythonKernel::compute_with_large_arguments(Rows& rows, LargeArguments& large,
+                                                std::unique_ptr<Arrays>& arrays) {
+  using Clock = LargeArguments::Clock;
+  if (arrays && !large.agrees_with(*arrays)) arrays.reset();
+  const Clock::time_point before = Clock::now();
+  if (arrays) {
+    arrays->point_at(rows);
+  } else {
+    std::vector<bool> is_view = usual_views(rows.plan);
+    large.choose_views(is_view);
+    arrays = std::make_unique<Arrays>(rows, is_view, true);
+  }
+  const Clock::time_point start = large.has_copy_in(*arrays) ? Clock::now() : before;
+  std::exception_ptr error = call(*arrays, rows.plan);
+  if (error) {
+    large.record_failure(*arrays, rows);
+    error = rerun_if_refused(rows, large, arrays, error);
+  } else {
+    large.record_success(*arrays, rows, start - before, Clock::now() - start);
+  }
+  check_views(rows, arrays, error);
+  if (error) std::rethrow_exception(error);
+}
+
+// Runs the row again on copies if `error` may be the refusal of a read-only view. Returns the error
+// that stands, if any.
+std::exception_ptr PythonKernel::rerun_if_refused(Rows& rows, LargeArguments& large,
+                                                  std::unique_ptr<Arrays>& arrays,
+                                                  std::exception_ptr error) {
+  const std::string failure = row_failure_message(error);
+  if (!large.has_view_in(*arrays) || !large.may_be_refusal(failure)) return error;
+  std::vector<bool> was_view(rows.plan.n_args);
+  for (size_t i = 0; i < was_view.size(); ++i) was_view[i] = arrays->is_view(i);
+  check_views(rows, arrays, error);
+  arrays = std::make_unique<Arrays>(rows, usual_views(rows.plan), true);
+  error = call(*arrays, rows.plan);
+  large.record_rerun(was_view, *arrays, rows, failure, row_failure_message(error));
+  return error;
+}
+
+// Throws if the function has kept a view, or written into one. Drops arrays that cannot be reused.
+void PythonKernel::check_views(Rows& rows, std::unique_ptr<Arrays>& arrays,
+                               const std::exception_ptr& error) {
+  const std::optional<size_t> changed = arrays->changed_view(rows);
+  bool is_kept = false;
+  if (!arrays->untouched(rows.plan)) {
+    const std::unique_ptr<Arrays> used = std::move(arrays);
     if (used->kept(true)) {
       needs_copies_ = true;
       collect_garbage();
-    }
-    if (used->kept(true)) {
+      is_kept = used->kept(true);
       used->detach(rows);
-      throw_about_kept_view(error);
     }
   }
-  if (error) std::rethrow_exception(error);
+  if (changed) {
+    needs_copies_ = true;
+    throw_after(error, changed_message(traits, *changed));
+  }
+  if (is_kept) throw_after(error, kKeptMessage);
 }
 
 // Returns the error, if any, so that the caller looks for kept arrays once the traceback is gone.
@@ -181,7 +234,7 @@ std::exception_ptr PythonKernel::call(const Arrays& arrays, const Plan& plan) {
   if (result && options_.convention >= Convention::kReturns &&
       !copy_results(result.get(), arrays, plan))
     result.reset(PyObject_CallFunctionObjArgs(extra_.get(), result.get(), arrays.out(), nullptr));
-  return result ? nullptr : take_failure();
+  return result ? nullptr : take_failure(plan);
 }
 
 Ref PythonKernel::call_function(const Arrays& arrays, size_t n_args) {

@@ -11,6 +11,7 @@
 #include "core/kernel.h"
 #include "python/arrays.h"
 #include "python/interpreter.h"
+#include "python/large_arguments.h"
 #include "python/stall_watch.h"
 
 namespace jaxbind {
@@ -27,7 +28,9 @@ enum class Convention {
 struct PythonOptions {
   Convention convention = Convention::kBuffers;
   size_t n_primals = 0;
-  size_t copied_bytes = 0;  // arguments this small are copied: foreign code ignores `writeable`
+  // Arguments up to this size are always writable copies, and LargeArguments decides about the
+  // rest. With 0, all arguments are read-only, and they are views after a first call on copies.
+  size_t copied_bytes = 0;
 };
 
 class PythonKernel final : public Kernel {
@@ -39,14 +42,24 @@ class PythonKernel final : public Kernel {
 
  private:
   // For one combination of shapes and dtypes.
-  struct ViewCache {
+  struct Signature {
+    Signature(const Plan& plan, size_t small_bytes) : large(plan, small_bytes) {}
+
+    LargeArguments large;
     std::atomic<bool> tried{false};
-    std::unique_ptr<Arrays> idle_views;  // the GIL guards it; without one it stays empty
+    std::unique_ptr<Arrays> idle_arrays;  // the GIL guards it; without one it stays empty
   };
 
-  ViewCache& cache_of(const Plan& plan);
+  bool owns_arguments() const { return options_.copied_bytes > 0; }
+  Signature& signature_of(const Plan& plan);
+  std::vector<bool> usual_views(const Plan& plan) const;
   void compute_on_copies(Rows& rows);
-  void compute_on_views(Rows& rows, std::unique_ptr<Arrays>& views);
+  void compute_as_usual(Rows& rows, std::unique_ptr<Arrays>& arrays);
+  void compute_with_large_arguments(Rows& rows, LargeArguments& large,
+                                    std::unique_ptr<Arrays>& arrays);
+  std::exception_ptr rerun_if_refused(Rows& rows, LargeArguments& large,
+                                      std::unique_ptr<Arrays>& arrays, std::exception_ptr error);
+  void check_views(Rows& rows, std::unique_ptr<Arrays>& arrays, const std::exception_ptr& error);
   std::exception_ptr call(const Arrays& arrays, const Plan& plan);
   Ref call_function(const Arrays& arrays, size_t n_args);
   bool copy_results(PyObject* result, const Arrays& arrays, const Plan& plan);
@@ -54,9 +67,9 @@ class PythonKernel final : public Kernel {
   const PythonOptions options_;
   const std::shared_ptr<StallWatch> watch_;
   const SharedRef function_, extra_, keywords_;
-  std::mutex adding_cache_;  // never held while Python runs
-  std::map<std::vector<int64_t>, ViewCache> caches_;
-  std::atomic<bool> needs_copies_{false};  // it has kept an array, or written into an argument
+  std::mutex adding_signature_;  // never held while Python runs
+  std::map<std::vector<int64_t>, Signature> signatures_;
+  std::atomic<bool> needs_copies_{false};  // it has kept a read-only array, or written into one
 };
 
 // Copies each result into its output. Stops, with false, at one that needs converting.

@@ -54,10 +54,17 @@ def is_complex(dtype: Any) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.complexfloating))
 
 
+def is_key(dtype: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+
+
 def require_supported(array: ArrayType, subject: str) -> ArrayType:
     """`subject` starts the error, as in "jaxbind op 'f': argument 0"."""
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-        raise TypeError(f"{subject} is a PRNG key. Pass jax.random.key_data(key) instead.")
+    if is_key(array.dtype):
+        raise TypeError(
+            f"{subject} is a PRNG key, which only Python functions on the host can take, through "
+            "jaxbind.bind or jaxbind.linear. Pass jax.random.key_data(key) instead."
+        )
     if array.dtype not in DTYPE_CODES:
         raise TypeError(
             f"{subject} has dtype {array.dtype}, but only JAX's array dtypes of 8 bits or more can "

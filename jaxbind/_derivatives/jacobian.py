@@ -12,6 +12,7 @@ from .._base.kwargs import Kwargs
 from .._base.object_store import ObjectStore
 from .._kernels.code import Code, Ranked
 from .._kernels.definition import Definition
+from .._kernels.keys import with_generators
 from .._kernels.python_code import PythonCall, UserFunction
 from .._kernels.results import Store
 from .._kernels.role import Role
@@ -43,7 +44,7 @@ def add_source(definition: Definition, jacobian: Any) -> None:
 class _JacobianProducts(UserFunction):
     """A matrix is found by the point's contents, which are small beside it."""
 
-    returns_results = takes_one_row = works_once_per_point = True
+    returns_results = takes_keys = takes_one_row = works_once_per_point = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -61,6 +62,7 @@ class _JacobianProducts(UserFunction):
 
     def python_call(self, spec: KernelSpec) -> PythonCall:
         jacobian, n_known = Kwargs(spec.kwargs).applied_to(self.function), spec.seed_starts[0]
+        jacobian = with_generators(jacobian, spec)
         signature = (spec.kwargs, spec.argument_tree)
 
         def run(out: Arrays, args: Arrays, _: None) -> None:

@@ -18,7 +18,7 @@ class BatchRunner:
 
     def __init__(self, definition: Definition, spec: KernelSpec) -> None:
         self._spec = spec.replace(batch_axes=None, n_levels=1 if definition.workers else 0)
-        takes_batches = not definition.code_for(self._spec).takes_one_row
+        takes_batches = not (definition.code_for(self._spec).takes_one_row or spec.keys)
         self._batching = definition.batching if takes_batches else "sequential"
         self._running = threading.RLock()
         # Not a method: a kernel that referred to its owner could never be freed.

@@ -53,6 +53,7 @@ class Code(abc.ABC):
         takes_all_rows: It gets a whole `vmap` in one call, with `spec.n_levels` leading axes on
             each array. An operand that is not batched has size 1 there, and an output of size 1
             there gets the sum over the rows.
+        takes_keys: It hands each PRNG key of `spec.keys` to its function as a NumPy generator.
         works_once_per_point: Rows that differ only in their seeds share most of the work, so
             they go to the same worker.
         reads_results: As a derivative, it gets the op's results. If none does, `f` need not run.
@@ -68,6 +69,7 @@ class Code(abc.ABC):
     reserved_kwargs: frozenset[str] = frozenset()
     takes_one_row = False
     takes_all_rows = False
+    takes_keys = False
     works_once_per_point = False
     reads_results = True
     may_call_jax = False

@@ -130,7 +130,7 @@ class Definition:
         rows = RowByRow(
             lambda callback: code.build(self.traits(code, row, with_markers, callback), row),
             spec,
-            "sequential" if code.takes_one_row else self.batching,
+            "sequential" if code.takes_one_row or spec.keys else self.batching,
             on_failure,
             spec.label(self.label),
         )
@@ -152,6 +152,7 @@ class Definition:
             needed=spec.needed,
             unwritten_remedy=code.unwritten_remedy if on_host and with_markers else "",
             on_device=spec.on_device,
+            operand_names=spec.operand_names,
         )
 
 

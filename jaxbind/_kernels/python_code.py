@@ -19,7 +19,17 @@ from .spec import KernelSpec
 
 
 class Copies(enum.IntEnum):
-    """The bytes up to which an argument is copied, and so is safe to write into or to keep."""
+    """Which arguments are copies that the function may write into or keep.
+
+    An argument is writable exactly if it is such a copy. Each value is the size in bytes up to
+    which an argument always is one.
+
+    Attributes:
+        NONE: Arguments are read-only. After a first call on copies, they are views of XLA's memory.
+        SMALL: Larger arguments are copies too, unless the function only looks things up in them.
+            csrc/python/large_arguments.h decides that.
+        ALL: Every argument is a copy.
+    """
 
     NONE = 0
     SMALL = 1 << 20
@@ -33,7 +43,7 @@ class PythonCall(NamedTuple):
         function: By default it is called as `function(out, args, extra)`, on lists of arrays.
         extra: Passed on to it, or for `Convention.RETURNS` what stores its result.
         convention: The others spare the simplest functions a wrapper.
-        copies: By default small arguments, for a function that returns its results.
+        copies: By default `SMALL` for code that returns its results, and `NONE` for other code.
     """
 
     function: Callable[..., Any]
@@ -59,7 +69,8 @@ class PythonCode(Code):
         if spec.on_device:
             return _extension.device_kernel(traits, on_device_arrays(call.run))
         # A function that returns its results has asked for ease, not for the last copy saved.
-        options = (spec.n_primals, call.copies or Copies.SMALL * self.returns_results)
+        default = Copies.SMALL if self.returns_results else Copies.NONE
+        options = (spec.n_primals, default if call.copies is None else call.copies)
         return _extension.python_kernel(
             traits, call.convention, call.function, call.extra, *options
         )

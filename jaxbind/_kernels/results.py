@@ -13,6 +13,7 @@ from .._base.jax_compat import TreeDef
 from .._base.trees import leaf_names
 from .._extension import copy_exact_results
 from .device_arrays import ForeignArray
+from .result_objects import describe, is_result_object, remedy_for
 
 
 class Store:
@@ -39,9 +40,12 @@ class Store:
         try:
             return self.tree.flatten_up_to(returned)
         except ValueError:
+            if is_result_object(returned):
+                came = f"{describe(returned)}. {remedy_for(returned)}"
+            else:
+                came = f"{_outline(jax.tree.structure(returned))}.{self.otherwise}"
             error = TypeError(
-                f"{self.root} has the wrong structure: expected {_outline(self.tree)}, got "
-                f"{_outline(jax.tree.structure(returned))}.{self.otherwise}"
+                f"{self.root} has the wrong structure: expected {_outline(self.tree)}, got {came}"
             )
             raise ends_the_call(error) from None
 
@@ -67,11 +71,14 @@ class Store:
         if value is None:
             raise TypeError(mismatch("None", "Return an array; for no contribution, zeros."))
         if isinstance(value, tuple | list | dict):
-            raise TypeError(mismatch(f"a {type(value).__name__}", "Return an array there."))
+            remedy = remedy_for(value) if is_result_object(value) else "Return an array there."
+            raise TypeError(mismatch(describe(value), remedy))
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise ValueError(mismatch("masked elements", "Give them values: result.filled(...)."))
         on_host = type(target) is np.ndarray
         array: Any = np.asarray(value) if on_host else ForeignArray(value)
+        if array.dtype.kind == "O" and is_result_object(value):
+            raise TypeError(mismatch(describe(value), remedy_for(value)))
         came = str(ArrayType.of(array))
         if array.shape != target.shape:
             raise ValueError(mismatch(came, "Results are never broadcast: return that shape."))

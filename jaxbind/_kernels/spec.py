@@ -6,7 +6,8 @@ from typing import Any
 
 from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs
-from .role import F, Role
+from .._base.trees import leaf_names
+from .role import TRANSPOSE, F, Role
 
 BatchAxes = tuple[tuple[int, ...], ...]
 
@@ -31,6 +32,7 @@ class KernelSpec:
         free: The positions of the arguments that are not fixed.
         diff_arguments: The leaves of the arguments that have tangents.
         diff_results: The leaves of the result that have tangents.
+        keys: The leaves of the arguments that are PRNG keys. Their operands are the keys' data.
         partials: For a partial derivative of an elementwise op, the argument of each order.
         vjp_dtypes: What a vjp of the buffer API writes, which need not be the arguments' dtypes.
         ufunc_loop: The dtypes of the ufunc's compiled loop, if that runs in place of Python.
@@ -66,6 +68,7 @@ class KernelSpec:
     column_major: bool = False
     on_device: bool = False
     blocks_caller: bool = False
+    keys: tuple[int, ...] = ()
 
     @property
     def title(self) -> str:
@@ -75,6 +78,17 @@ class KernelSpec:
     def label(self, op_label: str) -> str:
         """Starts every message about its kernel."""
         return op_label if self.role == F else f"{op_label} ({self.title})"
+
+    @property
+    def operand_names(self) -> list[str]:
+        """What messages call the operands that are arguments. Plain arrays need no names."""
+        tree = self.argument_tree
+        if tree is None or tree.num_nodes == tree.num_leaves + 1:
+            return []
+        names = leaf_names(tree, "args")
+        if self.role == TRANSPOSE:
+            return [name for i, name in enumerate(names) if i not in self.diff_arguments]
+        return names
 
     @property
     def seed_starts(self) -> list[int]:

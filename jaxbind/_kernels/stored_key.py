@@ -18,7 +18,7 @@ FORMAT = 2
 # If a field gets a new name, map its stored name to that here. A key may lack a later field.
 _STORED = """n_primals n_results source argument_tree result_tree output_tree free diff_arguments
     diff_results vjp_dtypes ufunc_loop batch_axes n_levels needed elementwise on_device
-    partials column_major batch_rank"""
+    partials column_major batch_rank keys"""
 _FIELDS = {name: name for name in _STORED.split()}
 _ROLES_1 = {
     **{"f": F, "transpose": TRANSPOSE, "jvp": JVP, "vjp": VJP, "second jvp": Role(2, RESULTS)},

@@ -11,6 +11,7 @@ from .._base.errors import ends_the_call
 from .._base.kwargs import Kwargs
 from .._extension import Convention
 from .batching_function import Batcher, call_batched
+from .keys import with_generators
 from .python_code import PythonCall, UserFunction, has_parameter
 from .results import Store, result_and_residuals
 from .role import JVP, TRANSPOSE, VJP, F, Role
@@ -21,6 +22,7 @@ Arrays = Sequence[np.ndarray]
 
 class TreeFunction(UserFunction):
     declared_by = "out="
+    takes_keys = True
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class TreeFunction(UserFunction):
             # A batching function may refuse a result of None.
             is_needed = spec.needs_residuals or spec.batch_rank > 0
             function = functools.partial(function, need_residuals=is_needed)
+        function = with_generators(function, spec)
         if not (batcher and spec.batch_rank):
             return function
         return lambda *args, **more: call_batched(

@@ -45,7 +45,9 @@ def bind(
     """Make a JAX operation of a function on NumPy arrays, or of a native kernel.
 
     Args:
-        f: `f(*args, **kwargs)` takes and returns pytrees of arrays. The kwargs are static.
+        f: `f(*args, **kwargs)` takes and returns pytrees of arrays. The kwargs are static. It
+            may write into its arguments. A key from `jax.random.key` arrives as a
+            `numpy.random.Generator`.
         out: The result's shapes and dtypes: a pytree of things that have both; a function
             `out(*args, **kwargs)` that returns one; or `"infer"`, which calls `f` on zeros. By
             default the result is like the first argument that is not fixed.
@@ -70,7 +72,7 @@ def bind(
             `batching(f, in_axes)` that returns `f` for one more batch axis, such as
             `torch.func.vmap`.
         inplace: The functions write into arrays that they get as `out=`, or for the rules as
-            `into=`, and nothing is copied.
+            `into=`. Nothing is copied, and their arguments are read-only.
         device: `"host"` passes NumPy arrays. `"cuda"` passes GPU arrays, through DLPack.
         thread_safe: Whether the functions may run on several threads at once.
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.

@@ -4,11 +4,12 @@ import abc
 import dataclasses
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 
+from .._base.array_types import ArrayType
 from .._base.jax_compat import TreeDef, x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
@@ -19,10 +20,11 @@ from .._kernels.definition import Definition
 from .._kernels.objects import TOKEN
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
 from .._kernels.spec import GIVEN, KernelSpec
-from .._primitive.batching import STRATEGIES, Leading, Strategy
+from .._primitive.batching import SEQUENTIAL, STRATEGIES, Leading, Strategy
 from .._primitive.call import Call, unbatched_call
 from .._primitive.form import Form, Slot, SlotPlan
 from . import outputs
+from .key_arguments import KeyArguments
 from .offsets import guard_for
 from .op import Bind, PreparedOp, Recipe, fixed_reason
 
@@ -52,6 +54,8 @@ class _TreeSignature(Signature):
             )
         if batching is STRATEGIES["expand_dims"] and spec.role.is_reverse:
             batching = Leading(broadcasts_seeds=True)
+        if spec.keys:  # a generator serves one row, so that no row's numbers depend on the others
+            batching = SEQUENTIAL
         return SlotPlan(spec, batching, missing)
 
     def remedy(self, order: int) -> str:
@@ -69,11 +73,13 @@ class PreparedCall:
         call: The primitive's parameter.
         leaves: The leaf that each operand is, if they are not in order.
         result: The pytree of the result. Residuals follow its leaves.
+        keys: The arguments that are PRNG keys, if there are any.
     """
 
     call: Call
     leaves: Sequence[int] | None
     result: TreeDef
+    keys: KeyArguments | None = None
 
 
 class FunctionOp(PreparedOp):
@@ -110,8 +116,11 @@ class FunctionOp(PreparedOp):
         avals = self._avals(leaves)
         key = (tree, avals, frozen, x64_mode())
         prepared = self._signatures.find(key) or self._signatures.add(
-            key, self._prepare(self._signature(tree, avals, frozen))
+            key, self._prepared_for(tree, leaves, frozen)
         )
+        if prepared.keys is not None:
+            leaves = prepared.keys.unwrapped(leaves)
+            avals = self._avals(leaves)
         if prepared.leaves is not None:
             leaves, avals = (
                 [leaves[i] for i in prepared.leaves],
@@ -120,10 +129,24 @@ class FunctionOp(PreparedOp):
         results = bind(prepared.call, leaves, avals)
         return prepared.result.unflatten(results[: prepared.result.num_leaves])
 
-    @abc.abstractmethod
-    def _prepare(self, signature: Signature) -> PreparedCall: ...
+    def _prepared_for(
+        self, tree: TreeDef, leaves: Sequence[Any], kwargs: FrozenKwargs
+    ) -> PreparedCall:
+        keys = KeyArguments(self._definition, tree, leaves)
+        signature = self._signature(tree, keys.operand_types, kwargs, keys.types)
+        prepared = self._prepare(signature, keys)
+        return dataclasses.replace(prepared, keys=keys if keys.types else None)
 
-    def _signature(self, tree: TreeDef, avals: Sequence[Any], kwargs: FrozenKwargs) -> Signature:
+    @abc.abstractmethod
+    def _prepare(self, signature: Signature, keys: KeyArguments) -> PreparedCall: ...
+
+    def _signature(
+        self,
+        tree: TreeDef,
+        avals: Sequence[Any],
+        kwargs: FrozenKwargs,
+        keys: Mapping[int, ArrayType],
+    ) -> Signature:
         definition, label = self._definition, self._definition.label
         reserved = {name for code in definition.given_codes() for name in code.reserved_kwargs}
         if clashes := reserved & dict(kwargs).keys():
@@ -137,15 +160,17 @@ class FunctionOp(PreparedOp):
             i for i, array in enumerate(arguments) if owners[i] in free and array.inexact
         )
 
-        described = outputs.Outputs(definition, tree, arguments, kwargs)
+        described = outputs.Outputs(definition, tree, arguments, kwargs, keys)
         out = described.declared_by_code() if self._out is None else self._out
         is_guessed = out is None or (outputs.is_infer(out) and self._has_rule())
-        if out is None and not free:
-            raise TypeError(
-                f"{label} has no argument that is not fixed. Describe its result: out=."
-            )
         if out is None:
-            out = _argument(free[0])
+            with_key = {owners[leaf] for leaf in keys}
+            if not (models := [position for position in free if position not in with_key]):
+                raise TypeError(
+                    f"{label} has no argument that is not fixed{' and holds no key' * bool(keys)}. "
+                    "Describe its result: out=."
+                )
+            out = _argument(models[0])
         results, result = described.describe("out", out, None if self._residuals is None else 0)
         if not results:
             raise ValueError(
@@ -168,7 +193,7 @@ class FunctionOp(PreparedOp):
                     f"{label}: its result is taken to be {', '.join(map(str, results))}, so "
                     f"its derivative by {name} would be zero. Describe the result with out=."
                 )
-        spec = spec.replace(diff_results=diff_results)
+        spec = spec.replace(diff_results=diff_results, keys=tuple(keys))
         options = (reasons, self._rules_read_results(), self._batching)
         return _TreeSignature(definition, spec, arguments, results, *options)
 
@@ -203,10 +228,11 @@ class BoundOp(FunctionOp):
     def _has_rule(self) -> bool:
         return self._jax_jvp is not None or super()._has_rule()
 
-    def _prepare(self, signature: Signature) -> PreparedCall:
+    def _prepare(self, signature: Signature, keys: KeyArguments) -> PreparedCall:
         form = derivative_form(signature)
         if self._jax_jvp is not None:
-            form.rule = JaxRule(self._jax_jvp, signature, Kwargs(signature.spec.kwargs))
+            jax_jvp = keys.rule_with_keys(self._jax_jvp)
+            form.rule = JaxRule(jax_jvp, signature, Kwargs(signature.spec.kwargs))
         result = signature.spec.result_tree
         form.has_token = self._residuals is TOKEN
         codes = self._definition.given[F].values()
@@ -220,7 +246,7 @@ class LinearOp(FunctionOp):
         self._is_adjoint = is_adjoint
         super().__init__(*options)
 
-    def _prepare(self, signature: Signature) -> PreparedCall:
+    def _prepare(self, signature: Signature, keys: KeyArguments) -> PreparedCall:
         spec, arguments, linear = signature.spec, signature.arguments, signature.spec.diff_arguments
         known = [i for i in range(len(arguments)) if i not in linear]
         leaves = [*known, *linear]

@@ -1,21 +1,25 @@
 """Works out the types of a function's results, from `out=` and `residuals=`."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from .. import _extension
-from .._base.array_types import Types, declared_type, implied_dtype
+from .._base.array_types import ArrayType, Types, declared_type, implied_dtype
 from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
 from .._kernels.code import Code
 from .._kernels.definition import Definition
 from .._kernels.device_arrays import ForeignArray
+from .._kernels.keys import generators_for
 from .._kernels.layout import invoke
+from .._kernels.python_code import Copies
+from .._kernels.result_objects import describe, is_result_object, remedy_for
 from .._kernels.role import F
 from .._kernels.spec import KernelSpec
 
@@ -29,13 +33,18 @@ def is_infer(description: object) -> bool:
 
 
 class Outputs:
-    """For one signature."""
+    """For one signature. `keys` has the type of each leaf that is a PRNG key, and not its data."""
 
     def __init__(
-        self, definition: Definition, tree: TreeDef, arguments: Types, kwargs: FrozenKwargs
+        self,
+        definition: Definition,
+        tree: TreeDef,
+        arguments: Types,
+        kwargs: FrozenKwargs,
+        keys: Mapping[int, ArrayType],
     ) -> None:
         self._definition, self._tree, self._arguments = definition, tree, arguments
-        self._frozen, self._kwargs = kwargs, Kwargs(kwargs)
+        self._frozen, self._kwargs, self._keys = kwargs, Kwargs(kwargs), keys
         # Results that are returned are cast, so 64 bits may become 32.
         self._narrow = all(code.returns_results for code in definition.given_codes())
 
@@ -43,13 +52,16 @@ class Outputs:
         return self._definition.f.result_types(self._structs(), self._kwargs.fresh())
 
     def _structs(self) -> Any:
-        return self._tree.unflatten([array.struct() for array in self._arguments])
+        types = [self._keys.get(i, array) for i, array in enumerate(self._arguments)]
+        return self._tree.unflatten([array.struct() for array in types])
 
     def describe(self, keyword: str, description: Any, part: int | None) -> tuple[Types, TreeDef]:
         """`part` is the place in the pair (result, residuals), if `f` returns one."""
         subject = f"{self._definition.label}: {keyword}"
         if is_infer(description):
             description = self._trial_result if part is None else self._trial_pair[part]
+            if not part:
+                self._refuse_empty(description)
         elif callable(description):
             try:
                 description = description(*self._structs(), **self._kwargs.fresh())
@@ -66,6 +78,20 @@ class Outputs:
             types.append(declared_type(leaf.shape, leaf.dtype, name, narrow=self._narrow))
         return tuple(types), tree
 
+    def _refuse_empty(self, inferred: Any) -> None:
+        """XLA never runs an op for an empty result, so no later call would notice a wrong size."""
+        if any(0 in array.shape for array in self._arguments):
+            return
+        leaves, tree = jax.tree.flatten(inferred)
+        for leaf, name in zip(leaves, leaf_names(tree, "result")):
+            if 0 in leaf.shape:
+                raise ValueError(
+                    f'{self._definition.label}: out="infer" ran f on zeros, and its {name} was '
+                    f"empty ({ArrayType.of(leaf)}). Its size seems to depend on the values, but "
+                    f"JAX needs a fixed size. Give that with out=, as in {_EXAMPLE}, and let f pad "
+                    "or cut its result to it."
+                )
+
     @property
     def _trial_pair(self) -> Any:
         pair = self._trial_result
@@ -78,25 +104,40 @@ class Outputs:
     @functools.cached_property
     def _trial_result(self) -> Any:
         definition = self._definition
-        trial = functools.partial(_trial, definition.f, self._tree, self._frozen)
-        spec = KernelSpec(F, (), argument_tree=self._tree)
+        spec = KernelSpec(F, (), argument_tree=self._tree, keys=tuple(self._keys))
+        trial = functools.partial(_trial, definition.f, self._tree, spec.keys, self._frozen)
         try:
             zeros = [np.zeros(*array) for array in self._arguments]
             if definition.workers:
-                return definition.workers.evaluate(trial, zeros, spec)
-            return _evaluate_here(definition, trial, zeros, spec)
+                found = definition.workers.evaluate(trial, zeros, spec)
+            else:
+                found = _evaluate_here(definition, trial, zeros, spec)
         except (RuntimeError, TypeError) as error:  # TypeError: a size is symbolic
             raise ValueError(
                 f'{self._definition.label}: out="infer" could not run f on zeros. If the zeros are '
                 f"the cause, describe the result, as in {_EXAMPLE}. The trial: {error}"
             ) from None
+        if isinstance(found, _NotArrays):
+            raise TypeError(f"{definition.label}: {found.message}")
+        return found
 
 
-def _trial(f: Code, tree: TreeDef, kwargs: FrozenKwargs, args: Arrays) -> Any:
+@dataclasses.dataclass(frozen=True)
+class _NotArrays:
+    """What the trial returns if `f` ran well, but returned something else than arrays."""
+
+    message: str
+
+
+def _trial(f: Code, tree: TreeDef, keys: Sequence[int], kwargs: FrozenKwargs, args: Arrays) -> Any:
     with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
-        returned = f.trial(tree.unflatten(args), Kwargs(kwargs).fresh())
+        returned = f.trial(tree.unflatten(generators_for(args, keys)), Kwargs(kwargs).fresh())
     if returned is None:
         raise TypeError("f returned None")
+    for path, value in jax.tree.leaves_with_path(returned, is_result_object):
+        if is_result_object(value):
+            name = f"result{jax.tree_util.keystr(path)}"
+            return _NotArrays(f"its {name} is {describe(value)}. {remedy_for(value)}")
 
     def type_of(value: Any) -> jax.ShapeDtypeStruct:
         is_on_gpu = hasattr(value, "__cuda_array_interface__")
@@ -119,7 +160,7 @@ def _evaluate_here(
         lambda out, args, _: found.append(function(args)),
         None,
         0,
-        0,
+        Copies.ALL,
     )
     invoke(kernel, args, [])
     return found[0]

@@ -44,6 +44,7 @@ class Batch:
         self,
         job: Job | Parcel,
         label: str,
+        operand_names: Sequence[str],
         out: Sequence[np.ndarray],
         args: Sequence[np.ndarray],
         n_levels: int,
@@ -53,6 +54,7 @@ class Batch:
         surroundings: Surroundings | None,
     ) -> None:
         self._job, self._label, self._on_failure = job, label, on_failure
+        self._operand_names = operand_names
         self._history, self._surroundings = history, surroundings
         self._shape = np.broadcast_shapes(*(array.shape[:n_levels] for array in (*args, *out)))
         self._size = self._n_unfinished = math.prod(self._shape)
@@ -135,7 +137,7 @@ class Batch:
         """The task's worker is gone. The rows other than the one that it was in run again."""
         if culprit is None:
             return self._put_back(rows)
-        self._fail(culprit, describe_failure(reason, self._args, culprit))
+        self._fail(culprit, describe_failure(reason, self._args, self._operand_names, culprit))
         self._store(range(culprit, culprit + 1), [output.failed_row() for output in self._out])
         self._put_back(range(culprit + 1, rows.stop))
         self._put_back(range(rows.start, culprit))

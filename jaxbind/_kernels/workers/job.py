@@ -63,6 +63,7 @@ class Job:
             needed=spec.needed,
             unwritten_remedy=code.unwritten_remedy if self.with_markers else "",
             on_device=False,
+            operand_names=spec.operand_names,
         )
         return code.build(traits, spec)
 

@@ -93,6 +93,13 @@ class Shelf:
             self._drop_old(len({each.digest for each in parcels}))
             return [self._kept[x.digest][0] if isinstance(x, Parcel) else x for x in items]
 
+    def forget(self, items: Sequence[Any]) -> None:
+        """Drops the values of those items that are parcels."""
+        with self._lock:
+            for item in items:
+                if isinstance(item, Parcel):
+                    self._kept.pop(item.digest, None)
+
     def _drop_old(self, n_in_use: int) -> None:
         old = list(self._kept.items())[: len(self._kept) - n_in_use]
         total = sum(size for _, (_, size) in old)

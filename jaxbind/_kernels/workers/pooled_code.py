@@ -14,7 +14,7 @@ from ..code import Code, OnFailure, Origin, Ranked
 from ..dispatching import dispatching_kernel
 from ..layout import invoke
 from ..locking import Locking
-from ..python_code import PythonCall, PythonCode
+from ..python_code import Copies, PythonCall, PythonCode
 from ..spec import KernelSpec
 from .batch import Batch, History
 from .job import Arrays, Job
@@ -80,12 +80,13 @@ class PooledCode(Code):
         workers, history = self._workers, History()
         job, pool = workers.job(self._code, spec, with_markers), workers.pool
         n_point_operands = spec.seed_starts[0] if self._code.works_once_per_point else None
+        operand_names = spec.operand_names
 
         def run(out: Arrays, args: Arrays) -> None:
             # Packed anew each time, since a function may read globals that have changed.
             sent, surroundings = workers.pack(job), pool.surroundings()
             options = (spec.n_levels, n_point_operands, on_failure, history, surroundings)
-            pool.run(Batch(sent, job.label, out, args, *options))
+            pool.run(Batch(sent, job.label, operand_names, out, args, *options))
 
         return dispatching_kernel(job.label, spec, run)
 
@@ -99,7 +100,7 @@ class _Pickling(PythonCode):
         self._function = function
 
     def python_call(self, spec: KernelSpec) -> PythonCall:
-        return PythonCall(_write_pickle, self._function)
+        return PythonCall(_write_pickle, self._function, copies=Copies.ALL)
 
 
 def _write_pickle(out: Arrays, args: Arrays, function: Callable[[Arrays], Any]) -> None:

@@ -66,9 +66,10 @@ class Output(Operand):
         return np.full((1, *self.rows.shape[1:]), nan if is_inexact(dtype) else 0, dtype)
 
 
-def describe_failure(reason: str, args: Sequence[Operand], row: int) -> str:
+def describe_failure(reason: str, args: Sequence[Operand], names: Sequence[str], row: int) -> str:
     """For a row whose worker could not say anything."""
     shown = [_shown(each.rows[each.places[row], ...]) for each in args]
+    shown[: len(names)] = [f"{name} = {value}" for name, value in zip(names, shown)]
     return f"{reason}.\nIt was called on: {'; '.join(shown)}" if shown else f"{reason}."
 
 

@@ -124,6 +124,9 @@ class Task:
                     self._run(opened[0], opened[1:], reply)
         except Exception:
             reply.fault = (f"{_NOT_LOADED}\n{traceback.format_exc()}", None)
+        if reply.fault:
+            # The function may have written into a view of an argument that later calls would reuse.
+            _shelf.forget(self.args)
         if self.surroundings:
             reply.held = _shelf.digests()
             sys.stdout.flush()  # or a later kill would lose what the function has printed
