@@ -14,7 +14,7 @@ from .._derivatives import differences
 from .._kernels.role import F
 from .._ops.op import Op
 from .derivatives import DerivativeTests, Mode
-from .equations import test_residual
+from .equations import test_root
 from .numerics import Sampler, Tolerance
 from .ops import example, for_differences, test_op
 from .report import CheckError, Log, Report
@@ -67,13 +67,12 @@ def check(
             )
         for source in _sources(uses):  # so that none uses up its one warning unheard
             stack.enter_context(source.listening())
-        equations = program.implicit_residuals()
-        solvers = {solver for solver, _ in equations}
+        roots = program.roots()
+        solvers = {root.rule.solver for root in roots}
         for use in uses:
-            checker.test_use(use, is_solver=id(use.call.form.definition) in solvers)
-        labels = {id(use.call.form.definition): use.call.form.definition.label for use in uses}
-        for (solver, _), residuals in equations.items():
-            test_residual(Log(checker.report, labels[solver]), residuals, rtol)
+            checker.test_use(use, is_solver=use.call.form.definition in solvers)
+        for root in roots:
+            test_root(Log(checker.report, root.rule.solver.label), root, rtol)
         if not isinstance(op, Op) and not checker.report.findings:
             checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
     if checker.report.findings:

@@ -12,7 +12,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from .._base.array_types import is_inexact
 from .._base.jax_compat import TreeDef
 from .._base.trees import leaf_names
-from .._ops.implicit import WITNESS
+from .._ops.implicit.rule import RootRule
+from .._primitive.attached_jvp import rule_of
 from .._primitive.call import Call, call_p
 from .subject import replaced
 
@@ -25,6 +26,15 @@ class Use:
     operands: Sequence[np.ndarray] | None
     names: Sequence[str]
     result_names: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Root:
+    """The equation of a jaxpr that gives a solver's answer its derivative, and its operands."""
+
+    rule: RootRule
+    eqn: Any
+    operands: Sequence[Any] | None
 
 
 class Program:
@@ -74,19 +84,19 @@ class Program:
                 )
         return list(first.values())
 
-    def implicit_residuals(self) -> dict[tuple[int, int], Any]:
-        """Each equation's relative residuals, if they can be had. `WITNESS` explains the keys."""
-        found = _sought(_witness_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
-        return {_witness_of(eqn): operands and np.asarray(operands[0]) for eqn, operands in found}
+    def roots(self) -> list[Root]:
+        """Each call of a solver under `implicit`."""
+        found = _sought(_root_rule_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
+        return [Root(_root_rule_of(eqn), eqn, operands) for eqn, operands in found]
 
 
 def _form_of(eqn: Any) -> Any:
     return eqn.params["call"].form if eqn.primitive is call_p else None
 
 
-def _witness_of(eqn: Any) -> Any:
-    name = eqn.params["name"] if eqn.primitive.name == "name" else ""
-    return tuple(map(int, name.removeprefix(WITNESS).split())) if name.startswith(WITNESS) else None
+def _root_rule_of(eqn: Any) -> Any:
+    rule = rule_of(eqn)
+    return rule if isinstance(rule, RootRule) else None
 
 
 def _choices(leaves: Sequence[Any]) -> list[list[int]]:

@@ -13,22 +13,20 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._base.array_types import is_inexact
-from .._primitive.attached_jvp import with_jvp
-
-
-def value_unless_failed(compute: Callable[[Any], Any], args: Any, result: Any) -> Any:
-    """`compute(args)`, whose value is `result`: floats, which are all NaN if the row has failed."""
-    failed = _has_failed(result)
-    leaves, tree = jax.tree.flatten(result)
-    spoiled = with_jvp(leaves, [failed, *_only_if(failed, args)], _nan_derivative)
-    return _select(failed, jax.tree.unflatten(tree, spoiled), compute(_constant_if(failed, args)))
 
 
 def tangent_unless_failed(
-    rule: Callable[[Any, Any, Any], Any], args: Any, results: Any, tangents: Any
+    rule: Callable[[Any, Any, Any], Any],
+    args: Any,
+    results: Any,
+    tangents: Any,
+    failed: jax.Array | None = None,
 ) -> Any:
-    """`rule(args, results, tangents)`. In the tangents and in what it returns, None is zero."""
-    failed = _has_failed(results)
+    """`rule(args, results, tangents)`. In the tangents and in what it returns, None is zero.
+
+    By default the row has `failed` if its results are all NaN.
+    """
+    failed = has_failed(results) if failed is None else failed
     seeds = jax.tree.map(lambda t: jnp.where(failed, jnp.zeros_like(t), t), tangents)
     computed = rule(_constant_if(failed, args), _constant_if(failed, results), seeds)
     spoiled = _nan_tangent(computed, _only_if(failed, args), _only_if(failed, tangents), failed)
@@ -43,7 +41,7 @@ def _is_float(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and is_inexact(leaf.dtype)
 
 
-def _has_failed(result: Any) -> jax.Array:
+def has_failed(result: Any) -> jax.Array:
     return jnp.all(jnp.array([jnp.isnan(leaf).all() for leaf in _floats(result)]))
 
 
@@ -61,11 +59,6 @@ def _constant_if(failed: jax.Array, tree: Any) -> Any:
 
 def _only_if(failed: jax.Array, tree: Any) -> list[jax.Array]:
     return [jnp.where(failed, leaf, 0) for leaf in _floats(tree)]
-
-
-def _nan_derivative(result: Any, operands: Any, tangents: Any) -> Any:
-    failed, *args = operands
-    return _nan_tangent(result, args, _floats(tangents), failed)
 
 
 def _nan_tangent(

@@ -4,10 +4,12 @@
 next derivative would silently take the values for constants. It cannot drop a primitive.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -28,23 +30,37 @@ def with_jvp(values: Arrays, args: Arrays, rule: JvpRule) -> list[jax.Array]:
     return _attach_p.bind(*values, *args, n_values=len(values), rule=rule)
 
 
-def with_jvp_of(function: Callable[[Any], Any], value: Any) -> Any:
-    """`value`, with the tangent of `function(value)` with respect to what that closes over."""
-    leaves, tree = jax.tree.flatten(value)
-    traced = jax.make_jaxpr(function)(value)
-    jaxpr = traced.jaxpr
+@dataclasses.dataclass(frozen=True, eq=False)
+class _BatchedRule:
+    """A rule under `vmap`. The values are batched along axis 0, the args along `arg_dims`."""
 
-    def rule(values: Arrays, consts: Arrays, tangents: Tangents) -> Tangents:
-        moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+    rule: JvpRule
+    arg_dims: list[int | None]
+    axis_name: Any
 
-        def of_moving(*moved: jax.Array) -> list[jax.Array]:
-            given = dict(zip(moving, moved))
-            current = [given.get(i, const) for i, const in enumerate(consts)]
-            return jax.core.eval_jaxpr(jaxpr, current, *values)
+    def __call__(self, values: Arrays, args: Arrays, tangents: Tangents) -> Tangents:
+        in_axes = (0, self.arg_dims, self.arg_dims)
+        return jax.vmap(self.rule, in_axes, axis_name=self.axis_name)(values, args, tangents)
 
-        return jax.jvp(of_moving, [consts[i] for i in moving], [tangents[i] for i in moving])[1]
 
-    return jax.tree.unflatten(tree, with_jvp(leaves, traced.consts, rule))
+def rule_of(eqn: Any) -> JvpRule | None:
+    """The rule that was passed to `with_jvp`, if that made this equation of a jaxpr."""
+    rule = eqn.params["rule"] if eqn.primitive is _attach_p else None
+    while isinstance(rule, _BatchedRule):
+        rule = rule.rule
+    return rule
+
+
+def map_rows(function: Callable[[Arrays, Arrays], Any], eqn: Any, operands: Arrays) -> Any:
+    """`function(values, args)` for each row of such an equation's operands."""
+
+    def batched_like(rule: JvpRule) -> Callable[[Arrays, Arrays], Any]:
+        if not isinstance(rule, _BatchedRule):
+            return function
+        return jax.vmap(batched_like(rule.rule), (0, rule.arg_dims), axis_name=rule.axis_name)
+
+    n_values = eqn.params["n_values"]
+    return batched_like(eqn.params["rule"])(list(operands[:n_values]), list(operands[n_values:]))
 
 
 def _values(*operands: Any, n_values: int, rule: JvpRule) -> Sequence[Any]:
@@ -54,17 +70,25 @@ def _values(*operands: Any, n_values: int, rule: JvpRule) -> Sequence[Any]:
 def _jvp(
     primals: Arrays, raw_tangents: Sequence[Any], *, n_values: int, rule: JvpRule
 ) -> tuple[Arrays, list[Any]]:
-    args = list(primals[n_values:])
+    # `jax.jvp` passes Python's numbers on as they are.
+    args = [jnp.asarray(arg) for arg in primals[n_values:]]
     values = with_jvp(primals[:n_values], args, rule)
-    seeds = [
-        None if type(tangent) is ad.Zero or tangent.dtype == jax.dtypes.float0 else tangent
-        for tangent in raw_tangents[n_values:]
-    ]
+    seeds = nonzero_tangents(raw_tangents[n_values:])
     is_constant = all(seed is None for seed in seeds)
     tangents = [None] * n_values if is_constant else rule(values, args, seeds)
     return values, [
         ad.Zero(aval.to_tangent_aval()) if tangent is None else sharding.like(tangent, aval)
         for tangent, aval in zip(tangents, map(jax.typeof, values))
+    ]
+
+
+def nonzero_tangents(tangents: Sequence[Any]) -> Tangents:
+    """What a primitive's JVP rule has got, as arrays, with None for each symbolic zero."""
+    return [
+        None
+        if type(tangent) is ad.Zero or jax.typeof(tangent).dtype == jax.dtypes.float0
+        else jnp.asarray(tangent)
+        for tangent in tangents
     ]
 
 
@@ -74,8 +98,7 @@ def _vmap(
     if all(dim is None for dim in dims):
         return with_jvp(operands[:n_values], operands[n_values:], rule), [None] * n_values
     values = jax.vmap(lambda *rows: rows[:n_values], tuple(dims))(*operands)
-    arg_dims = list(dims[n_values:])
-    batched = jax.vmap(rule, (0, arg_dims, arg_dims), axis_name=axis_data.name)
+    batched = _BatchedRule(rule, list(dims[n_values:]), axis_data.name)
     return with_jvp(values, operands[n_values:], batched), [0] * n_values
 
 

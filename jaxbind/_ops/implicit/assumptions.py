@@ -1,0 +1,244 @@
+"""Measures what an implicit derivative assumes: a root, a regular Jacobian, and a solved system.
+
+Below, r is the residual, A its Jacobian with respect to the solution x, and d = -A⁻¹r the Newton
+step. Only products with A and solves are used, so the same tests serve every linear solver. |A|w,
+the size of each equation's terms for unknowns of size w, is estimated by products with w times
+random numbers.
+
+No figure depends on the units of the problem as a whole, and an equation's own unit drops out too.
+The unknowns' units cannot be known: an element of 1e-9 beside one of 1 may be a quantity in other
+units, or a zero with an ordinary solver's error. So where that matters a figure is computed in
+both ways, with each unknown at its own size and with all at the largest size, and the smaller
+one counts.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._primitive.form import Arrays
+from ..._primitive.linear_solve import of_positions
+from .equation import Equation, LinearMap, can_evaluate, linearize
+from .linear_solvers import Solve
+
+# Three rows, since a sum with random weights may cancel by chance, but hardly three times over.
+_RANDOM = np.random.default_rng(0).standard_normal((3, 509))
+# A move by this fraction of the solution's size should be seen by the residual.
+_SMALL_MOVE = 1e-2
+
+
+class RootMeasures(NamedTuple):
+    """What is known of a solution before any tangent is. The first five are relative errors.
+
+    Attributes:
+        distance: The Newton step, over the larger of the solution and the guess.
+        change: How much the residual's derivatives change along that step.
+        rounding: The condition number times the precision. It is zero without factors.
+        step_error: The relative residual of the linear solve that gave the step.
+        remainder: What that solve left of r, over the size of the equations' terms.
+        unknown_sizes: A positive size for each unknown.
+        equation_sizes: The size of each equation's terms, for unknowns of those sizes.
+    """
+
+    distance: jax.Array
+    change: jax.Array
+    rounding: jax.Array
+    step_error: jax.Array
+    remainder: jax.Array
+    unknown_sizes: jax.Array
+    equation_sizes: jax.Array
+
+
+def measure_root(
+    equation: Equation,
+    solve: Solve,
+    is_direct: bool,
+    x: jax.Array,
+    guess: jax.Array,
+    params: Arrays,
+    moving: Sequence[int],
+) -> RootMeasures:
+    """`guess` holds absolute values, and `moving` the positions of the params with tangents."""
+    residual, matvec = equation.linearize(x, params)
+    if is_direct:
+        step, condition, sizes = _step_and_condition(residual, matvec, solve)
+    else:
+        step, condition, sizes = _step(residual, solve), jnp.zeros((), x.dtype), None
+
+    own_sizes, tangents = _tangents(x, guess, step)
+    products = jax.vmap(matvec)(tangents)
+    products_after_step = jax.vmap(equation.linearize(x + step, params)[1])(tangents)
+    slopes = [_slope_in_params(equation, point, params, moving) for point in (x, x + step)]
+    moved_residual, moved_matvec = equation.linearize(x + _SMALL_MOVE * tangents[-1], params)
+    is_unresolved = _is_unresolved(
+        moved_residual - residual, products[-1], moved_matvec(tangents[-1])
+    )
+    distance, change, step_error, remainder, terms = _figures(
+        x, guess, residual, step, products, products_after_step, slopes, is_unresolved
+    )
+    sizes = sizes or (own_sizes, terms)
+    return RootMeasures(distance, change, condition * equation.eps, step_error, remainder, *sizes)
+
+
+def _step(residual: jax.Array, solve: Solve) -> jax.Array:
+    # An iterative solver with an absolute tolerance would take a small residual for zero.
+    (size,) = _norms(residual)
+    return jnp.where(size == 0, 0, -size * solve(_ratio(residual, size), False))
+
+
+def _step_and_condition(
+    residual: jax.Array, matvec: LinearMap, solve: Solve
+) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array]]:
+    """The Newton step, the condition number, and sizes for the unknowns and the equations.
+
+    The condition number of A, under the best scaling of its rows and columns, is the largest
+    eigenvalue of |A⁻¹||A| (Bauer's theorem). Two steps of the power method estimate it. The result
+    of the first has taken on the unknowns' units, so the growth in the second is free of them.
+    """
+    solve_each = jax.vmap(lambda b: solve(b, False))
+    terms = _largest(jax.vmap(matvec)(_probes(jnp.ones_like(residual))))
+    solved = solve_each(jnp.vstack([-residual, _probes(terms)]))
+    sizes = _largest(solved[1:])
+    sizes = sizes / _norms(sizes)[0]
+    terms = _largest(jax.vmap(matvec)(_probes(sizes)))
+    return solved[0], _norms(solve_each(_probes(terms)).ravel())[0], (sizes, terms)
+
+
+@jax.jit
+def _tangents(x: jax.Array, guess: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each unknown's own size, and the tangents on which A is compared.
+
+    Those are the step, three probes of the unknowns' own sizes, and three of the largest size.
+    """
+    own = jnp.maximum(jnp.maximum(jnp.abs(x), guess), jnp.abs(step))
+    (largest,) = _norms(own)
+    common = jnp.zeros_like(own) + jnp.where(largest == 0, 1, largest)
+    own = jnp.where(own == 0, common, own)
+    return own, jnp.vstack([step, _probes(own), _probes(common)])
+
+
+@jax.jit
+def _is_unresolved(difference: jax.Array, before: jax.Array, after: jax.Array) -> jax.Array:
+    """Whether the solution is so close to zero that rounding in the residual hides its size.
+
+    In `exp(x) - 1`, any x below 1e-16 is as good a root as 0, and the Newton step from it is noise.
+    That shows when a small move does not change the residual as its derivative says, though the
+    derivative is the same `before` and `after` the move.
+    """
+    is_linear = jnp.abs(after - before) < 1e-3 * jnp.abs(before)
+    return jnp.any(is_linear & (jnp.abs(difference / _SMALL_MOVE - before) > jnp.abs(before) / 2))
+
+
+def _slope_in_params(
+    equation: Equation, x: jax.Array, params: Arrays, moving: Sequence[int]
+) -> jax.Array:
+    """The residual's derivative when each moving parameter changes by about its own size."""
+    point = [params[i] for i in moving]
+    tangents = [_random_change(param) for param in point]
+    _, jvp = linearize(of_positions(functools.partial(equation, x), params, moving), point)
+    return jvp(tangents) if can_evaluate(jvp, tangents) else jnp.zeros_like(x)
+
+
+@jax.jit
+def _random_change(param: jax.Array) -> jax.Array:
+    factors = _random(param.shape[-1], param.dtype)[0] if param.ndim else 1
+    return (param + jnp.all(param == 0).astype(param.dtype)) * factors
+
+
+@jax.jit
+def _figures(
+    x: jax.Array,
+    guess: jax.Array,
+    residual: jax.Array,
+    step: jax.Array,
+    products: jax.Array,
+    products_after_step: jax.Array,
+    slopes: Arrays,
+    is_unresolved: jax.Array,
+) -> tuple[jax.Array, ...]:
+    """The first figures of `RootMeasures`, and the equations' terms for the unknowns' own sizes."""
+    own_terms, common_terms = _largest(products[1:4]), _largest(products[4:])
+    changes = _ignoring_nan(jnp.abs(products_after_step - products))
+    # Each equation is compared with itself, which finds a small unknown that has not converged.
+    by_equation = jnp.minimum(
+        _ratio(_largest(changes[1:4]), own_terms), _ratio(_largest(changes[4:]), common_terms)
+    )
+    # A derivative of zero has no relative error, so a change must also matter beside the solution.
+    by_param = _ignoring_nan(_ratio(slopes[1] - slopes[0], jnp.abs(slopes[0]) + common_terms))
+    x_size, guess_size, step_size, root_size, in_x, in_params = _norms(
+        x, guess, step, x + step, by_equation, by_param
+    )
+    left = residual + products[0]
+    # Near a fold, a small change of A is a large one of its inverse, and the step points that way.
+    along_step, step_error, remainder = _relative_norms(
+        [changes[0], left, left], [products[0], residual, common_terms], [own_terms, common_terms]
+    )
+
+    # A root at zero has no size to compare the step with, unless the guess gives one.
+    is_zero = is_unresolved | ((guess_size == 0) & (root_size <= 1e-2 * step_size))
+    distance = jnp.where(is_zero, 0, _ratio(step_size, jnp.maximum(x_size, guess_size)))
+    change = jnp.maximum(jnp.maximum(in_x, along_step), jnp.where(is_zero, 0, in_params))
+    return distance, change, step_error, remainder, own_terms
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def measure_solve(
+    product: jax.Array, b: jax.Array, root: RootMeasures, transposed: bool
+) -> jax.Array:
+    """The relative residual of a linear solve, where `product` should be `b`.
+
+    It is taken in the plain norm too, since that is what iterative solvers control. A `b` that is
+    zero or not finite says nothing about the solver.
+    """
+    units = 1 / root.unknown_sizes if transposed else root.equation_sizes
+    (error,) = _relative_norms([product - b], [b], [units, jnp.ones_like(units)])
+    (size,) = _norms(b)
+    return jnp.where((size > 0) & (size < jnp.inf), error, 0)
+
+
+def _relative_norms(errors: Arrays, references: Arrays, units: Arrays) -> jax.Array:
+    """Each error's norm over its reference's, in those of the two `units` that make it smaller."""
+    vectors = jnp.stack([*errors, *references])
+    norms = _norm_of_rows(_ratio(vectors, jnp.stack(units)[:, None]))
+    ratios = _ratio(norms[:, : len(errors)], norms[:, len(errors) :])
+    ratios = jnp.where(jnp.isnan(ratios) | jnp.isinf(norms[:, len(errors) :]), jnp.inf, ratios)
+    return jnp.minimum(ratios[0], ratios[1])
+
+
+@jax.jit
+def _norms(*vectors: jax.Array) -> jax.Array:
+    """The maximum norm of each. XLA compiles one reduction much sooner than several."""
+    return _norm_of_rows(jnp.stack(vectors))
+
+
+def _norm_of_rows(array: jax.Array) -> jax.Array:
+    # NaN counts as infinite, since XLA's vectorised maximum may lose it.
+    return jnp.where(jnp.isnan(array), jnp.inf, jnp.abs(array)).max(axis=-1, initial=0)
+
+
+@jax.jit
+def _probes(sizes: jax.Array) -> jax.Array:
+    return sizes * _random(sizes.size, sizes.dtype)
+
+
+def _random(count: Any, dtype: np.dtype) -> jax.Array:
+    period = _RANDOM.shape[1]
+    return jnp.tile(_RANDOM.astype(dtype), (count + period - 1) // period)[:, :count]
+
+
+@jax.jit
+def _largest(probed: jax.Array) -> jax.Array:
+    return functools.reduce(jnp.maximum, jnp.abs(probed))
+
+
+def _ratio(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
+    return numerator / jnp.where(numerator == 0, 1, denominator)
+
+
+def _ignoring_nan(change: jax.Array) -> jax.Array:
+    """NaN comes from a step that leaves the residual's domain, as one from 0 to -1e-17 may."""
+    return jnp.where(jnp.isnan(change), 0, change)
