@@ -29,6 +29,12 @@ _STALLED = (
     "waiting behind the programs that its caller has queued: pass calls_jax=True, or wait for each "
     "result with jax.block_until_ready, as an exported program must. If not, pass calls_jax=False."
 )
+_STALLED_ALTHOUGH_BLOCKING = (
+    "has been waiting for several seconds while this process did nothing. If it is inside JAX, it "
+    "is waiting behind the programs that its caller has queued. JAX runs a program in the "
+    "background, even with calls_jax=True, if its arguments are still being computed. Wait for "
+    "each result with jax.block_until_ready."
+)
 _PLATFORMS = ("cpu", "cuda")
 _ordinals: dict[str, Iterator[int]] = {}
 latest_named: dict[str, "Definition"] = {}
@@ -141,19 +147,25 @@ class Definition:
     ) -> _extension.KernelTraits:
         on_host = not spec.on_device  # the extension reads and writes only host memory
         label = spec.label(self.label)
-        may_stall = code.may_call_jax and self.may_call_jax() and not spec.blocks_caller
+        stalled = self._stall_warning(spec) if code.may_call_jax else ""
         return _extension.KernelTraits(
             label=label,
             locks=self.locking.locks(self._lock, code, self.given_codes()),
             parallel_rows=on_host and self.locking is Locking.NONE,
             seed_starts=spec.seed_starts if on_host else [],
-            stall_warning=f"{label} {_STALLED}" if may_stall else "",
+            stall_warning=stalled and f"{label} {stalled}",
             on_failure=on_failure if on_host and not code.takes_all_rows else None,
             needed=spec.needed,
             unwritten_remedy=code.unwritten_remedy if on_host and with_markers else "",
             on_device=spec.on_device,
             operand_names=spec.operand_names,
         )
+
+    def _stall_warning(self, spec: KernelSpec) -> str:
+        if not spec.blocks_caller:
+            return _STALLED if self.may_call_jax() else ""
+        # Unless the user says that it calls JAX, an idle function more likely waits for a program.
+        return _STALLED_ALTHOUGH_BLOCKING if self.calls_jax else ""
 
 
 def _given(definition: Definition, role: Role, platform: str) -> Code | None:

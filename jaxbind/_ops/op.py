@@ -88,7 +88,8 @@ class PreparedOp(Op):
             return op()._apply(args, (), _bind_detached)  # type: ignore[union-attr]
 
         run.__name__ = run.__qualname__ = definition.scope
-        self._eager: Callable[..., Any] | None = jax.jit(run)
+        # An op that calls JAX takes the long way, on which `Call.evaluate` waits for its results.
+        self._eager: Callable[..., Any] | None = None if definition.calls_jax else jax.jit(run)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # JAX flattens the arguments and finds their executable in C++.

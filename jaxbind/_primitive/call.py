@@ -56,7 +56,9 @@ class Call:
 
     def evaluate(self, operands: Sequence[Any]) -> list[jax.Array]:
         try:
-            return self._executable(*operands)
+            results = self._executable(*operands)
+            # XLA does not keep the caller waiting if the operands are still being computed.
+            return jax.block_until_ready(results) if self.form.definition.calls_jax else results
         except ValueError as error:
             raise as_runtime_error(error, self.form.definition.label) from None
 

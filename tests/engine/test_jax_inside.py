@@ -43,6 +43,33 @@ queue_steps(lambda x: rows(jnp.stack([x] * 4))[0])
     run_python("-c", PROGRAM + ending)
 
 
+def test_with_arguments_that_are_still_being_computed():
+    ending = """
+product = jax.jit(lambda m: m @ m)
+def square(m):
+    time.sleep(delay)  # the caller fills the queue meanwhile
+    return np.asarray(product(m))
+def steps(step):
+    m = jnp.eye(300)
+    for _ in range(50):
+        m = step(product(m))
+    np.testing.assert_array_equal(m, np.eye(300))
+def show(message, *_):
+    print(message, flush=True)
+    os._exit(0)
+warnings.showwarning = show
+op, delay = jaxbind.bind(square, calls_jax=True), 0.01
+steps(op)
+print("An eager call has waited.")
+delay = 0.3
+steps(jax.jit(op))
+sys.exit("it did not stall")
+"""
+    first, warning = run_python("-c", PROGRAM + ending).stdout.splitlines()
+    assert first == "An eager call has waited."
+    assert "'square'" in warning and "jax.block_until_ready" in warning
+
+
 def test_the_keyword_does_not_load_the_program_that_was_cached_without_it(tmp_path):
     ending = """
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
