@@ -13,8 +13,12 @@ _ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__")
 def is_result_object(value: Any) -> bool:
     """Whether it is neither an array, nor a pytree that JAX can take apart and put together."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        # JAX takes some of SciPy's results for named tuples, though they have further fields.
-        return len(_fields(value)) > len(value)
+        # JAX takes SciPy's statistical results for named tuples, but some need further fields.
+        try:
+            type(value)(*value)
+        except TypeError:
+            return True
+        return False
     if not jax.tree_util.all_leaves([value]) or any(hasattr(value, x) for x in _ARRAY_PROTOCOLS):
         return False
     return isinstance(value, Mapping) or bool(np.asarray(value).dtype == object)

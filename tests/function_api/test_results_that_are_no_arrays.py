@@ -59,6 +59,9 @@ def test_named_tuples_and_registered_classes_are_results():
     registered = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Box", ["value"]))
     op = jaxbind.bind(lambda x: pair(registered(-x), np.linalg.slogdet(np.diag(x))), out="infer")
     assert_trees_close(op(X), pair(registered(-X), np.linalg.slogdet(np.diag(X))))
+    rank = jaxbind.bind(scipy.stats.spearmanr, out=lambda *_: scipy.stats.spearmanr(X, X))
+    inferred = jaxbind.bind(lambda x: scipy.stats.spearmanr(x + X, X), out="infer")
+    assert rank(X, -X).statistic == inferred(-2 * X).statistic == -1
 
 
 def test_failures_show_the_keys_of_dicts():
