@@ -81,6 +81,19 @@ def _rows(f: Callable[..., Any], thread_safe: bool) -> Contender:
     return Contender(prepare, {"OPENBLAS_NUM_THREADS": "1"})
 
 
+def _look_ups(size: int, in_a_scan: bool) -> Contender:
+    def prepare() -> Sampler:
+        op = jaxbind.bind(lambda table, i: table[i], out=jax.ShapeDtypeStruct((), float))
+
+        def scan(table: jax.Array, indices: jax.Array) -> jax.Array:
+            return jax.lax.map(lambda i: op(table, i), indices)
+
+        program = jax.jit(scan if in_a_scan else jax.vmap(op, (None, 0)))
+        return timed(program, jnp.ones(size // 8), jnp.arange(10_000) % 8, units=10_000)
+
+    return Contender(prepare)
+
+
 _HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 _LARGE = functools.partial(np.ones, 64 * 2**20 // 8)
 
@@ -118,6 +131,14 @@ WORKS = [
             "the function": Contender(lambda: timed(np.negative, _LARGE())),
         },
         [Target(1.7, "time", "the function")],
+    ),
+    *(
+        Work(
+            f"a look-up in a table of 64 MiB, for each {unit}",
+            {OURS: _look_ups(64 * 2**20, in_a_scan), "one of 64 bytes": _look_ups(64, in_a_scan)},
+            [Target(1.5, "time", "one of 64 bytes")],
+        )
+        for unit, in_a_scan in (("row", False), ("step of a scan", True))
     ),
     Work(
         f"Python rows that release the GIL, on {CORES} cores",
