@@ -16,8 +16,10 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxbind._base.extras import require
 
 from ._arrays import axes_from_end, complex_dtype, floating, real_floating, refuse
+from ._constants import keeps_constants
 from ._limits import require_static, up_to_order
 from ._ops import linear
+from ._rounding import REMEDY, is_single, rounding_errors
 
 ducc0 = require("ducc0", "ducc0")
 
@@ -37,6 +39,8 @@ _ONLY_DIRTY = (
     "The gridder has derivatives with respect to dirty only. Wrap uvw and freq in "
     "jax.lax.stop_gradient if that is what you mean."
 )
+_SPEED_OF_LIGHT = 299792458.0
+_MAX_PHASE_ERROR = 0.01  # radians
 _GRIDDER_OPTIONS = {
     "allow_nshift",
     "center_x",
@@ -76,6 +80,7 @@ def _symmetric_transform(name: str) -> Callable[..., list[jax.Array]]:
 _c2c, _genuine_fht = _symmetric_transform("c2c"), _symmetric_transform("genuine_fht")
 
 
+@keeps_constants("a")
 def c2c(
     a: ArrayLike,
     *,
@@ -110,6 +115,7 @@ def c2c(
     )
 
 
+@keeps_constants("a")
 def genuine_fht(
     a: ArrayLike, *, axes: Sequence[int] | None = None, inorm: int = 0, nthreads: int = 1
 ) -> list[jax.Array]:
@@ -242,6 +248,7 @@ _healpix_sht = linear(
 )
 
 
+@keeps_constants("alm")
 def _checked_sht(
     alm: ArrayLike, *, lmax: int, mmax: int, spin: int, **options: int
 ) -> list[jax.Array]:
@@ -289,6 +296,33 @@ def get_healpix_sht(nside: int, lmax: int, mmax: int, spin: int, nthreads: int =
     )
 
 
+def _largest_error(x: np.ndarray) -> np.ndarray:
+    """Of the entry of each column that is largest, and so has lost most by rounding."""
+    largest = abs(x).max(0, initial=0, keepdims=True)
+    return abs(rounding_errors(largest)).max((0, 1)) if is_single(x.dtype) else 0 * largest[0]
+
+
+def _require_accurate_phases(
+    uvw: np.ndarray, freq: np.ndarray, shape: tuple[int, ...], options: dict[str, Any]
+) -> None:
+    """A pixel's phase is 2 pi freq / c (u l + v m + w (n - 1)), for its direction (l, m, n)."""
+    if not (is_single(uvw.dtype) or is_single(freq.dtype)):
+        return
+    corner = [
+        abs(options.get(f"center_{axis}", 0)) + size / 2 * options[f"pixsize_{axis}"]
+        for axis, size in zip("xy", shape)
+    ]
+    height = 1 - math.sqrt(max(1 - math.hypot(*corner) ** 2, 0)) if options["do_wgridding"] else 0
+    errors = _largest_error(uvw) * abs(freq).max(initial=0)
+    errors += abs(uvw).max(0, initial=0) * _largest_error(freq)
+    radians = 2 * math.pi / _SPEED_OF_LIGHT * errors @ [*corner, height]
+    if radians > max(_MAX_PHASE_ERROR, options["epsilon"]):
+        raise ValueError(
+            "These baselines are too long for uvw and freq in single precision: their rounding "
+            f"changes phases by about {radians:.1g} radians. {REMEDY}"
+        )
+
+
 def _gridder_arguments(
     uvw: np.ndarray, freq: np.ndarray, dtype: np.dtype, options: dict[str, Any]
 ) -> dict[str, Any]:
@@ -305,6 +339,7 @@ def _dirty2vis(
     uvw: np.ndarray, freq: np.ndarray, dirty: np.ndarray, *, out: np.ndarray, **options: Any
 ) -> None:
     options.pop("double_precision_accumulation", None)  # only the transpose accumulates
+    _require_accurate_phases(uvw, freq, dirty.shape, options)
     arguments = _gridder_arguments(uvw, freq, dirty.dtype, options)
     ducc0.wgridder.dirty2vis(dirty=dirty, vis=out, **arguments)
 
@@ -312,6 +347,7 @@ def _dirty2vis(
 def _vis2dirty(
     uvw: np.ndarray, freq: np.ndarray, vis: np.ndarray, *, out: np.ndarray, **options: Any
 ) -> None:
+    _require_accurate_phases(uvw, freq, out.shape, options)
     arguments = _gridder_arguments(uvw, freq, out.dtype, options)
     ducc0.wgridder.vis2dirty(vis=vis, dirty=out, **arguments)
 
@@ -329,6 +365,7 @@ _wgridder = linear(
 )
 
 
+@keeps_constants("uvw", "freq", "dirty")
 def _checked_wgridder(
     uvw: ArrayLike, freq: ArrayLike, dirty: ArrayLike, *, npix_x: int, npix_y: int, **options: Any
 ) -> list[jax.Array]:
@@ -375,7 +412,8 @@ def get_wgridder(
         NotImplementedError: For an unknown option. From `op`, for a derivative with respect to
             `uvw` or `freq`.
         TypeError: If JAX traces an option.
-        ValueError: From `op`, for a wrong shape.
+        ValueError: From `op`, for a wrong shape. The call fails when it runs if `uvw` or `freq` is
+            in single precision, and its rounding changes a phase by 0.01 radians.
 
     Example:
         >>> grid = dict(pixsize_x=1e-3, pixsize_y=1e-3, npix_x=32, npix_y=32)

@@ -7,10 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 import jaxbind
+from jaxbind._base.jax_compat import x64_enabled
 
+from .._constants import as_constant, is_wide_constant, keeping_constants
 from .._limits import up_to_order
 from .._ops import bind
 from ._graph import Graph, Shapes, Tensor
@@ -50,8 +53,8 @@ def load(
         name: Lets an exported program find the op.
 
     Returns:
-        The function. With x64 off it converts 64-bit tensors, and a call fails if an integer
-        output does not fit.
+        The function. With x64 off, NumPy and Python inputs keep their 64 bits, and outputs have 32.
+        A call fails if an integer output does not fit.
 
     Raises:
         ValueError: If `batch_dim`, `outputs` or the `vjp` model does not fit the model. From the
@@ -82,14 +85,14 @@ def load(
         )
     session = Session(os.fspath(path), graph, folds, session_options)
 
-    def run_model(*args: Any, out: Arrays) -> None:
+    def run_model(*args: Any, out: Arrays, x64: bool = True) -> None:
         session.run(dict(zip(graph.inputs, args)), out)
 
-    def describe(*args: jax.ShapeDtypeStruct) -> dict[str, jax.ShapeDtypeStruct]:
+    def describe(*args: jax.ShapeDtypeStruct, x64: bool = True) -> dict[str, jax.ShapeDtypeStruct]:
         shapes = {name: arg.shape for name, arg in zip(graph.inputs, args)}
         found = graph.output_shapes(shapes, output_shapes(shapes) if output_shapes else {})
         return {
-            name: jax.ShapeDtypeStruct(found[name], jax.dtypes.canonicalize_dtype(tensor.dtype))
+            name: jax.ShapeDtypeStruct(found[name], _output_dtype(tensor, x64))
             for name, tensor in graph.outputs.items()
         }
 
@@ -110,17 +113,30 @@ def load(
         for i, name in enumerate(graph.inputs)
     ]
 
-    def model(*args: ArrayLike, **kwargs: ArrayLike) -> dict[str, jax.Array]:
-        arrays = [limit(x) for limit, x in zip(limits, _in_order(graph.inputs, args, kwargs))]
+    def evaluate(*inputs: ArrayLike, x64: bool) -> dict[str, jax.Array]:
+        arrays = [limit(x) for limit, x in zip(limits, _converted(graph.inputs, inputs))]
+        # `keeping_constants` turns x64 on, so the op must be told that its caller has it off.
+        run = op if x64 == x64_enabled() else partial(op, x64=False)
         ranks = [(array.ndim, len(t.dims or ())) for array, t in zip(arrays, graph.inputs.values())]
         if batch_symbol is not None and all(given == full - 1 for given, full in ranks):
-            results = {name: y[0] for name, y in op(*(x[None] for x in arrays)).items()}
-        else:
-            graph.symbols({name: x.shape for name, x in zip(graph.inputs, arrays)})
-            results = op(*arrays)
+            return {name: y[0] for name, y in run(*(x[None] for x in arrays)).items()}
+        graph.symbols({name: x.shape for name, x in zip(graph.inputs, arrays)})
+        return run(*arrays)
+
+    with_constants = keeping_constants(evaluate)
+
+    def model(*args: ArrayLike, **kwargs: ArrayLike) -> dict[str, jax.Array]:
+        results = with_constants(*_in_order(graph.inputs, args, kwargs), x64=x64_enabled())
         return {name: results[name] for name in graph.outputs}
 
     return model
+
+
+def _output_dtype(tensor: Tensor, x64: bool) -> np.dtype:
+    """Integers are narrowed on the host, which can refuse those that do not fit."""
+    dtype = jax.dtypes.canonicalize_dtype(tensor.dtype)
+    is_narrowed = not x64 and dtype.kind in "iu" and dtype.itemsize == 8
+    return np.dtype(f"{dtype.kind}4") if is_narrowed else dtype
 
 
 def _without_gradient(name: str) -> Callable[[jax.Array], jax.Array]:
@@ -152,15 +168,32 @@ def _limit(has_vjp: bool, differences: Any) -> Callable[[jax.Array], jax.Array]:
 
 def _in_order(
     inputs: Mapping[str, Tensor], args: Sequence[ArrayLike], kwargs: Mapping[str, ArrayLike]
-) -> list[jax.Array]:
+) -> list[Any]:
     if len(args) > len(inputs) or kwargs.keys() != set(list(inputs)[len(args) :]):
         raise TypeError(
             f"The model takes {list(inputs)}, but got {len(args)} by position and {list(kwargs)} "
             "by name. Pass each input once."
         )
-    given, arrays = dict(zip(inputs, args)) | dict(kwargs), []
-    for name, tensor in inputs.items():
-        array, dtype = jnp.asarray(given[name]), jax.dtypes.canonicalize_dtype(tensor.dtype)
+    given = dict(zip(inputs, args)) | dict(kwargs)
+    return [_narrowed_if_harmless(given[name], tensor) for name, tensor in inputs.items()]
+
+
+def _narrowed_if_harmless(x: ArrayLike, tensor: Tensor) -> Any:
+    """With x64 off, a constant stays a 64-bit NumPy array if the model would miss those bits."""
+    if x64_enabled() or not is_wide_constant(constant := as_constant(x)):
+        return x
+    narrow = jax.dtypes.canonicalize_dtype(constant.dtype)
+    if constant.dtype.kind in "iu":
+        is_harmless = np.array_equal(constant.astype(narrow), constant)
+    else:
+        is_harmless = jax.dtypes.canonicalize_dtype(tensor.dtype) == tensor.dtype
+    return constant.astype(narrow) if is_harmless else constant
+
+
+def _converted(inputs: Mapping[str, Tensor], given: Sequence[ArrayLike]) -> list[jax.Array]:
+    arrays = []
+    for (name, tensor), x in zip(inputs.items(), given):
+        array, dtype = jnp.asarray(x), jax.dtypes.canonicalize_dtype(tensor.dtype)
         # Floats are rounded to the model's precision, but no integer may wrap round.
         if tensor.is_inexact:
             converts = jnp.iscomplexobj(array) <= jnp.issubdtype(dtype, jnp.complexfloating)
@@ -194,7 +227,7 @@ def _differentiable_inputs(graph: Graph, gradients: Graph) -> list[str]:
 
 
 def _backward(session: Session, graph: Graph, free: Sequence[str]) -> Callable[..., None]:
-    def vjp(args: Any, out: Arrays, cotangent: Arrays, *, into: Any) -> None:
+    def vjp(args: Any, out: Arrays, cotangent: Arrays, *, into: Any, x64: bool = True) -> None:
         cotangents = {name + _GRADIENT: array for name, array in cotangent.items()}
         gradients = {name + _GRADIENT: array for name, array in zip(free, into)}
         session.run({**dict(zip(graph.inputs, args)), **out, **cotangents}, gradients)

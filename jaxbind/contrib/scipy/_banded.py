@@ -1,31 +1,68 @@
 """Banded systems, stored as `scipy.linalg.solve_banded` has them."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._arrays import working_dtype
+from .._arrays import double, working_dtype
+from ._factors import scipy_sparse
+from ._regularity import require_regular, singular
 from ._schur import scipy_linalg
 from ._solves import solver
+
+# A diagonal that exceeds the rest of its column by this fraction proves the matrix regular.
+_DOMINANCE = 1e-4
+
+
+def _without_corners(ab: np.ndarray, upper: int) -> np.ndarray:
+    """A copy with zeros in the places that lie outside the matrix, which may hold anything."""
+    ab, n = ab.copy(), ab.shape[1]
+    for index, band in enumerate(ab):
+        band[: max(upper - index, 0)] = 0
+        band[max(n + upper - index, 0) :] = 0
+    return ab
+
+
+def _factorise(ab: np.ndarray, lower: int, upper: int) -> Callable[..., np.ndarray]:
+    """Returns `solve(b, transposed)`."""
+    if lower == upper == 1 and ab.shape[1] > 2:  # LAPACK has faster routines for these
+        factor, solve = scipy_linalg.get_lapack_funcs(("gttrf", "gttrs"), [ab])
+        *factors, info = factor(ab[2, :-1], ab[1], ab[0, 1:])
+        codes: Any = "NT"
+        with_factors = partial(solve, *factors)
+    else:
+        factor, solve = scipy_linalg.get_lapack_funcs(("gbtrf", "gbtrs"), [ab])
+        padded = np.zeros((lower + len(ab), ab.shape[1]), ab.dtype, order="F")
+        padded[lower:] = ab
+        lu, pivots, info = factor(padded, lower, upper, overwrite_ab=True)
+        codes = (0, 1)
+        with_factors = partial(solve, lu, lower, upper, ipiv=pivots)
+    if info:
+        raise singular("solve_banded")
+    return lambda b, transposed=False: with_factors(b, trans=codes[transposed])[0]
 
 
 def _solve_block(
     ab: np.ndarray, b: np.ndarray, *, transposed: bool, lower: int, upper: int, check_finite: bool
 ) -> np.ndarray:
-    n = len(b)
-    if transposed:
-        original, ab = ab, np.zeros_like(ab)
-        for k in range(-min(upper, n - 1), min(lower, n - 1) + 1):
-            ab[lower - k, max(k, 0) : n + min(k, 0)] = original[
-                upper + k, max(-k, 0) : n - max(k, 0)
-            ]
-        lower, upper = upper, lower
-    if n == 1 and ab[upper, 0] == 0:  # here SciPy only divides
-        raise np.linalg.LinAlgError("singular matrix")
-    return scipy_linalg.solve_banded((lower, upper), ab, b, check_finite=check_finite)
+    if check_finite and not (np.isfinite(ab).all() and np.isfinite(b).all()):
+        raise ValueError("array must not contain infs or NaNs")
+    ab, n = _without_corners(ab, upper), len(b)
+    solve, sizes = _factorise(double(ab), lower, upper), abs(ab)
+
+    def assemble(bands: np.ndarray) -> Any:
+        return scipy_sparse.dia_array((double(bands), upper - np.arange(len(ab))), shape=(n, n))
+
+    if not np.all((2 - _DOMINANCE) * sizes[upper] > sizes.sum(0)):
+        require_regular("solve_banded", ab, assemble, solve)
+    if np.iscomplexobj(b) and not np.iscomplexobj(ab):
+        return solve(b.real, transposed) + 1j * solve(b.imag, transposed)
+    return solve(b, transposed)
 
 
 _solve = solver(_solve_block, "jaxbind.contrib.scipy.linalg.solve_banded")
@@ -52,9 +89,11 @@ def solve_stack(
         product = partial(_product, upper)
         return _solve(product, [ab], b, lower=lower, upper=upper, check_finite=check_finite)
 
+    # The matrix keeps its own precision, which tells the host how singular it may be.
     dtype = working_dtype(ab, b)
+    ab = ab.astype(working_dtype(ab) if jnp.issubdtype(ab.dtype, jnp.inexact) else dtype)
     if b.ndim == 1:
         stacked = jnp.vectorize(solve, signature="(d,n),(n)->(n)")
     else:
         stacked = jnp.vectorize(jax.vmap(solve, (None, 1), 1), signature="(d,n),(n,k)->(n,k)")
-    return stacked(ab.astype(dtype), b.astype(dtype))
+    return stacked(ab, b.astype(dtype))

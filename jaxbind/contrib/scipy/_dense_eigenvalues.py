@@ -12,6 +12,7 @@ from jax import lax
 from .._arrays import double
 from .._ops import bind
 from ._eigenpairs import Arrays, Pair, bordered_solver, pairs_jvp, with_fixed_phase
+from ._graded_eigenvalues import may_have_lost_digits, refined
 from ._schur import EPSILON, scipy_linalg
 from ._solves import solver
 
@@ -28,7 +29,9 @@ def _from_triangles(xp: Any, stored: Sequence[Any], lower: bool) -> list[Any]:
 def _all_pairs(matrices: Sequence[Array], driver: str | None) -> tuple[Array, Array]:
     if not all(np.isfinite(each).all() for each in matrices):
         return np.full(len(matrices[0]), np.nan), np.full_like(matrices[0], np.nan)
-    return scipy_linalg.eigh(*map(double, matrices), driver=driver, check_finite=False)
+    a, m = double(matrices[0]), double(matrices[1]) if len(matrices) > 1 else None
+    values, vectors = scipy_linalg.eigh(a, m, driver=driver, check_finite=False)
+    return refined(vectors, a, m) if may_have_lost_digits(values, a, m) else (values, vectors)
 
 
 def _chosen_pairs(*stored: Array, lower: bool, first: int, last: int, driver: str | None) -> Any:

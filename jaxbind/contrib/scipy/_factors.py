@@ -9,11 +9,10 @@ from jaxbind._base.extras import require
 from jaxbind._base.object_store import ObjectStore, OwnerThread
 
 from .._arrays import double
+from ._regularity import require_regular, singular
 
 scipy_sparse = require("scipy.sparse", "scipy")
 sparse_linalg = require("scipy.sparse.linalg", "scipy")
-
-_MAX_GROWTH = 0.01 / np.finfo(np.float64).eps  # beyond it, not two digits of a solution are right
 
 _store = ObjectStore(max_count=32, max_bytes=512 << 20)
 _owner = OwnerThread(_store, "jaxbind spsolve")
@@ -41,7 +40,7 @@ def _solve(
         return np.full_like(b, np.nan)
     key = (len(b), permc_spec, data.dtype, data.tobytes(), rows.tobytes(), columns.tobytes())
     if key not in _store:
-        factors = _factorise(assemble(data, rows, columns, len(b)), permc_spec)
+        factors = _factorise(data, rows, columns, len(b), permc_spec)
         size = factors.nnz * (double(data[:0]).itemsize + 4) + sum(map(len, key[-3:]))
         _store.put(key, factors, size)
     by_columns = functools.partial(_store.use(key).solve, trans="T" if transposed else "N")
@@ -50,32 +49,19 @@ def _solve(
     return by_columns(b)
 
 
-def _factorise(matrix: Any, permc_spec: str | None) -> Any:
+def _factorise(
+    data: np.ndarray, rows: np.ndarray, columns: np.ndarray, n: int, permc_spec: str | None
+) -> Any:
+    matrix = assemble(data, rows, columns, n)
     try:
         factors = sparse_linalg.splu(matrix, permc_spec=permc_spec)
     except RuntimeError as error:
         if "singular" not in str(error):
             raise
-    else:
-        if _is_regular(matrix, factors):
-            return factors
-    raise np.linalg.LinAlgError(
-        "spsolve: the matrix is singular to double precision. Remove its null space, for instance "
-        "with a boundary condition, or add a multiple of the identity."
-    )
+        raise singular("spsolve") from None
 
+    def assembled(entries: np.ndarray) -> Any:
+        return matrix if entries is data else assemble(entries, rows, columns, n)
 
-def _is_regular(matrix: Any, factors: Any) -> bool:
-    """SuperLU notices only a pivot that is exactly zero, and rounding seldom leaves one.
-
-    This is a power iteration for the condition number under the best scaling of rows and columns.
-    A matrix that is not badly scaled passes in the first step.
-    """
-    magnitudes, rng = abs(matrix), np.random.default_rng(0)
-    sizes = magnitudes.sum(axis=1)
-    for _ in range(3):
-        grown = magnitudes @ abs(factors.solve(sizes * rng.uniform(0, 2, len(sizes))))
-        if np.all(grown / _MAX_GROWTH < sizes):
-            return True
-        sizes = grown
-    return False
+    require_regular("spsolve", data, assembled, factors.solve)
+    return factors

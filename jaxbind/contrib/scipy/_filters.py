@@ -18,6 +18,7 @@ from jax import lax
 
 from jaxbind._base.extras import require
 
+from .._arrays import double
 from .._ops import bind, get_linear_call
 from ._solves import _varying_alike, solver
 
@@ -39,13 +40,13 @@ def _in_chunks(step: Callable[..., Any], x: Array, state: Array, y: Array) -> Ar
 def _lfilter_rows(b: Array, a: Array, x: Array, zi: Array, y: Array) -> Array:
     if a[0] == 0:
         raise ValueError("lfilter needs a[0] != 0. Remove the leading zeros of a.")
-    return _in_chunks(partial(scipy_signal.lfilter, b, a), x, zi, y)
+    return _in_chunks(partial(scipy_signal.lfilter, double(b), double(a)), x, zi, y)
 
 
 def _sosfilt_rows(sos: Array, x: Array, zi: Array, y: Array) -> Array:
     if np.any(sos[:, 3] == 0):
         raise ValueError("sosfilt needs sos[:, 3] != 0. SciPy's designs have 1 there.")
-    sos = sos / sos[:, 3:4]
+    sos = double(sos) / sos[:, 3:4]
     sos[:, 3] = 1
     state = _in_chunks(partial(scipy_signal.sosfilt, sos), x, np.moveaxis(zi, -2, 0), y)
     return np.moveaxis(state, 0, -2)

@@ -15,6 +15,7 @@ from jax import lax
 
 from .._arrays import double
 from .._ops import bind
+from .._rounding import as_single, rounding_errors
 from ._schur import EPSILON, balanced, largest_first, schur, scipy_linalg
 from ._solves import solver
 
@@ -48,6 +49,18 @@ def _evaluate(function: Callable[[Array, float], Array], a: Array) -> Array:
 
 
 def _root(a: Array, epsilon: float) -> Array:
+    root = _unchecked_root(a, epsilon)
+    with np.errstate(all="ignore"):
+        error = np.linalg.norm(root @ root - a)
+    if not error <= 100 * math.sqrt(epsilon) * np.linalg.norm(a):
+        raise np.linalg.LinAlgError(
+            "sqrtm has no value and no derivative at this matrix: it is singular, and has no "
+            "square root. Add a multiple of the identity."
+        )
+    return root
+
+
+def _unchecked_root(a: Array, epsilon: float) -> Array:
     """`epsilon` is the precision of the entries: an eigenvalue may be negative by that much."""
     if np.iscomplexobj(a):
         return scipy_linalg.sqrtm(a)
@@ -79,13 +92,41 @@ def _symmetric_root(a: Array, sizes: Array, rounding: float) -> Array:
     return (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
 
 
-def _log(a: Array, _: float) -> Array:
+def _is_singular(a: Array, epsilon: float) -> bool:
+    """Whether rounding its entries can move an eigenvalue by its own size, under any scaling."""
+
+    def spectral_radius(matrices: Array) -> float:
+        return abs(np.linalg.eigvals(matrices)).max()
+
+    try:
+        inverse = np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        return True
+    growth = abs(inverse) @ abs(a)
+    if not np.isfinite(growth).all() or growth.sum(1).max() < 0.1 / epsilon:
+        return False
+    if epsilon > EPSILON and spectral_radius(inverse @ rounding_errors(as_single(a))) > 0.3:
+        return True
+    return spectral_radius(growth) > 0.1 / EPSILON
+
+
+def _log(a: Array, epsilon: float) -> Array:
+    if _is_singular(a, epsilon):  # SciPy would make up a finite result
+        raise np.linalg.LinAlgError(
+            "logm has no value and no derivative at this matrix: it is singular to the precision "
+            "of its entries. Add a multiple of the identity."
+        )
     log = scipy_linalg.logm(a)
     if np.iscomplexobj(a):
         return log
-    if np.linalg.norm(log.imag) > 100 * len(a) * EPSILON * np.linalg.norm(log):
+    if np.linalg.norm(log.imag) <= 100 * len(a) * EPSILON * np.linalg.norm(log):
+        return log.real
+    # SciPy's logm computes with complex numbers, and loses digits as a pair of eigenvalues nears
+    # the negative axis. Its sqrtm stays real unless one lies on that axis, and halves their angle.
+    root = scipy_linalg.sqrtm(a)
+    if root.imag.any():
         raise _negative_eigenvalue("logm")
-    return log.real
+    return 2 * scipy_linalg.logm(root.real).real
 
 
 def _is_only_badly_scaled(a: Array, log_determinant: float) -> bool:

@@ -13,6 +13,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from .._arrays import axes_from_end, complex_dtype, floating, real_floating, refuse
+from .._constants import keeps_constants
 from .._limits import require_static
 from . import _fft_ops as ops
 from ._fft_docs import docstring
@@ -78,6 +79,7 @@ def _norm(norm: str | None) -> str:
     return norm or "backward"
 
 
+@keeps_constants("x")
 def _fourier(
     function: str,
     x: ArrayLike,
@@ -104,6 +106,7 @@ def _fourier(
     return ops.half_to_real(spectrum, s=(*lengths[:-1], n), **options)
 
 
+@keeps_constants("x")
 def _trigonometric(
     function: str,
     x: ArrayLike,
@@ -213,6 +216,7 @@ dst, dstn = _trigonometric_pair("dst")
 idst, idstn = _trigonometric_pair("idst")
 
 
+@keeps_constants("a")
 def fht(a: ArrayLike, dln: float, mu: float, offset: float = 0.0, bias: float = 0.0) -> jax.Array:
     """`scipy.fft.fht`: the fast Hankel transform, with derivatives of any order for `a`.
 
@@ -236,6 +240,7 @@ def fht(a: ArrayLike, dln: float, mu: float, offset: float = 0.0, bias: float = 
     return _hankel("fht", a, dln=dln, mu=mu, offset=offset, bias=bias)
 
 
+@keeps_constants("A")
 def ifht(A: ArrayLike, dln: float, mu: float, offset: float = 0.0, bias: float = 0.0) -> jax.Array:
     """`scipy.fft.ifht`: the inverse of `fht`, with derivatives of any order for `A`.
 

@@ -13,7 +13,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._arrays import refuse, working_dtype
-from . import _banded, _dense_eigenvalues, _matrix_equations, _matrix_functions
+from .._constants import keeps_constants
+from .._rounding import is_single
+from . import _banded, _dense_eigenvalues, _lyapunov, _matrix_functions, _riccati
 
 __all__ = [
     "eigh",
@@ -34,6 +36,10 @@ def _promoted(*matrices: ArrayLike) -> list[jax.Array]:
     return [each.astype(working_dtype(*arrays)) for each in arrays]
 
 
+def _is_single(matrix: ArrayLike) -> bool:
+    return is_single(jnp.asarray(matrix).dtype)
+
+
 def _on_squares(f: Callable[..., Any], *matrices: ArrayLike, results: str = "(n,n)") -> Any:
     arrays = _promoted(*matrices)
     if arrays[0].ndim < 2 or any(a.shape[-2:] != arrays[0].shape[-1:] * 2 for a in arrays):
@@ -44,6 +50,7 @@ def _on_squares(f: Callable[..., Any], *matrices: ArrayLike, results: str = "(n,
     return jnp.vectorize(f, signature=f"{','.join(['(n,n)'] * len(arrays))}->{results}")(*arrays)
 
 
+@keeps_constants("A")
 def sqrtm(A: ArrayLike) -> jax.Array:
     """`scipy.linalg.sqrtm`: the principal square root.
 
@@ -54,8 +61,8 @@ def sqrtm(A: ArrayLike) -> jax.Array:
         The X with `X @ X = A`. It is real if `A` is.
 
     Raises:
-        ValueError: If `A` is not square. The call fails when it runs if a real `A` has no real
-            root, and so does a derivative at a singular matrix.
+        ValueError: If `A` is not square. The call fails when it runs if `A` has no root, or is
+            real and has no real root. So does a derivative at a singular matrix.
 
     Example:
         >>> print(sqrtm(jnp.array([[4.0, 5.0], [0.0, 9.0]])).round(3))
@@ -65,6 +72,7 @@ def sqrtm(A: ArrayLike) -> jax.Array:
     return _on_squares(_matrix_functions.sqrtm, A)
 
 
+@keeps_constants("A")
 def logm(A: ArrayLike) -> jax.Array:
     """`scipy.linalg.logm`: the principal logarithm.
 
@@ -75,8 +83,8 @@ def logm(A: ArrayLike) -> jax.Array:
         The X with `expm(X) = A`. It is real if `A` is.
 
     Raises:
-        ValueError: If `A` is not square. The call fails when it runs if a real `A` has no real
-            logarithm, and so does a derivative at a singular matrix.
+        ValueError: If `A` is not square. The call fails when it runs if `A` is singular, or is
+            real and has no real logarithm.
 
     Example:
         >>> print(logm(jnp.array([[1.0, 2.0], [0.0, 1.0]])).round(3))
@@ -86,6 +94,7 @@ def logm(A: ArrayLike) -> jax.Array:
     return _on_squares(_matrix_functions.logm, A)
 
 
+@keeps_constants("a", "b")
 def eigh(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -137,6 +146,7 @@ def eigh(
     return _on_squares(f, *matrices, results="(k)" if eigvals_only else "(k),(n,k)")
 
 
+@keeps_constants("a", "q")
 def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> jax.Array:
     """`scipy.linalg.solve_continuous_lyapunov`: the Lyapunov equation in continuous time.
 
@@ -154,10 +164,11 @@ def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> jax.Array:
         >>> print(solve_continuous_lyapunov([[-2.0]], [[-1.0]]))
         [[0.25]]
     """
-    solve = partial(_matrix_equations.lyapunov, discrete=False)
+    solve = partial(_lyapunov.lyapunov, discrete=False, was_single=_is_single(a))
     return _on_squares(solve, *map(jnp.atleast_2d, _promoted(a, q)))
 
 
+@keeps_constants("a", "q")
 def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> jax.Array:
     """`scipy.linalg.solve_discrete_lyapunov`: the Lyapunov equation in discrete time.
 
@@ -178,11 +189,11 @@ def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = Non
     """
     if method is not None and method.lower() not in ("direct", "bilinear"):
         raise ValueError(f'method must be "direct", "bilinear" or None, not {method!r}.')
-    solve = partial(_matrix_equations.lyapunov, discrete=True)
+    solve = partial(_lyapunov.lyapunov, discrete=True, was_single=_is_single(a))
     return _on_squares(solve, *map(jnp.atleast_2d, _promoted(a, q)))
 
 
-def _riccati(*matrices: ArrayLike | None, discrete: bool, balanced: bool) -> jax.Array:
+def _solve_riccati(*matrices: ArrayLike | None, discrete: bool, balanced: bool) -> jax.Array:
     given = {key: each for key, each in zip(_RICCATI_AXES, matrices) if each is not None}
     arrays = [jnp.atleast_2d(each) for each in _promoted(*given.values())]
     sizes = dict(zip("nm", arrays[1].shape[-2:]))
@@ -193,15 +204,18 @@ def _riccati(*matrices: ArrayLike | None, discrete: bool, balanced: bool) -> jax
                 f"of such matrices, not {array.shape}."
             )
 
+    were_single = "".join(key for key, each in given.items() if _is_single(each))
+
     def solve(*each: jax.Array) -> jax.Array:
-        return _matrix_equations.riccati(
-            dict(zip(given, each)), discrete=discrete, balanced=balanced
+        return _riccati.riccati(
+            dict(zip(given, each)), discrete=discrete, balanced=balanced, were_single=were_single
         )
 
     inputs = ",".join(f"({','.join(_RICCATI_AXES[key])})" for key in given)
     return jnp.vectorize(solve, signature=f"{inputs}->(n,n)")(*arrays)
 
 
+@keeps_constants("a", "b", "q", "r", "e", "s")
 def solve_continuous_are(
     a: ArrayLike,
     b: ArrayLike,
@@ -233,9 +247,10 @@ def solve_continuous_are(
         >>> print(solve_continuous_are([[1.0]], [[1.0]], [[3.0]], [[1.0]]).round(3))
         [[3.]]
     """
-    return _riccati(a, b, q, r, e, s, discrete=False, balanced=bool(balanced))
+    return _solve_riccati(a, b, q, r, e, s, discrete=False, balanced=bool(balanced))
 
 
+@keeps_constants("a", "b", "q", "r", "e", "s")
 def solve_discrete_are(
     a: ArrayLike,
     b: ArrayLike,
@@ -267,9 +282,10 @@ def solve_discrete_are(
         >>> print(solve_discrete_are([[1.0]], [[1.0]], [[1.0]], [[2.0]]).round(3))
         [[2.]]
     """
-    return _riccati(a, b, q, r, e, s, discrete=True, balanced=bool(balanced))
+    return _solve_riccati(a, b, q, r, e, s, discrete=True, balanced=bool(balanced))
 
 
+@keeps_constants("ab", "b")
 def solve_banded(
     l_and_u: tuple[int, int],
     ab: ArrayLike,
@@ -291,7 +307,8 @@ def solve_banded(
         The solution, with the shape of `b`.
 
     Raises:
-        ValueError: For a wrong shape. If A is singular, the call fails when it runs.
+        ValueError: For a wrong shape. If A is singular to the precision of its entries, the call
+            fails when it runs.
 
     Example:
         >>> print(solve_banded((0, 1), [[0.0, 1.0], [2.0, 2.0]], [4.0, 4.0]))

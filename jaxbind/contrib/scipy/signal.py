@@ -9,21 +9,28 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._arrays import axes_from_end, working_dtype
+from .._constants import keeps_constants
 from . import _filters
+from ._filter_precision import checked_denominators
 
 __all__ = ["lfilter", "sosfilt"]
 
 
-def _promoted(function: str, x: ArrayLike, *others: ArrayLike | None) -> list[Any]:
-    arrays = [None if each is None else jnp.asarray(each) for each in (x, *others)]
-    if jnp.ndim(jnp.asarray(x)) == 0:
+def _signal(function: str, x: ArrayLike, *others: ArrayLike | None) -> jax.Array:
+    """`x` in the dtype to compute in."""
+    signal, *arrays = (jnp.asarray(each) for each in (x, *others) if each is not None)
+    if signal.ndim == 0:
         raise ValueError(f"{function} needs a signal x with at least one axis.")
-    dtype = working_dtype(*(each for each in arrays if each is not None))
-    return [None if each is None else each.astype(dtype) for each in arrays]
+    return signal.astype(working_dtype(signal, *arrays))
 
 
-def _state(function: str, zi: jax.Array, shape: tuple[int, ...], exact: set[int]) -> jax.Array:
+def _state(
+    function: str, state: ArrayLike | None, shape: tuple[int, ...], exact: set[int], dtype: Any
+) -> jax.Array:
     """Along the axes that are not `exact`, one state may serve all signals."""
+    if state is None:
+        return jnp.zeros(shape, dtype)
+    zi = jnp.asarray(state).astype(dtype)
     fits = zi.ndim == len(shape) and all(
         size == shape[i] or (size == 1 and i - zi.ndim not in exact)
         for i, size in enumerate(zi.shape)
@@ -37,18 +44,30 @@ def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, .
     return tuple(length if i - len(shape) == axis else size for i, size in enumerate(shape))
 
 
-@partial(jax.jit, static_argnames=("f", "axis"))
-def _along(f: Callable[..., Any], coefficients: Any, x: jax.Array, zi: jax.Array, axis: int) -> Any:
+@partial(jax.jit, static_argnames="axis")
+def _lfilter(b: jax.Array, a: jax.Array, x: jax.Array, zi: jax.Array, axis: int) -> Any:
+    a = checked_denominators(a, x.shape[axis])
+    return _along(partial(_filters.lfilter, b.astype(x.dtype), a.astype(x.dtype)), x, zi, axis)
+
+
+@partial(jax.jit, static_argnames="axis")
+def _sosfilt(sos: jax.Array, x: jax.Array, zi: jax.Array, axis: int) -> Any:
+    sos = jnp.hstack([sos[:, :3], checked_denominators(sos[:, 3:], x.shape[axis])])
+    return _along(partial(_filters.sosfilt, sos.astype(x.dtype)), x, zi, axis)
+
+
+def _along(f: Callable[..., Any], x: jax.Array, zi: jax.Array, axis: int) -> Any:
     """Maps `f` over every axis of `x` but one. `zi` may have one more axis, in front."""
     if x.size == 0:
         return x, zi
-    each, extra = partial(f, *coefficients), zi.ndim - x.ndim
+    each, extra = f, zi.ndim - x.ndim
     for _ in range(x.ndim - 1):
         each = jax.vmap(each, (0, extra), (0, extra))
     y, zf = each(jnp.moveaxis(x, axis, -1), jnp.moveaxis(zi, axis, -1))
     return jnp.moveaxis(y, -1, axis), jnp.moveaxis(zf, -1, axis)
 
 
+@keeps_constants("b", "a", "x", "zi")
 def lfilter(
     b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
 ) -> Any:
@@ -65,14 +84,15 @@ def lfilter(
         The filtered signal, and the final state if `zi` is given.
 
     Raises:
-        ValueError: For a wrong shape. If `a[0]` is zero, the call fails when it runs.
+        ValueError: For a wrong shape. The call fails when it runs if `a[0]` is zero, or if `a` is
+            in single precision and the filter needs more digits.
 
     Example:
         >>> lfilter([1.0], [1.0, -0.5], jnp.ones(3)).tolist()
         [1.0, 1.5, 1.75]
     """
-    signal, *coefficients, state = _promoted("lfilter", x, b, a, zi)
-    coefficients = [jnp.atleast_1d(each) for each in coefficients]
+    signal = _signal("lfilter", x, b, a, zi)
+    coefficients = [jnp.atleast_1d(jnp.asarray(each)) for each in (b, a)]
     if any(each.ndim != 1 or each.size == 0 for each in coefficients):
         raise ValueError(
             f"lfilter needs a b and an a of one axis and some entries, not of shapes "
@@ -80,13 +100,12 @@ def lfilter(
         )
     (axis,) = axes_from_end(axis, signal.ndim)
     shape = _with_length(signal.shape, axis, max(map(len, coefficients)) - 1)
-    state = (
-        jnp.zeros(shape, signal.dtype) if zi is None else _state("lfilter", state, shape, {axis})
-    )
-    y, zf = _along(_filters.lfilter, coefficients, signal, state, axis)
+    state = _state("lfilter", zi, shape, {axis}, signal.dtype)
+    y, zf = _lfilter(*coefficients, signal, state, axis)
     return y if zi is None else (y, zf)
 
 
+@keeps_constants("sos", "x", "zi")
 def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None) -> Any:
     """`scipy.signal.sosfilt`: filters `x` with one second-order section after another.
 
@@ -101,14 +120,14 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None =
         The filtered signal, and the final state if `zi` is given.
 
     Raises:
-        ValueError: For a wrong shape. If an `a0` is zero, the call fails when it runs.
+        ValueError: For a wrong shape. The call fails when it runs if an `a0` is zero, or if `sos`
+            is in single precision and the filter needs more digits.
 
     Example:
         >>> sosfilt([[1.0, 0, 0, 1, -0.5, 0]], jnp.ones(3)).tolist()
         [1.0, 1.5, 1.75]
     """
-    signal, sections, state = _promoted("sosfilt", x, sos, zi)
-    sections = jnp.atleast_2d(sections)
+    signal, sections = _signal("sosfilt", x, sos, zi), jnp.atleast_2d(jnp.asarray(sos))
     if sections.shape[1:] != (6,) or len(sections) == 0:
         raise ValueError(
             f"sosfilt needs an sos of shape (sections, 6), not {sections.shape}. For a batch of "
@@ -116,7 +135,6 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None =
         )
     (axis,) = axes_from_end(axis, signal.ndim)
     shape = (len(sections), *_with_length(signal.shape, axis, 2))
-    exact = {axis, -len(shape)}
-    state = jnp.zeros(shape, signal.dtype) if zi is None else _state("sosfilt", state, shape, exact)
-    y, zf = _along(_filters.sosfilt, [sections], signal, state, axis)
+    state = _state("sosfilt", zi, shape, {axis, -len(shape)}, signal.dtype)
+    y, zf = _sosfilt(sections, signal, state, axis)
     return y if zi is None else (y, zf)

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 import jaxbind
 
 from .._arrays import refuse, working_dtype
+from .._constants import as_constant, as_double_constant, keeping_constants, keeps_constants
 from .._limits import require_static
 from . import _factors
 from ._factors import scipy_sparse, sparse_linalg
@@ -25,9 +26,18 @@ __all__ = ["as_op", "eigsh", "spsolve"]
 _solve = solver(_factors.solve, f"{__name__}.spsolve")
 
 
+def _from_scipy(A: Any) -> BCOO:
+    """Its entries stay in a NumPy array, since JAX would round them with x64 off."""
+    entries = A.tocoo()
+    arrays = [as_double_constant(entries.data), np.column_stack(entries.coords).astype(np.int32)]
+    shapes = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays)
+    empty = jax.eval_shape(partial(BCOO, shape=A.shape), shapes)
+    return jax.tree.structure(empty).unflatten(arrays)
+
+
 def _square(A: Any, function: str) -> BCOO | BCSR:
     if scipy_sparse.issparse(A):
-        A = BCOO.from_scipy_sparse(A)
+        A = _from_scipy(A)
     if not isinstance(A, BCOO | BCSR):
         raise TypeError(
             f"{function} takes a BCOO, a BCSR or a SciPy sparse matrix, not {type(A).__name__}. "
@@ -83,8 +93,8 @@ def spsolve(
 
     Raises:
         TypeError: If `A` is dense or `b` is sparse.
-        ValueError: For a wrong shape. If `A` is singular to double precision, the call fails when
-            it runs. Bad scaling alone does not make it so.
+        ValueError: For a wrong shape. If `A` is singular to the precision of its entries, the call
+            fails when it runs. Bad scaling alone does not make it so.
 
     Example:
         >>> print(spsolve(BCOO.fromdense(jnp.diag(jnp.array([2.0, 4.0]))), jnp.ones(2)))
@@ -92,12 +102,16 @@ def spsolve(
     """
     if isinstance(b, BCOO | BCSR) or scipy_sparse.issparse(b):
         raise TypeError("spsolve takes a dense b. Pass b.todense().")
-    return _spsolve(_square(A, "spsolve"), jnp.asarray(b), permc_spec)
+    return _spsolve(
+        _square(A, "spsolve"), as_double_constant(as_constant(b)), permc_spec=permc_spec
+    )
 
 
+@keeping_constants
 @partial(jax.jit, static_argnames="permc_spec")
-def _spsolve(A: BCOO | BCSR, b: jax.Array, permc_spec: str | None) -> jax.Array:
+def _spsolve(A: BCOO | BCSR, b: ArrayLike, permc_spec: str | None) -> jax.Array:
     data, rows, columns = _entries(A)
+    b = jnp.asarray(b)
     b = b.astype(working_dtype(data, b))
     solve = partial(_solve, _product, [data, rows, columns], permc_spec=permc_spec)
     return _on_columns("spsolve", solve, b[:, 0] if b.shape[1:] == (1,) else b, A.shape[0])
@@ -122,8 +136,9 @@ def eigsh(
     """`scipy.sparse.linalg.eigsh`, with derivatives of any order of eigenvalues and eigenvectors.
 
     As `jnp.linalg.eigh` does, it works on the Hermitian parts of the matrices, so store both
-    triangles. All arguments but `A` and `M` are static. A derivative runs ARPACK once more, to look
-    for repeated eigenvalues, and factorises a matrix for each eigenvector that it needs.
+    triangles. All arguments but `A` and `M` are static. ARPACK can pass over copies of a repeated
+    eigenvalue, so it runs once more to look for them. A derivative runs it a third time, and
+    factorises a matrix for each eigenvector that it needs.
 
     Args:
         A: A square matrix, as for `spsolve`.
@@ -157,16 +172,22 @@ def eigsh(
     matrices = [_square(each, "eigsh") for each in ([A] if M is None else [A, M])]
     if matrices[-1].shape != A.shape:
         raise ValueError(f"eigsh needs an M of the shape of A, {A.shape}, not {M.shape}.")
-    dtype, entries = working_dtype(*(each.data for each in matrices)), []
-    for data, rows, columns in map(_entries, matrices):
-        entries += [data.astype(dtype), rows, columns]
+    dtype = working_dtype(*(each.data for each in matrices))
     n, k = A.shape[0], operator.index(k)
     if not 0 < k < (limit := n - (dtype.kind == "c")):
         raise ValueError(f"eigsh needs 0 < k < {limit}, not {k}. For more, use linalg.eigh.")
     options = {"sigma": sigma, "which": which, "v0": v0, "ncv": ncv, "maxiter": maxiter, "tol": tol}
     require_static("eigsh", **options)
-    values, vectors = eigenpairs(*entries, n=n, k=k, **options)
+    values, vectors = _eigsh(*matrices, n=n, k=k, **options)
     return (values, vectors) if return_eigenvectors else values
+
+
+@keeping_constants
+def _eigsh(*matrices: BCOO | BCSR, **options: Any) -> Any:
+    dtype, entries = working_dtype(*(each.data for each in matrices)), []
+    for data, rows, columns in map(_entries, matrices):
+        entries += [data.astype(dtype), rows, columns]
+    return eigenpairs(*entries, **options)
 
 
 def _sparse_product(matrix: Any, x: np.ndarray) -> np.ndarray:
@@ -227,6 +248,7 @@ def as_op(
         calls_jax=False if is_matrix else calls_jax,
     )
 
+    @keeps_constants("x")
     def apply(x: ArrayLike) -> jax.Array:
         x = jnp.asarray(x)
         return _on_columns("as_op", op, x.astype(working_dtype(x, dtype)), n_columns)

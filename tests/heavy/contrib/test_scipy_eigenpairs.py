@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import mpmath as mp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -133,6 +134,52 @@ def test_a_penalty_boundary():
         assert_trees_close(values, 2 - 2 * np.cos(modes))
         assert_trees_close(slopes, (shapes @ shapes.T)[*indices.T], 1e-9)
         assert_trees_close(slopes @ data, values.sum(), 1e-9)  # they scale with the matrix
+
+
+@pytest.mark.parametrize("penalty", [1e12, 1e20, 1e60])
+def test_a_penalty_boundary_in_a_dense_matrix(penalty):
+    modes, a = np.arange(1, 4) * np.pi / 49, laplacian(50, penalty).toarray()
+    shapes = np.sin(np.outer(np.arange(50), modes)) / np.sqrt(24.5)
+
+    def loss(shift):
+        values, vectors = eigh(a + jnp.diag(shift), subset_by_index=(0, 2))
+        return values.sum() + jnp.sum(vectors**2), values
+
+    slopes, values = jax.jit(jax.grad(loss, has_aux=True))(np.zeros(50))
+    assert_trees_close(values, 2 - 2 * np.cos(modes))
+    assert_trees_close(slopes, np.sum(shapes**2, axis=1), 1e-9)
+    if penalty > 1e12:
+        with pytest.raises(ERRORS_AFTER_SUCCESS, match=r"lost these eigenvalues.*sigma="):
+            run(lambda: eigsh(laplacian(50, penalty), 3, which="SA"))
+
+
+@pytest.mark.parametrize("graded", ["a", "b"])
+def test_rows_of_very_different_sizes(graded):
+    a, b = map(hermitian, pencil(complex))
+    sizes = 10.0 ** np.array([3, -9, 12, 0, -4, 7, -12])
+    a, b = (a * np.outer(sizes, sizes), b) if graded == "a" else (a, np.diag(sizes + 0j))
+    with mp.workdps(100):
+        inverse = mp.inverse(mp.cholesky(mp.matrix(b)))
+        exact = mp.eigh(inverse * mp.matrix(a) * inverse.H, eigvals_only=True)
+    np.testing.assert_allclose(eigh(a, b)[0], sorted(map(float, exact)), rtol=1e-10)
+
+
+@pytest.mark.parametrize("which", ["SA", "SM", "LA", "BE"])
+def test_eigsh_finds_every_copy_and_every_zero(which):
+    chains = scipy.sparse.block_diag([laplacian(50)] * 3)
+    with_isolated_nodes = scipy.sparse.block_diag([laplacian(30), np.zeros((2, 2))])
+    for A in (chains, with_isolated_nodes):
+        values, vectors = eigsh(A, 3, which=which)
+        chosen = {"LA": [-3, -2, -1], "BE": [0, -2, -1]}.get(which, [0, 1, 2])
+        np.testing.assert_allclose(values, np.linalg.eigvalsh(A.toarray())[chosen], atol=1e-12)
+        np.testing.assert_allclose(A @ vectors, vectors * values, atol=1e-11)
+        np.testing.assert_allclose(vectors.T @ vectors, np.eye(3), atol=1e-12)
+
+
+def test_the_slope_of_the_sum_of_three_copies():
+    A = BCOO.from_scipy_sparse(scipy.sparse.block_diag([laplacian(50)] * 3))
+    slope = jax.grad(lambda t: eigsh(t * A, 3, which="SA")[0].sum())(1.0)
+    assert_trees_close(slope, 3 * (2 - 2 * np.cos(np.pi / 51)))
 
 
 @pytest.mark.parametrize(("unit", "options"), [(1e-25, {"which": "SA"}), (1e25, {"sigma": 0.0})])

@@ -86,3 +86,33 @@ def test_a_scalar_regulator_in_single_precision(x64_off):
         run(linalg.solve_continuous_are, 1, 0, 1, 1)
     with pytest.raises(ValueError, match=r"r must have shape \(1, 1\)"):
         linalg.solve_discrete_are(np.eye(2), np.ones((2, 1)), np.eye(2), np.eye(2))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_a_mode_that_no_input_controls(is_discrete, dtype):
+    solve = linalg.solve_discrete_are if is_discrete else linalg.solve_continuous_are
+    rng = np.random.default_rng(0)
+    for growth in np.repeat([0.5, 1e-3, 0, -0.1], 4):
+        a, b = rng.normal(size=(4, 4)) / 2, rng.normal(size=(4, 1))
+        a[-1], b[-1] = [0, 0, 0, growth + is_discrete], 0
+        basis = np.linalg.qr(rng.normal(size=(4, 4)))[0]
+        a, b = (basis @ a @ basis.T).astype(dtype), (basis @ b).astype(dtype)
+        if growth < 0:
+            exact = getattr(scipy.linalg, solve.__name__)(a.astype(float), b, np.eye(4), np.eye(1))
+            assert_trees_close(solve(a, b, np.eye(4), np.eye(1)), exact)
+        else:
+            with pytest.raises(ERRORS_AFTER_SUCCESS, match="LinAlgError"):
+                run(solve, a, b, np.eye(4), np.eye(1))
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_a_markov_chain_in_single_precision(is_discrete):
+    solve = linalg.solve_discrete_lyapunov if is_discrete else linalg.solve_continuous_lyapunov
+    rates = np.random.default_rng(0).uniform(0, 0.2, (4, 4))
+    a = rates - np.diag(rates.sum(1) - is_discrete)
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match="no unique solution"):
+        run(solve, a.astype(np.float32), np.eye(4))
+    a -= 1e-4 * np.eye(4)
+    exact = getattr(scipy.linalg, solve.__name__)(a, np.eye(4))
+    assert_trees_close(solve(a.astype(np.float32), np.eye(4)), exact, 1e-3)

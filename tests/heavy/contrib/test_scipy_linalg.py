@@ -193,3 +193,29 @@ def test_rows_in_very_different_units(name):
         skewed = np.eye(3) + 2.0**20 * np.outer([1, 1, 0], [1, -1, 0])
         with pytest.raises(Exception, match="only first derivatives"):
             jax.block_until_ready(derivatives(skewed))
+
+
+@pytest.mark.parametrize("angle", [3.14159, -3.1415926, np.pi - 1e-5])
+def test_the_logarithm_of_nearly_half_a_turn(angle):
+    def found(angle):
+        c, s = jnp.cos(angle), jnp.sin(angle)
+        return linalg.logm(jnp.array([[c, -s], [s, c]]))[1, 0]
+
+    np.testing.assert_allclose(found(angle), angle, rtol=1e-9)
+    np.testing.assert_allclose(jax.grad(found)(angle), 1, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+@pytest.mark.parametrize(
+    ("f", "a"),
+    [
+        (linalg.logm, np.diag([1.0, 0])),
+        (linalg.logm, np.outer([0.1, 0.3], [1, 3])),
+        (linalg.logm, np.outer([0.1, 0.7], [1.1, 3]).astype(np.complex64)),
+        (linalg.sqrtm, np.array([[0.0, 1], [0, 0]])),
+        (linalg.sqrtm, np.array([[1.0, 1], [-1, -1]])),
+    ],
+)
+def test_a_singular_matrix_without_a_value(f, a):
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match=r"has no value.*singular"):
+        run(f, a)

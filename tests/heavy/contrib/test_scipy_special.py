@@ -310,3 +310,14 @@ def test_arguments_of_extreme_sizes(name, exact, point):
     with mp.workdps(60):
         expected = [float(mp.diff(lambda x: exact(x, *point[1:]), point[0], n)) for n in (1, 2)]
     np.testing.assert_allclose(jax.jit(jax.value_and_grad(slope))(*point), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("name", "sign"), [("ive", -1), ("kve", 1)])
+def test_the_fourth_derivative_of_a_scaled_bessel_function_of_large_order(name, sign):
+    v, x, derivative = 100.0, np.array([250.0, 2400.0]), getattr(special, name)
+    for _ in range(4):
+        derivative = jax.grad(derivative, 1)
+    bessel = mp.besseli if name == "ive" else mp.besselk
+    with mp.workdps(50):
+        exact = [float(mp.diff(lambda x: bessel(v, x) * mp.exp(sign * x), each, 4)) for each in x]
+    np.testing.assert_allclose(jax.vmap(derivative, (None, 0))(v, x), exact, rtol=1e-8)

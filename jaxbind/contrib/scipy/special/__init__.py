@@ -30,6 +30,7 @@ from jax.typing import ArrayLike
 from ..._arrays import complex_dtype, working_dtype
 from ..._limits import require_static
 from ..._ops import elementwise
+from ._arguments import keeping_arguments
 from ._bessel import ON_PLANE
 from ._binding import Binding, Op, refuse_integer
 from ._distributions import COMPLEMENTS
@@ -71,14 +72,18 @@ def _ufunc(name: str, ufunc: np.ufunc, row: Row) -> Op:
     if name in ON_PLANE:
         on_plane = bind(*ON_PLANE[name], closed_name=f"{name}.complex", is_complex=True)
 
-    def function(*args: ArrayLike) -> Any:
-        if len(args) != ufunc.nin:
-            raise TypeError(f"{name} takes the arguments ({', '.join(row)}), but got {len(args)}.")
+    @keeping_arguments
+    def evaluate(*args: ArrayLike) -> Any:
         *others, z = arrays = [jnp.asarray(arg) for arg in args]
         if name in ON_PLANE and jnp.iscomplexobj(z):
             return on_plane(*(_with_parameter(name, v, z)[0] for v in others), z.real, z.imag)
         # An integer where the loops have a float would make the others floats too, as n in bdtr.
         return op(*(x if _has_loop_for(types, i, x) else x * 1.0 for i, x in enumerate(arrays)))
+
+    def function(*args: ArrayLike) -> Any:
+        if len(args) != ufunc.nin:
+            raise TypeError(f"{name} takes the arguments ({', '.join(row)}), but got {len(args)}.")
+        return evaluate(*args)
 
     parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in row]
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -92,8 +97,12 @@ def _has_loop_for(types: list[str], position: int, x: jax.Array) -> bool:
 def _spherical(name: str, f: Op, row: Row) -> Op:
     binding = Binding(name, lambda n, z: f(n.astype(int), z), row, _functions, closed_name=name)
 
+    @keeping_arguments
+    def evaluate(n: ArrayLike, z: ArrayLike, *, order: int) -> jax.Array:
+        return binding(*_with_parameter(name, n, z), order=order)
+
     def function(n: ArrayLike, z: ArrayLike, derivative: bool = False) -> jax.Array:
-        return binding(*_with_parameter(name, n, z), order=1 if derivative else 0)
+        return evaluate(n, z, order=1 if derivative else 0)
 
     return function
 
@@ -144,5 +153,10 @@ def lambertw(z: ArrayLike, k: ArrayLike = 0, tol: float = 1e-8) -> jax.Array:
         1.000
     """
     require_static("lambertw", tol=tol)
+    return _lambertw_of(z, k, tol=tol)
+
+
+@keeping_arguments
+def _lambertw_of(z: ArrayLike, k: ArrayLike, *, tol: float) -> jax.Array:
     k, z = _with_parameter("lambertw", k, z)
     return _lambertw(z, k, tol=tol)

@@ -17,6 +17,7 @@ special = require("scipy.special", "scipy")
 Array = np.ndarray
 
 _ASYMPTOTIC_TERMS = 40
+_CIRCLE_POINTS = 32
 _FAR_BESSEL, _FAR_FADDEEVA = 25, 7  # from here on, that many terms reach double precision
 
 
@@ -44,6 +45,8 @@ def ive(v: Array, z: Array, order: int, value: Callable[..., Array] = special.iv
     result = side**order * _differences(lambda k: side ** abs(k) * special.ive(v + k, z), order)
     far = abs(z.real) > np.maximum(_FAR_BESSEL, v**2 / 4)
     result[far] = value(v[far], z[far]) * _far_ratio(v[far], z[far], -side[far], order)
+    between = ~far & _differences_cancel(v, z, order)
+    result[between] = _on_circle(special.ive, v[between], z[between], side[between], order)
     return _with_limit_at_zero(result, v, z, order)
 
 
@@ -52,6 +55,8 @@ def kve(v: Array, z: Array, order: int, value: Callable[..., Array] = special.kv
     result = (-1) ** order * _differences(lambda k: special.kve(v + k, z), order)
     far = abs(z) > np.maximum(_FAR_BESSEL, v**2 / 4)
     result[far] = value(v[far], z[far]) * _far_ratio(v[far], z[far], 1, order)
+    between = ~far & _differences_cancel(v, z, order) & (z.real > 0)
+    result[between] = _on_circle(special.kve, v[between], z[between], 0, order)
     return result
 
 
@@ -59,6 +64,23 @@ def _differences(f: Callable[[int], Array], order: int) -> Array:
     """Applies f(k) -> (f(k - 1) + f(k + 1)) / 2 - f(k) `order` times, and takes k = 0."""
     values = np.stack([f(k) for k in range(-order, order + 1)])
     return np.diff(values, 2 * order, axis=0)[0] / 2**order
+
+
+def _differences_cancel(v: Array, z: Array, order: int) -> Array:
+    """Each order of `_differences` loses a factor of about (z / v)**2."""
+    return abs(z.real) > np.maximum(_FAR_BESSEL, max(2, 1e3 ** (0.5 / max(order, 1))) * abs(v))
+
+
+def _on_circle(f: Callable[..., Array], v: Array, z: Array, side: Array | int, order: int) -> Array:
+    """The derivative of f(v, w) exp(-i side Im(w - z)) at w = z, by Cauchy's integral.
+
+    The function is about exp(±v**2 / (2 w)) / sqrt(w), so it changes little within this radius.
+    """
+    radius = np.minimum(abs(z.real) / 4, abs(z / v) ** 2)
+    turns = np.exp(2j * np.pi * np.arange(_CIRCLE_POINTS) / _CIRCLE_POINTS)[:, None]
+    samples = f(v.real, z + radius * turns) * np.exp(-1j * side * radius * turns.imag)
+    derivative = np.mean(samples / turns**order, axis=0) * math.factorial(order) / radius**order
+    return derivative if np.iscomplexobj(z) else derivative.real
 
 
 def _far_ratio(v: Array, z: Array, sign: Array | int, order: int) -> Array:
