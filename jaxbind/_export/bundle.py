@@ -8,8 +8,6 @@ from .archive import Archive
 from .flat_function import FlatFunction
 from .program import lower
 
-FORMAT = 1
-
 
 def export(fn: Callable[..., Any], /, *example_args: Any, path: str | os.PathLike[str]) -> None:
     """Write `fn` and its native kernels to one file, which runs from C, Dart or the JVM.
@@ -34,10 +32,13 @@ def export(fn: Callable[..., Any], /, *example_args: Any, path: str | os.PathLik
     program, kernels = lower(function)
     archive = Archive()
     manifest = {
-        "format": FORMAT,
+        "format": 1,
         "inputs": function.inputs,
         "outputs": function.outputs,
         "program": archive.add("program", program, ".mlirbc"),
         **kernels.store(archive),
     }
+    # A runtime that knows only format 1 would ignore the new field, and crash on an older CPU.
+    if features := kernels.cpu_features():
+        manifest |= {"format": 2, "cpu_features": features}
     archive.write(destination, manifest)

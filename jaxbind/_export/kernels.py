@@ -11,6 +11,7 @@ from .._base.errors import Refusal
 from .._kernels.code import Origin
 from .._kernels.definition import Definition
 from .._kernels.spec import KernelSpec
+from ..native import _cpu_features
 from ..native._kwargs import native_kwargs
 from ..native._routines.routine import Routine
 from ..native._routines.scalar_function import ScalarFunction
@@ -49,6 +50,12 @@ class Kernels:
             kernels.append(place | _describe(definition, spec, archive))
         target = f"{sys.platform}-{platform.machine()}" if kernels else None
         return {"target": target, "kernels": kernels}
+
+    def cpu_features(self) -> list[str]:
+        """What the stored libraries need beyond the baseline of their architecture."""
+        return sorted(
+            {name for path in self._libraries for name in _cpu_features.needed_by(path or "")}
+        )
 
     def _link_routines(self) -> None:
         """Routines that share their globals go into one library, together with their source."""

@@ -1,7 +1,8 @@
 """Builds a shared library, or finds it in the cache.
 
 A build's key holds all that the preprocessor makes of its sources. Its record lists the other files
-that the compiler and the linker said they read, and it is built again when one of them changes.
+that the compiler and the linker said they read, and it is built again when one of them changes. A
+build whose inputs cannot all be listed gets no record, and so is made afresh each time.
 """
 
 import hashlib
@@ -9,18 +10,20 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _cache, _fortran, _toolchain
+from . import _cache, _cpu_features, _fortran, _toolchain
 from ._library import FileVersion, file_version
-from ._sources import Sources, Unit, folders_after
+from ._sources import LIBRARY_SUFFIXES, Sources, Unit, folders_after
 from ._toolchain import LANGUAGES, run
 
 # On the linker's command line, these add code that flushes subnormals in the whole process.
 _FAST_MATH = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
 _SEARCH_VARIABLES = ("LIBRARY_PATH", "LD_RUN_PATH", "CPATH")
+# Inline assembly that reads a file, which the preprocessor does not see.
+_ASSEMBLER_INCLUDE = re.compile(rb'\.(?:incbin|include)\s*\\?"')
 
 
 class Build(NamedTuple):
@@ -31,8 +34,14 @@ class Build(NamedTuple):
 
 def build(sources: Sources, modules: Mapping[str, bytes] | None = None) -> Build:
     """`modules` are those of an earlier build, which Fortran sources may use."""
+    built = _cached_or_new(sources, modules)
+    _cpu_features.record(built.path, sources.units)
+    return built
+
+
+def _cached_or_new(sources: Sources, modules: Mapping[str, bytes] | None) -> Build:
     link = _link_command(sources)
-    key = _key(sources, link)
+    key, is_complete = _key(sources, link)
     if (record := _cache.recall(key)) and _is_current(found := Build(*record)):
         return found
     with _cache.scratch() as folder:
@@ -50,9 +59,27 @@ def build(sources: Sources, modules: Mapping[str, bytes] | None = None) -> Build
         inputs = {path: file_version(path) for path in files if not path.startswith(folder)}
         path = _cache.stored(library.read_bytes(), ".so", key)
         built = Build(path, made, inputs)
-    if read is not None and key == _key(sources, link):  # or a file was saved during the build
+    is_complete &= read is not None and not _has_hidden_inputs(sources.libraries, inputs)
+    if is_complete and key == _key(sources, link)[0]:  # or a file was saved during the build
         _cache.remember(key, tuple(built))
     return built
+
+
+def _has_hidden_inputs(libraries: Sequence[str], linked: Collection[str]) -> bool:
+    """Whether the link step read files that the linker does not report.
+
+    The compiler's driver translates a source that it gets there, such as one in assembly. A thin
+    archive holds only the paths of its members.
+    """
+    files = [path for path in libraries if os.path.isfile(path)]
+    if any(path not in linked and not path.endswith(LIBRARY_SUFFIXES) for path in files):
+        return True
+    return any(_is_thin_archive(path) for path in linked if path.endswith(".a"))
+
+
+def _is_thin_archive(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(7) == b"!<thin>"
 
 
 def _is_current(found: Build) -> bool:
@@ -86,7 +113,8 @@ def _is_gfortran(unit: Unit) -> bool:
     return unit.language == "fortran" and _toolchain.is_gnu(_toolchain.compiler("fortran"))
 
 
-def _key(sources: Sources, link: Sequence[Sequence[str]]) -> str:
+def _key(sources: Sources, link: Sequence[Sequence[str]]) -> tuple[str, bool]:
+    """The key, and whether it covers all that the sources include."""
     arguments = [word for part in link for word in part]
     # A library that appears earlier on the search path takes the place of the one that was read.
     candidates = [
@@ -96,18 +124,26 @@ def _key(sources: Sources, link: Sequence[Sequence[str]]) -> str:
         for suffix in (".so", ".dylib", ".a")
         if word.startswith("-l")
     ]
-    return _cache.digest(
-        [_fingerprint(unit) for unit in sources.units],
+    fingerprints = [_fingerprint(unit) for unit in sources.units]
+    key = _cache.digest(
+        fingerprints,
         arguments,
         list(filter(os.path.exists, candidates)),
-        [Path(word).read_bytes() for word in sources.flags if os.path.isfile(word)],
+        [Path(path).read_bytes() for path in _files_named([*link[0][1:], *sources.flags])],
         [os.environ.get(name) for name in _SEARCH_VARIABLES],
         platform.machine(),
         platform.libc_ver(),
     )
+    return key, all(is_complete for _, is_complete in fingerprints)
 
 
-def _fingerprint(unit: Unit) -> object:
+def _files_named(flags: Sequence[str]) -> list[str]:
+    """Those that a flag is or holds, as in `-specs=FILE` and `-Wl,--version-script,FILE`."""
+    parts = [part for flag in flags for part in (flag, *re.split("^-T|[,=@]", flag))]
+    return list(filter(os.path.isfile, dict.fromkeys(parts)))
+
+
+def _fingerprint(unit: Unit) -> tuple[object, bool]:
     command = unit.command()
     context: list[object] = [command, _toolchain.version(_toolchain.compiler(unit.language))]
     if unit.language == "fortran":
@@ -118,7 +154,7 @@ def _fingerprint(unit: Unit) -> object:
     else:
         # With every macro, so that the CPU counts under -march=native.
         text = run([*command, "-E", *(["-Xcompiler"] if unit.language == "cuda" else []), "-dD"])
-    return context, hashlib.sha256(text).digest()
+    return (context, hashlib.sha256(text).digest()), not _ASSEMBLER_INCLUDE.search(text)
 
 
 def _link_command(sources: Sources) -> tuple[list[str], list[str]]:

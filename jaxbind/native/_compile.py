@@ -25,7 +25,8 @@ def compile(
         language: `"c"`, `"c++"`, `"fortran"` or `"cuda"`. By default a file's suffix tells, and a
             string is C.
         flags: Arguments for the compiler, one in each string. No shell reads them.
-        libraries: Names to link, as in `["fftw3"]`, or the paths of library files.
+        libraries: Names to link, as in `["fftw3"]`, or the paths of library files. The path of a
+            source file is built along with `source`.
 
     Returns:
         The library, whose kernels are its attributes.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ from ._toolchain import FIXED_FORM, LANGUAGES, language_of
 
 Source = str | os.PathLike[str] | Sequence[os.PathLike[str]]
 
+LIBRARY_SUFFIXES = (".a", ".o", ".so", ".dylib")
+
+_MAX_RESPONSE_DEPTH = 16
 _FOLDER_OPTIONS = ("-I", "-L", "-isystem", "-iquote", "-idirafter")
 _FILE_OPTIONS = ("-include", "-imacros")
 
@@ -30,6 +34,7 @@ class Unit(NamedTuple):
     path: str
     language: str
     flags: tuple[str, ...] = ()
+    is_library: bool = False  # it is only linked, and no routine's declaration is read from it
 
     @classmethod
     def of_text(cls, text: str, language: str, flags: Sequence[str] = ()) -> "Unit":
@@ -72,7 +77,7 @@ class Sources(NamedTuple):
             is_input = os.path.isabs(word) and before not in (*_FILE_OPTIONS, *_FOLDER_OPTIONS)
             if is_input and (other := language_of(os.path.splitext(word)[1])):
                 more.append((word, other))
-            elif is_input and word.endswith((".a", ".o", ".so", ".dylib")):
+            elif is_input and word.endswith(LIBRARY_SUFFIXES):
                 links.append(word)
             else:
                 kept.append(word)
@@ -82,9 +87,15 @@ class Sources(NamedTuple):
             paths = source if isinstance(source, list) else [source]
             units = [Unit(str(path), _language(path, language), tuple(kept)) for path in paths]
         units += [Unit(path, other, tuple(kept)) for path, other in more]
+        for name in libraries:
+            # The linker's driver would compile a source too, but not tell which headers it read.
+            other = language_of(os.path.splitext(name)[1])
+            if not (other and os.path.isabs(name)):
+                links.append(name if os.path.isabs(name) else f"-l{name}")
+            elif all(name != unit.path for unit in units):
+                units.append(Unit(name, other, tuple(kept), is_library=True))
         for unit in units:
             _require_line_feeds(unit)
-        links += [name if os.path.isabs(name) else f"-l{name}" for name in libraries]
         return cls(tuple(dict.fromkeys(units)), tuple(kept), tuple(links))
 
 
@@ -106,7 +117,7 @@ def anchored(source: Source, flags: Sequence[str], libraries: Sequence[str]) -> 
         source = [Path(path).absolute() for path in source]
     else:
         raise TypeError(f"source must be a string, a path or a list of paths, not {source!r}.")
-    words = list(map(os.fspath, flags))
+    words = _with_response_files(list(map(os.fspath, flags)))
     names = map(os.fspath, libraries)
     return {
         "source": source,
@@ -120,6 +131,19 @@ def folders_after(option: str, words: Sequence[str]) -> list[str]:
     return [word.removeprefix(option) or after for word, after in pairs if word.startswith(option)]
 
 
+def _with_response_files(words: Sequence[str], depth: int = 0) -> list[str]:
+    """Replaces each `@FILE` by the flags in that file, as a compiler would."""
+    if depth > _MAX_RESPONSE_DEPTH:
+        raise ValueError(f"The response files in flags name each other in a circle: {words}.")
+    expanded = []
+    for before, word in zip(["", *words], words):
+        if word.startswith("@") and not before.startswith("-X") and os.path.isfile(word[1:]):
+            expanded += _with_response_files(shlex.split(Path(word[1:]).read_text()), depth + 1)
+        else:
+            expanded.append(word)
+    return expanded
+
+
 def _anchored_flag(before: str, word: str) -> str:
     if before in _FOLDER_OPTIONS or (not word.startswith("-") and os.path.isfile(word)):
         return os.path.abspath(word)
@@ -130,7 +154,7 @@ def _anchored_flag(before: str, word: str) -> str:
 
 
 def _is_file_name(library: str) -> bool:
-    return os.sep in library or library.endswith((".a", ".o", ".so", ".dylib"))
+    return os.sep in library or library.endswith(LIBRARY_SUFFIXES)
 
 
 def _language(path: Path, language: str | None) -> str:

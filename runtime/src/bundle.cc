@@ -1,11 +1,10 @@
 #include "bundle.h"
 
-#include <sys/utsname.h>
-
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "core/dtypes.h"
+#include "cpu.h"
 #include "failure.h"
 
 namespace jaxbind::runtime {
@@ -13,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int64_t kFormat = 1;
+constexpr int64_t kFormat = 2;
 
 // The library's own conversions would round, wrap, or take a lone value for a list.
 template <typename T>
@@ -86,21 +85,14 @@ void check_format(int64_t format) {
                                            std::to_string(kFormat) + ". Upgrade the runtime.");
 }
 
-void check_target(const std::string& target) {
-  utsname system;
-  uname(&system);
-  if (const std::string here = "linux-" + std::string(system.machine); target != here)
-    throw Failure(JAXBIND_UNSUPPORTED, "The bundle's kernels are built for " + target +
-                                           ", and this is " + here +
-                                           ". Export it on a machine like this one.");
-}
-
 }  // namespace
 
 Bundle read_bundle(const Archive& archive) try {
   const Json manifest = Json::parse(archive.read("manifest.json"));
-  check_format(natural<int64_t>(manifest.at("format")));
+  const int64_t format = natural<int64_t>(manifest.at("format"));
+  check_format(format);
   if (const Json& target = manifest.at("target"); !target.is_null()) check_target(target);
+  if (format >= 2) check_cpu_features(manifest.at("cpu_features").get<std::vector<std::string>>());
   Bundle bundle;
   bundle.inputs = array_specs(manifest.at("inputs"));
   bundle.outputs = array_specs(manifest.at("outputs"));

@@ -1,6 +1,7 @@
 """Every failure is a status and a message."""
 
 import ctypes
+import json
 import os
 import subprocess
 import zipfile
@@ -127,7 +128,8 @@ def test_paths_that_are_no_bundle(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (["format"], 2, "UNSUPPORTED: .*format 2.*Upgrade the runtime"),
+        (["format"], 3, "UNSUPPORTED: .*format 3.*Upgrade the runtime"),
+        (["format"], 2, "BAD_BUNDLE: .*cpu_features"),
         (["target"], "linux-riscv64", "UNSUPPORTED: .*built for linux-riscv64"),
         (["program"], "../program", "BAD_BUNDLE: .*points outside"),
         (["kernels", 0, "library"], "/kernels.so", "BAD_BUNDLE: .*points outside"),
@@ -147,6 +149,28 @@ def test_paths_that_are_no_bundle(tmp_path):
 def test_bad_manifests(keys, value, message):
     with pytest.raises(Failure, match=message):
         Program(with_field(LOSS, keys, value))(X)
+
+
+def test_kernels_built_for_a_cpu(exported):
+    source = """
+        #include <jaxbind/kernel.h>
+        JAXBIND_KERNEL(copy) { memcpy(call->out[0].data, call->args[0].data, 32); return 0; }
+    """
+
+    def built_with(*flags):
+        return exported(jaxbind.bind(jaxbind.native.compile(source, flags=flags).copy), X)
+
+    np.testing.assert_equal(built_with("-march=native")(X), [X])
+    # No CPU has both: AMD dropped XOP before it took up AVX-512.
+    with pytest.raises(Failure, match=r"UNSUPPORTED: .*a CPU with .*(avx512f|xop).*this one lacks"):
+        built_with("-mxop", "-mavx512f")
+
+
+def test_a_cpu_feature_that_the_runtime_does_not_know():
+    entries = entries_of(LOSS)
+    manifest = json.loads(entries["manifest.json"]) | {"format": 2, "cpu_features": ["avx1024"]}
+    with pytest.raises(Failure, match=r"UNSUPPORTED: .*'avx1024', which this runtime cannot"):
+        Program(packed(entries | {"manifest.json": json.dumps(manifest)}))
 
 
 def test_bad_archives():

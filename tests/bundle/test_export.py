@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import platform
 import shutil
 import zipfile
 from functools import partial
@@ -212,3 +213,20 @@ def test_an_operation_newer_than_the_format_is_refused(path, monkeypatch):
     monkeypatch.setattr(jaxbind._export.program, "STABLEHLO_VERSION", "1.0.0")  # it has no tan
     with pytest.raises(ValueError, match=r"StableHLO 1\.0\.0.* cannot express"):
         jaxbind.export(jnp.tan, X, path=path)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the runtime is for x86-64")
+def test_the_cpu_features_of_the_kernels_are_recorded(path):
+    def manifest(kernel):
+        jaxbind.export(jaxbind.bind(kernel), X, path=path)
+        return read(path)
+
+    plain = manifest(jaxbind.native.compile(SOURCE, flags=["-march=x86-64"]).copy)
+    assert plain["format"] == 1 and "cpu_features" not in plain
+    for _ in range(2):  # the second comes from the cache
+        newer = manifest(jaxbind.native.compile(SOURCE, flags=["-march=core2", "-mpopcnt"]).copy)
+        assert (newer["format"], newer["cpu_features"]) == (2, ["popcnt", "sse3", "ssse3"])
+    require("gfortran")
+    twice = "subroutine twice(x)\nreal(8), intent(inout) :: x(3)\nx = 2 * x\nend"
+    routine = jaxbind.native.routine(twice, "twice", language="fortran", flags=["-march=core2"])
+    assert manifest(routine)["cpu_features"] == ["sse3", "ssse3"]

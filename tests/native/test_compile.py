@@ -4,6 +4,7 @@ import os
 import pickle
 import shlex
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,6 +59,66 @@ def test_the_cache_sees_flags_headers_and_static_libraries(tmp_path):
 
     for parts in [(1, 10, 100), (2, 10, 100), (2, 20, 100), (2, 20, 200)]:
         assert built(*parts) == sum(parts)
+
+
+EXTRA = '#include "value.h"\nint extra(void) { return VALUE; }'
+USES_EXTRA = "int extra(void);\n" + constant_source("extra()")
+
+
+def test_the_cache_sees_the_header_of_a_source_among_the_libraries(tmp_path, monkeypatch):
+    command, builds = logging_compiler(tmp_path)
+    monkeypatch.setenv("CC", command)
+    (tmp_path / "extra.c").write_text(EXTRA)
+    for value in (1, 2, 2):
+        (tmp_path / "value.h").write_text(f"#define VALUE {value}")
+        library = native.compile(USES_EXTRA, libraries=[tmp_path / "extra.c"])
+        assert value_of(library.constant) == value
+    assert builds() == 2
+
+
+def from_assembly(folder, value):
+    (folder / "value.h").write_text(f"#define VALUE {value}")
+    (folder / "data.S").write_text('#include "value.h"\n.data\n.globl datum\ndatum: .long VALUE\n')
+    source = "extern int datum;\n" + constant_source("datum")
+    return native.compile(source, flags=["-Wa,--noexecstack"], libraries=[folder / "data.S"])
+
+
+def from_embedded_file(folder, value):
+    (folder / "data.bin").write_bytes(bytes([value]))
+    assembly = rf".pushsection .data\ndatum: .incbin \"{folder}/data.bin\"\n.popsection"
+    source = f'__asm__("{assembly}");\nextern char datum __attribute__((visibility("hidden")));\n'
+    return native.compile(source + constant_source("datum"))
+
+
+def from_thin_archive(folder, value):
+    (folder / "value.h").write_text(f"#define VALUE {value}")
+    (folder / "extra.c").write_text(EXTRA)
+    subprocess.run(["cc", "-fPIC", "-c", "extra.c"], cwd=folder, check=True)
+    if not (folder / "libthin.a").exists():
+        subprocess.run(["ar", "rcsT", "libthin.a", "extra.o"], cwd=folder, check=True)
+    return native.compile(USES_EXTRA, libraries=[folder / "libthin.a"])
+
+
+def from_response_file(folder, value):
+    (folder / "value.h").write_text(f"#define VALUE {value}")
+    (folder / "extra.c").write_text(EXTRA)
+    (folder / "flags").write_text(f"-O1 '{folder}/extra.c'")
+    return native.compile(USES_EXTRA, flags=[f"@{folder}/flags"])
+
+
+def from_linker_options(folder, value):
+    (folder / "options").write_text(f"--defsym=extra=number{value}")
+    numbers = "int number1(void) { return 1; }\nint number2(void) { return 2; }\n"
+    return native.compile(numbers + USES_EXTRA, flags=[f"-Wl,@{folder}/options"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses the GNU assembler and linker")
+@pytest.mark.parametrize(
+    "build",
+    [from_assembly, from_embedded_file, from_thin_archive, from_response_file, from_linker_options],
+)
+def test_a_change_that_the_preprocessor_does_not_see(build, tmp_path):
+    assert [value_of(build(tmp_path, value).constant) for value in (1, 2)] == [1, 2]
 
 
 @pytest.mark.parametrize("by_path", [False, True])

@@ -59,9 +59,10 @@ class Project:
         return _cache.remembered(key, lambda: self._read(name))
 
     def _read(self, name: str) -> Declaration:
-        fortran = [unit for unit in self.sources.units if unit.language == "fortran"]
+        units = [unit for unit in self.sources.units if not unit.is_library]
+        fortran = [unit for unit in units if unit.language == "fortran"]
         found = self._read_fortran(fortran, name.lower()) if fortran else []
-        for unit in () if found else self.sources.units:
+        for unit in () if found else units:
             found += [] if unit in fortran else read_c.declarations(unit, name)
         if not found:
             hint = " A module's procedure must be public, and not generic." if fortran else ""
