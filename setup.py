@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,12 +12,12 @@ from setuptools import setup
 
 
 def xla_headers() -> str:
-    """The folder that holds xla/ffi/api/c_api.h, as jaxlib 0.10.2 ships it."""
+    """The folder that holds xla/ffi/api/c_api.h, as the jaxlib in pyproject.toml ships it."""
     if folder := os.environ.get("JAXBIND_XLA_INCLUDE"):
         return folder
     jaxlib = find_spec("jaxlib")
     if jaxlib is None or not jaxlib.submodule_search_locations:
-        raise SystemExit("Install jaxlib==0.10.2, or set JAXBIND_XLA_INCLUDE to its headers.")
+        raise SystemExit("Install jaxlib, or set JAXBIND_XLA_INCLUDE to its headers.")
     return str(Path(jaxlib.submodule_search_locations[0], "include"))
 
 
@@ -31,6 +32,8 @@ compile_flags = ["-Wall", "-Wextra"]
 if not any(flag.startswith("-O") for flag in os.environ.get("CXXFLAGS", "").split()):
     compile_flags.append("-O2")
 compile_flags += ["-isystem", xla_headers(), "-isystem", numpy.get_include()]
+# Python 3.15 redefines macros of the C library, which warns except in a system header.
+compile_flags += ["-isystem", sysconfig.get_path("include")]
 link_flags = []
 if os.environ.get("JAXBIND_WERROR") == "1":
     compile_flags.append("-Werror")

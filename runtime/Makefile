@@ -61,7 +61,7 @@ $(PLUGIN): plugin.txt
 # The header that the extension is built on, whichever JAX is installed.
 FFI_HEADER := build/include/xla/ffi/api/c_api.h
 $(FFI_HEADER):
-	$(PIP_DOWNLOAD) jaxlib==0.10.2 --dest build/wheels
+	$(PIP_DOWNLOAD) jaxlib==0.10.2 --python-version 3.11 --dest build/wheels
 	mkdir -p $(@D)
 	$(PYTHON) -c 'import sys, zipfile; \
 	sys.stdout.buffer.write(zipfile.ZipFile(sys.argv[1]).read("jaxlib/$(@:build/%=%)"))' \

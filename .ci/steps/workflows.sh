@@ -10,5 +10,5 @@ micromamba create --yes --quiet --prefix "$tools" -c conda-forge actionlint
 for target in linux:x86_64:manylinux linux:aarch64:manylinux macos:arm64:macosx; do
   IFS=: read -r platform arch tag <<<"$target"
   diff <("$tools/venv/bin/cibuildwheel" --print-build-identifiers --platform "$platform" --archs "$arch") \
-    <(printf "%s-${tag}_$arch\n" cp311 cp312 cp313 cp314 cp314t)
+    <(printf "%s-${tag}_$arch\n" cp311 cp312 cp313 cp314 cp314t cp315 cp315t)
 done

@@ -74,12 +74,14 @@ XLA_FFI_Error* offloaded_handler(XLA_FFI_CallFrame* frame) {
 // registry, and aborts if the target is not there. JAX has no way to put a host handler into it.
 void register_for_offloading(const XLA_FFI_Api* api) {
   constexpr std::string_view platform = "Host";
+  XLA_FFI_Handler_Bundle stages{};  // newer headers have more of them
+  stages.instantiate = stages.execute = offloaded_handler;
   for (const std::string_view target : {"jaxbind", "jaxbind_partitioned"}) {
     XLA_FFI_Handler_Register_Args args{XLA_FFI_Handler_Register_Args_STRUCT_SIZE,
                                        nullptr,
                                        {target.data(), target.size()},
                                        {platform.data(), platform.size()},
-                                       {offloaded_handler, nullptr, nullptr, offloaded_handler},
+                                       stages,
                                        0};
     // It is refused only by an XLA that has jaxbind's host handler already.
     succeeded(api, api->XLA_FFI_Handler_Register(&args));
@@ -92,7 +94,7 @@ XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
   static XLA_FFI_TypeId state_type = XLA_FFI_UNKNOWN_TYPE_ID;
   // XLA asks for metadata when the handler is registered, which is our first sight of that XLA.
   static std::atomic<bool> is_introduced{false};
-  const XLA_FFI_Extension_Base* extension = frame->extension_start;
+  const auto* extension = frame->extension_start;  // jaxlib 0.11 renames its type
   const bool is_metadata = extension && extension->type == XLA_FFI_Extension_Metadata;
   if (is_metadata && frame->api && !is_introduced.exchange(true))
     register_for_offloading(frame->api);

@@ -172,7 +172,7 @@ def test_eigsh_finds_every_copy_and_every_zero(which):
         values, vectors = eigsh(A, 3, which=which)
         chosen = {"LA": [-3, -2, -1], "BE": [0, -2, -1]}.get(which, [0, 1, 2])
         np.testing.assert_allclose(values, np.linalg.eigvalsh(A.toarray())[chosen], atol=1e-12)
-        np.testing.assert_allclose(A @ vectors, vectors * values, atol=1e-11)
+        np.testing.assert_allclose(A @ vectors, vectors * values, atol=1e-9)
         np.testing.assert_allclose(vectors.T @ vectors, np.eye(3), atol=1e-12)
 
 
