@@ -68,7 +68,7 @@ def keeping_constants(f: Callable[..., Any]) -> Callable[..., Any]:
             return [y.astype(_NARROWER.get(y.dtype, y.dtype)) for y in results]
 
         results = call_with_x64(flat, *operands)
-        return result_trees[0].unflatten(results)
+        return jax.tree.unflatten(result_trees[0], results)
 
     def call(*arrays: Any, **options: Any) -> Any:
         if not needs_x64_call():

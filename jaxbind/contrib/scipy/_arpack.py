@@ -217,8 +217,10 @@ def find_pairs(*entries: Array, n: int, sigma: float | None, v0: Any, **options:
     with problem.inverse() as inverse:
         values, vectors = problem.arpack(problem.a, inverse, rng=rng, v0=v0, **options)
         _require_accurate(problem, values, problem.orthonormal(vectors), options["tol"])
-        # The user's limits on ARPACK were chosen for the first search.
+        # The user's limits were chosen for the first search, so they may only raise the defaults.
         search = dict(which=options["which"], tol=options["tol"])
+        search["ncv"] = min(n, max(options["ncv"] or 0, 20))
+        search["maxiter"] = max(options["maxiter"] or 0, 10 * n)
         values, vectors = _with_overlooked(problem, inverse, (values, vectors), **search)
     # For a complex matrix, SciPy's pairs are not sorted, nor always orthogonal.
     order = np.argsort(values)

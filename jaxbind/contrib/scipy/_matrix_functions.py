@@ -107,7 +107,7 @@ def _is_singular(a: Array, epsilon: float) -> bool:
         return False
     if epsilon > EPSILON and spectral_radius(inverse @ rounding_errors(as_single(a))) > 0.3:
         return True
-    return spectral_radius(growth) > 0.1 / EPSILON
+    return bool(spectral_radius(growth) > 0.1 / EPSILON)
 
 
 def _log(a: Array, epsilon: float) -> Array:

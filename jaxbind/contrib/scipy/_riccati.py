@@ -32,8 +32,8 @@ _NO_SOLUTION = (
 )
 
 
-def _terms(x: Any, matrices: Matrices, discrete: bool, solve: Callable[..., Any]) -> Any:
-    """The terms of the equation's left side, and the system's matrix under optimal feedback.
+def _left_side(x: Any, matrices: Matrices, discrete: bool, solve: Callable[..., Any]) -> Any:
+    """The equation's left side, its terms, and the system's matrix under optimal feedback.
 
     The arrays are all NumPy's or all JAX's, and `solve` is that library's.
     """
@@ -46,7 +46,8 @@ def _terms(x: Any, matrices: Matrices, discrete: bool, solve: Callable[..., Any]
         linear = a.conj().T @ x @ e + e.conj().T @ x @ a
         coupling, cost = e.conj().T @ x @ b + s, r
     gain = solve(cost, coupling.conj().T)
-    return (linear, -coupling @ gain, q), a - b @ gain
+    quadratic = coupling @ gain
+    return linear - quadratic + q, (linear, quadratic, q), a - b @ gain
 
 
 def _gain(cost: Array, coupling: Array) -> Array:
@@ -88,8 +89,8 @@ def _instability(closed_loop: Array, matrices: Matrices, discrete: bool) -> floa
 def _verified(x: Array, matrices: Matrices, discrete: bool) -> Array:
     """`x`, or what Newton's method makes of it if it is inaccurate."""
     for _ in range(_MAX_NEWTON_STEPS):
-        terms, closed_loop = _terms(x, matrices, discrete, _gain)
-        residual, size = sum(terms), sum(map(np.linalg.norm, terms))
+        residual, terms, closed_loop = _left_side(x, matrices, discrete, _gain)
+        size = sum(map(np.linalg.norm, terms))
         if not np.isfinite(size) or _instability(closed_loop, matrices, discrete) > _MARGIN:
             break
         if np.linalg.norm(residual) <= _SMALL_RESIDUAL * size:
@@ -115,12 +116,12 @@ def _has_enough_digits(
     The equation is solved again with other roundings, if they move its residual much or a pole
     is near the edge of stability.
     """
-    terms, closed_loop = _terms(x, matrices, discrete, _gain)
+    residual, terms, closed_loop = _left_side(x, matrices, discrete, _gain)
     is_near_edge = _instability(closed_loop, matrices, discrete) > -100 * _MARGIN
-    residual, size = sum(terms), sum(map(np.linalg.norm, terms))
+    size = sum(map(np.linalg.norm, terms))
     for trial in zip(*(matrices[key] + rounding_errors(as_single(matrices[key])) for key in keys)):
         moved = _with_hermitian_costs(matrices | dict(zip(keys, trial)))
-        change = sum(_terms(x, moved, discrete, _gain)[0]) - residual
+        change = _left_side(x, moved, discrete, _gain)[0] - residual
         if np.linalg.norm(change) <= (0 if is_near_edge else _SMALL_STEP * size):
             continue
         try:
@@ -149,8 +150,8 @@ def _riccati_jvp(args: Any, x: jax.Array, tangents: Any, *, discrete: bool, **_:
     # With F = inv(E) @ closed_loop and Y = E^H dX E, the residual changes with X by F^H Y + Y F,
     # or by F^H Y F - Y. That must cancel its change with the matrices: a Lyapunov equation.
     def residual(matrices: Matrices) -> tuple[jax.Array, jax.Array]:
-        terms, closed_loop = _terms(x, matrices, discrete, jnp.linalg.solve)
-        return sum(terms), closed_loop
+        left_side, _, closed_loop = _left_side(x, matrices, discrete, jnp.linalg.solve)
+        return left_side, closed_loop
 
     _, change, closed_loop = jax.jvp(residual, args, tangents, has_aux=True)
     inverse = jnp.linalg.inv(args[0]["e"]) if "e" in args[0] else None

@@ -32,7 +32,7 @@ def _from_scipy(A: Any) -> BCOO:
     arrays = [as_double_constant(entries.data), np.column_stack(entries.coords).astype(np.int32)]
     shapes = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays)
     empty = jax.eval_shape(partial(BCOO, shape=A.shape), shapes)
-    return jax.tree.structure(empty).unflatten(arrays)
+    return jax.tree.unflatten(jax.tree.structure(empty), arrays)
 
 
 def _square(A: Any, function: str) -> BCOO | BCSR:
