@@ -30,7 +30,7 @@ def _from_scipy(A: Any) -> BCOO:
     """Its entries stay in a NumPy array, since JAX would round them with x64 off."""
     entries = A.tocoo()
     arrays = [as_double_constant(entries.data), np.column_stack(entries.coords).astype(np.int32)]
-    shapes = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays)
+    shapes = tuple(jax.ShapeDtypeStruct(each.shape, np.int32) for each in arrays)
     empty = jax.eval_shape(partial(BCOO, shape=A.shape), shapes)
     return jax.tree.unflatten(jax.tree.structure(empty), arrays)
 
