@@ -29,28 +29,42 @@ class ObjectStore:
     def __init__(self, max_count: int, max_bytes: int) -> None:
         self.max_count, self.max_bytes = max_count, max_bytes
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self.nbytes = 0
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def use(self, key: Hashable) -> Any:
         entry = self._entries[key] = self._entries.pop(key)._replace(is_used=True)
         return entry.value
 
     def put(self, key: Hashable, value: Any, nbytes: int) -> None:
-        room = self.max_bytes - nbytes - sum(entry.nbytes for entry in self._entries.values())
-        while self._entries and (len(self._entries) >= self.max_count or room < 0):
-            room += self._entries.popitem(last=False)[1].nbytes
+        self.pop(key)
+        while self._entries and (
+            len(self._entries) >= self.max_count or self.nbytes + nbytes > self.max_bytes
+        ):
+            self.pop(next(iter(self._entries)))
         self._entries[key] = _Entry(value, nbytes, False)
+        self.nbytes += nbytes
+
+    def pop(self, key: Hashable) -> Any:
+        """Removes the value and returns it, or returns None."""
+        entry = self._entries.pop(key, _Entry(None, 0, False))
+        self.nbytes -= entry.nbytes
+        return entry.value
 
     def forget_used(self, spare: int) -> None:
         """Drops those that have been used, but for the latest `spare`."""
         used = [key for key, entry in self._entries.items() if entry.is_used]
         for key in used[: max(0, len(used) - spare)]:
-            del self._entries[key]
+            self.pop(key)
 
     def clear(self) -> None:
         self._entries.clear()
+        self.nbytes = 0
 
 
 class OwnerThread:

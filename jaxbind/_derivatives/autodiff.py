@@ -13,7 +13,7 @@ from .._base.kwargs import Kwargs
 from .._kernels.batching_function import Batcher, call_batched
 from .._kernels.code import Code
 from .._kernels.definition import Definition
-from .._kernels.objects import Residuals
+from .._kernels.objects import Pullbacks
 from .._kernels.python_code import Copies, PythonCall, UserFunction
 from .._kernels.results import Store
 from .._kernels.role import F, Role
@@ -30,19 +30,19 @@ Arrays = Sequence[Any]
 class Autodiff:
     """Another library's differentiation, for `bind(f, autodiff=...)`. `f` gets its arrays.
 
-    The functions that it differentiates take arrays and return a tuple of them. Applying it again
+    The functions that it differentiates take arrays and return a tuple of them. Nesting `vjp`
     gives every order. Complex cotangents may follow JAX's convention or PyTorch's.
 
     Args:
-        vjp: `vjp(g, *primals)` returns `(g(*primals), pullback)`, as `jax.vjp` does.
+        vjp: `vjp(g, *primals)` returns `(g(*primals), pullback)`, as `jax.vjp` does. If the
+            pullback has an `nbytes`, that counts towards the memory that an op keeps for `grad`.
         jvp: `jvp(g, primals, tangents)` returns `(g(*primals), tangents)`, as `jax.jvp` does.
-            Without it, forward mode is a `vjp` of the `vjp`.
+            It serves first derivatives. Without it, forward mode is a `vjp` of the `vjp`.
         wrap: Makes the library's array of a read-only NumPy or device array.
         unwrap: Goes back.
 
     Example:
-        >>> Autodiff(vjp=torch.func.vjp, jvp=torch.func.jvp, wrap=torch.tensor,
-        ...          unwrap=lambda tensor: tensor.numpy(force=True))
+        >>> Autodiff(vjp=library.vjp, wrap=library.array, unwrap=lambda array: array.numpy())
     """
 
     vjp: Callable[..., Any]
@@ -64,7 +64,7 @@ class LibraryFunction(UserFunction):
             the token of the pullback.
     """
 
-    returns_results = True
+    returns_results = works_once_per_point = True
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class LibraryFunction(UserFunction):
         super().__init__(function)
         self._library, self._batcher, self.keeps_pullback = library, batcher, keeps_pullback
         self._wrap, self._unwrap = library.wrap or _same, library.unwrap or _same
-        self._pullbacks = Residuals(self.name)
+        self._pullbacks = Pullbacks(self.name)
 
     def trial(self, args: Any, kwargs: dict[str, Any]) -> Any:
         returned = self.function(*jax.tree.map(self._wrap, args), **kwargs)
@@ -94,7 +94,7 @@ class LibraryFunction(UserFunction):
             noun = "cotangents" if spec.role.is_reverse else "tangents"
             store = Store(jax.tree.structure([0] * n_outputs), noun, take_real=True)
             return PythonCall(functools.partial(self._derivative, f, store), spec)
-        run = functools.partial(self._value, f, store)
+        run = functools.partial(self._value, f, store, {})
         records = self.keeps_pullback and spec.needs_residuals
         return PythonCall(run, spec, copies=Copies.ALL if records else None)
 
@@ -122,7 +122,13 @@ class LibraryFunction(UserFunction):
         return g, tuple(wrapped[i] for i in spec.diff_arguments)
 
     def _value(
-        self, f: Callable[..., Any], store: Store, out: Arrays, args: Arrays, spec: KernelSpec
+        self,
+        f: Callable[..., Any],
+        store: Store,
+        pullback_sizes: dict[Any, int],
+        out: Arrays,
+        args: Arrays,
+        spec: KernelSpec,
     ) -> None:
         if spec.batch_rank and 0 in out[0].shape[: spec.batch_rank]:
             return
@@ -131,8 +137,13 @@ class LibraryFunction(UserFunction):
         if self.keeps_pullback and spec.needs_residuals and all_have_tangents:
             g, primals = self._flat(f, spec, args)
             leaves, pullback = self._library.vjp(g, *primals)
+            # Measuring a pullback is slow, so one serves for all calls with these shapes.
+            shapes = tuple([array.shape for array in args])
+            if shapes not in pullback_sizes:
+                arrays = sum(array.nbytes for array in (*args, *out))
+                pullback_sizes[shapes] = max(arrays, getattr(pullback, "nbytes", 0))
             with self._pullbacks.lock:
-                self._pullbacks.keep((pullback, spec.batch_rank), out[-1], [*args, *out])
+                self._pullbacks.keep((pullback, spec.batch_rank), out[-1], pullback_sizes[shapes])
         else:
             leaves = f(list(map(self._wrap, args)))
             if self.keeps_pullback:
@@ -148,52 +159,67 @@ class LibraryFunction(UserFunction):
         point = list(args[: spec.n_primals])
         is_widened = not spec.on_device and _widen(spec, point, groups, cotangents, out)
 
-        def derivative() -> tuple[Flat, tuple[Any, ...]]:
-            g, primals = self._flat(f, spec, point)
-            for tangents in groups:
-                g = functools.partial(self._along, g, tuple(map(self._wrap, tangents)))
-            return g, primals
-
-        if cotangents is None:
-            g, primals = derivative()
-            values = list(map(self._unwrap, g(*primals)))
+        if self.keeps_pullback and cotangents is not None and not groups and not is_widened:
+            values = self._with_kept(f, point, args, cotangents, spec)
         else:
-
-            def make_pullback() -> Any:
-                g, primals = derivative()
-                return self._library.vjp(g, *primals)[1]
-
-            if self.keeps_pullback and not groups and not is_widened:
-                values = self._with_kept(make_pullback, point, args, cotangents, spec)
+            if self.keeps_pullback:
+                with self._pullbacks.lock:
+                    self._pullbacks.drop(args[spec.seed_starts[0] - 1])
+            g, primals = self._flat(f, spec, point)
+            tangents = [tuple(map(self._wrap, group)) for group in groups]
+            if cotangents is None:
+                values = list(map(self._unwrap, self._forward(g, primals, tangents, out)))
             else:
-                values = self._pull_back(make_pullback(), cotangents, out)
+                pullback = functools.partial(self._reverse, g, primals, tangents)
+                values = self._pull_back(pullback, cotangents, out)
         store.fill(list(map(_summed_to, values, out)), out)
 
     def _with_kept(
         self,
-        make_pullback: Callable[[], Any],
+        f: Callable[..., Any],
         point: list[Any],
         args: Arrays,
         cotangents: Arrays,
         spec: KernelSpec,
     ) -> list[Any]:
         def remake() -> Any:
-            point[:] = map(np.array, point)  # the pullback outlives XLA's buffers
-            return make_pullback(), spec.batch_rank
+            # The pullback may outlive XLA's buffers.
+            g, primals = self._flat(f, spec, list(map(np.array, point)))
+            return self._library.vjp(g, *primals)[1], spec.batch_rank
 
         with self._pullbacks.lock:
-            pullback, rank = self._pullbacks.find(args[spec.seed_starts[0] - 1], remake, args)
+            pullback, rank = self._pullbacks.take(args[spec.seed_starts[0] - 1], remake)
             if rank != spec.batch_rank:  # a vmap of one row, as in jacrev of a scalar, adds an axis
-                pullback = make_pullback()
+                pullback = remake()[0]
             return self._pull_back(pullback, cotangents, point)
 
-    def _along(self, g: Flat, tangents: tuple[Any, ...], *primals: Any) -> tuple[Any, ...]:
-        if self._library.jvp:
-            return tuple(self._library.jvp(g, primals, tangents)[1])
-        # The pullback is linear, so its own pullback is the derivative, at any point.
-        results, pullback = self._library.vjp(g, *primals)
-        transpose = self._library.vjp(lambda *seeds: tuple(pullback(seeds)), *results)[1]
-        return tuple(transpose(tangents))
+    def _reverse(
+        self, g: Flat, primals: Arrays, tangents: Sequence[Arrays], cotangents: Arrays
+    ) -> tuple[Any, ...]:
+        """The gradient of <w, D^k g(x)[v_1, ..., v_k]>, for the cotangents w and the tangents v.
+
+        The gradient of <w, g(x)> is a function of x, and pulling v_1 back through that gives the
+        case k = 1, and so on. So each order takes one backward pass. A library's forward rules are
+        not used, since they are often not made to be differentiated again.
+        """
+
+        def gradient(function: Flat, seeds: Arrays, *x: Any) -> tuple[Any, ...]:
+            return tuple(self._library.vjp(function, *x)[1](seeds))
+
+        for seeds in (cotangents, *tangents):
+            g = functools.partial(gradient, g, seeds)
+        return g(*primals)
+
+    def _forward(self, g: Flat, primals: Arrays, tangents: Sequence[Arrays], out: Arrays) -> Arrays:
+        """D^k g(x)[v_1, ..., v_k], which has the shapes of `out`."""
+        *others, last = tangents
+        if self._library.jvp and not others:
+            return self._library.jvp(g, primals, last)[1]
+        # Reverse mode is linear in the cotangents, so its transpose is the same at any of them.
+        # These are small, so that code which clips its gradients leaves them alone.
+        anywhere = [self._wrap(np.full(array.shape, 2.0**-20, array.dtype)) for array in out]
+        transpose = self._library.vjp(lambda *w: self._reverse(g, primals, others, w), *anywhere)[1]
+        return transpose(last)
 
     def _pull_back(self, pullback: Any, cotangents: Arrays, others: Arrays) -> list[Any]:
         seeds = tuple(map(self._wrap, cotangents))

@@ -49,6 +49,8 @@ class Signature(abc.ABC):
             self.spec.replace(role=role, source=source, n_results=n_results, **changes)
         )
         codes = self.definition.codes(role, source).values()
+        if role.order and any(code.works_once_per_point for code in codes):
+            plan = dataclasses.replace(plan, works_once_per_point=True)
         if self.definition.workers or any(code.takes_all_rows for code in codes):
             return dataclasses.replace(plan, batching=ALL_ROWS)
         if any(code.takes_one_row for code in codes):

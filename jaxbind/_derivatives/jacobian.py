@@ -1,5 +1,6 @@
 """`jacobian=`: both modes from the matrix that the user's code returns, once at each point."""
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,8 @@ from .._kernels.spec import KernelSpec
 from .._kernels.tree_function import Arrays
 
 SOURCE = "jacobian"
-MAX_POINTS, MAX_BYTES = 1024, 256 << 20
+MAX_BYTES = 256 << 20
+_BYTES_OF_OBJECTS = 1024  # for each point, beside its arrays
 
 Blocks = list[list[np.ndarray]]  # for each result and each argument, a matrix
 
@@ -48,7 +50,7 @@ class _JacobianProducts(UserFunction):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._matrices, self._using = ObjectStore(MAX_POINTS, MAX_BYTES), threading.Lock()
+        self._matrices, self._using = ObjectStore(sys.maxsize, MAX_BYTES), threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
         return (type(self), (self.function,))
@@ -72,8 +74,9 @@ class _JacobianProducts(UserFunction):
                 blocks = self._matrices.use(key) if key in self._matrices else None
             if blocks is None:
                 blocks = _blocks(jacobian, spec, point)
+                size = sum(array.nbytes for row in (point, *blocks) for array in row)
                 with self._using:
-                    self._matrices.put(key, blocks, sum(m.nbytes for row in blocks for m in row))
+                    self._matrices.put(key, blocks, size + _BYTES_OF_OBJECTS)
             if spec.role.is_reverse:
                 blocks = [[matrix.T for matrix in column] for column in zip(*blocks)]
             for target, row in zip(out, blocks):

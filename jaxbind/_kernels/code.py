@@ -55,7 +55,7 @@ class Code(abc.ABC):
             there gets the sum over the rows.
         takes_keys: It hands each PRNG key of `spec.keys` to its function as a NumPy generator.
         works_once_per_point: Rows that differ only in their seeds share most of the work, so
-            they go to the same worker.
+            they follow one another, and go to the same worker.
         reads_results: As a derivative, it gets the op's results. If none does, `f` need not run.
         may_call_jax: It runs the user's Python in this process.
         unwritten_remedy: What to do about an output that it left unwritten, with `{}` for the

@@ -1,8 +1,10 @@
 """`residuals=object`: the object stays in Python, and a token for it travels through the program.
 
-A token may outlive its object, or reach another process. Then `f` runs again, since it is pure.
+A token may outlive its object, find it changed, or reach another process. Then `f` runs again,
+since it is pure.
 """
 
+import ctypes
 import functools
 import itertools
 import os
@@ -16,53 +18,131 @@ import jax
 import numpy as np
 
 from .._base.object_store import ObjectStore, OwnerThread
+from .object_state import ObjectState, note_reuse
 from .python_code import Copies, PythonCall
 from .results import Store, result_and_residuals
 from .role import F, Role
 from .spec import KernelSpec
 from .tree_function import Arrays, TreeFunction
 
-# Three words name one call of `f`, and are zero if it kept nothing. The last is the row in it.
+# token[:3] is a random id of the call of `f`, or zero if that kept nothing. token[3] is the row.
 TOKEN = jax.ShapeDtypeStruct((4,), np.uint32)
 MAX_OBJECTS, MAX_BYTES = 64, 256 << 20
 
 
-class Residuals:
-    """The objects of one op. Their size is taken to be that of their call's arrays.
-
-    Use them either on the `owner` thread alone, or with the `lock` alone.
-    """
+class KeptValues:
+    """What the calls of one op's `f` have left for its rules, by token."""
 
     def __init__(self, name: str, identity: str | None = None) -> None:
         self._name, self._identity = name, identity or uuid.uuid4().hex
-        self.store, self.lock = ObjectStore(MAX_OBJECTS, MAX_BYTES), threading.RLock()
-        self.owner = OwnerThread(self.store, f"jaxbind {name}")
+        self._store = ObjectStore(MAX_OBJECTS, MAX_BYTES)
 
-    def __reduce__(self) -> tuple[Callable[..., "Residuals"], tuple[str, str]]:
-        # A worker gets `f` and each rule by themselves, and they must find the same objects.
-        return (_residuals_in_worker, (self._name, self._identity))
+    def __reduce__(self) -> tuple[Callable[..., "KeptValues"], tuple[type, str, str]]:
+        # A worker gets `f` and each rule by themselves, and they must find the same values.
+        return (_values_in_worker, (type(self), self._name, self._identity))
 
-    def keep(self, value: Any, token: np.ndarray, arrays: Arrays) -> None:
+    def _keep(self, value: Any, token: np.ndarray, nbytes: int) -> None:
         # A new forward pass has begun, so the earlier ones are seldom needed again.
-        self.store.forget_used(spare=1)
+        self._store.forget_used(spare=1)
         token[..., :3] = np.frombuffer(os.urandom(12), np.uint32)
         token[..., 3] = _row_numbers(token)
-        self.store.put(_key(token), value, sum(array.nbytes for array in arrays))
+        self._store.put(_key(token), value, nbytes)
+
+
+class Pullbacks(KeptValues):
+    """Another library's pullbacks. Use them with the `lock` held.
+
+    Each may hold activations of any size, so it is dropped once it has been used. If the same one
+    is wanted twice in a row, as in `jacrev`, it is made again and then stays until the next.
+    """
+
+    def __init__(self, name: str, identity: str | None = None) -> None:
+        super().__init__(name, identity)
+        self.lock = threading.RLock()
+        self._latest: tuple[Any, ...] | None = None
+        self._has_piled_up = False
+
+    def keep(self, pullback: Any, token: np.ndarray, nbytes: int) -> None:
+        self._store.forget_used(spare=0)
+        self._keep(pullback, token, nbytes)
+        self._has_piled_up |= len(self._store) > 2 and self._store.nbytes > MAX_BYTES // 2
+
+    def take(self, token: np.ndarray, remake: Callable[[], Any]) -> Any:
+        key = _key(token)
+        if key != self._latest or not token.any():
+            self._latest = key
+            self._store.forget_used(spare=0)
+            return self._pop(key) or remake()
+        if key not in self._store:
+            self._store.put(key, remake(), 0)  # the next call drops it, whatever its size
+        return self._store.use(key)
+
+    def drop(self, token: np.ndarray) -> None:
+        """For a derivative that has no use for the pullback."""
+        if (key := _key(token)) != self._latest:
+            self._pop(key)
+
+    def _pop(self, key: tuple[Any, ...]) -> Any:
+        pullback = self._store.pop(key)
+        if self._has_piled_up and not self._store:
+            # The activations of a long loop leave holes in the heap, which glibc would keep.
+            self._has_piled_up = False
+            if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                malloc_trim(0)
+        return pullback
+
+
+class Residuals(KeptValues):
+    """The objects of `residuals=object`. Keep and find them on the `owner` thread alone.
+
+    The size of an object is taken to be that of its call's arrays.
+    """
+
+    def __init__(self, name: str, identity: str | None = None) -> None:
+        super().__init__(name, identity)
+        self.owner = OwnerThread(self._store, f"jaxbind {name}")
+        # Replaced whenever `f` runs without showing its object, which it may have changed.
+        self._period = object()
+
+    def keep(self, value: Any, token: np.ndarray, arrays: Arrays) -> None:
+        self._keep((ObjectState(value), self._period), token, _size(arrays))
 
     def find(self, token: np.ndarray, remake: Callable[[], Any], arrays: Arrays) -> Any:
         key = _key(token)
-        if key not in self.store:
-            if not token.any():
-                return remake()
-            self.store.put(key, remake(), sum(array.nbytes for array in arrays))
-        return self.store.use(key)
+        if key in self._store:
+            state, period = self._store.use(key)
+            if (period is self._period or not state.has_instances) and state.is_intact():
+                return state.value
+            del state
+            self._store.pop(key)
+        state = ObjectState(remake())
+        if token.any():
+            self._store.put(key, (state, self._period), _size(arrays))
+            self._store.use(key)
+        return state.value
+
+    def run(self, f: Callable[..., Any], args: Sequence[Any], is_kept: bool) -> tuple[Any, Any]:
+        """`f`'s result and object. Earlier objects that this call may have changed are spoiled."""
+        value = None
+        try:
+            result, value = result_and_residuals(f(*args))
+            return result, value
+        finally:
+            if value is None:
+                self._period = object()
+            elif not is_kept:
+                note_reuse(value)
 
 
-_in_worker: weakref.WeakValueDictionary[str, Residuals] = weakref.WeakValueDictionary()
+_in_worker: weakref.WeakValueDictionary[str, KeptValues] = weakref.WeakValueDictionary()
 
 
-def _residuals_in_worker(name: str, identity: str) -> Residuals:
-    return _in_worker.setdefault(identity, Residuals(name, identity))
+def _values_in_worker(kind: type, name: str, identity: str) -> KeptValues:
+    return _in_worker.setdefault(identity, kind(name, identity))
+
+
+def _size(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays)
 
 
 def _row_numbers(token: np.ndarray) -> Any:
@@ -88,7 +168,7 @@ class ObjectResiduals:
 class _ObjectFunction(TreeFunction):
     def __init__(self, function: Callable[..., Any], role: Role, shared: ObjectResiduals) -> None:
         super().__init__(function, role)
-        self._shared = shared
+        self._shared, self.works_once_per_point = shared, role != F
 
     def python_call(self, spec: KernelSpec) -> PythonCall:
         call = self._forward(spec) if spec.role == F else super().python_call(spec)
@@ -102,7 +182,8 @@ class _ObjectFunction(TreeFunction):
 
     def trial(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         more = {"need_residuals": False} if "need_residuals" in self.reserved_kwargs else {}
-        return result_and_residuals(self.function(*args, **kwargs, **more))[0], None
+        f = functools.partial(self.function, **kwargs, **more)
+        return self._shared.residuals.run(f, args, is_kept=False)[0], None
 
     def bound(self, spec: KernelSpec) -> Callable[..., Any]:
         function = super().bound(spec)
@@ -112,7 +193,7 @@ class _ObjectFunction(TreeFunction):
 
         def rule(args: Any, out: Any, seeds: Any, **more: Any) -> Any:
             def remake() -> Any:
-                return result_and_residuals(f(*jax.tree.map(np.array, args)))[1]
+                return self._shared.residuals.run(f, jax.tree.map(np.array, args), is_kept=True)[1]
 
             arrays = jax.tree.leaves((args, out))
             value = self._shared.residuals.find(out[1], remake, arrays)
@@ -124,11 +205,12 @@ class _ObjectFunction(TreeFunction):
         f, store = self.bound(spec), Store(spec.result_tree, "result", declared_by="out=")
 
         def run(out: Arrays, args: Arrays, _: None) -> None:
-            result, value = result_and_residuals(f(*spec.argument_tree.unflatten(args)))
-            store(result, out)
+            arguments = spec.argument_tree.unflatten(args)
+            result, value = self._shared.residuals.run(f, arguments, spec.needs_residuals)
             if spec.needs_residuals:
                 self._shared.residuals.keep(value, out[-1], [*args, *out])
             else:
                 out[-1][...] = 0
+            store(result, out)
 
         return PythonCall(run)

@@ -30,6 +30,15 @@ def positions(axes: Axes) -> Axes:
     return tuple(found)
 
 
+def reordered(axes: Axes, levels: Sequence[int]) -> Axes:
+    """The same array, described with its levels in this order."""
+    found = [positions(axes)[level] for level in levels]
+    return tuple(
+        None if p is None else p - sum(outer is not None and outer < p for outer in found[i + 1 :])
+        for i, p in enumerate(found)
+    )
+
+
 def batched_type(core: ArrayType, axes: Axes, sizes: Sizes) -> ArrayType:
     shape = list(core.shape)
     for axis, size in zip(axes, sizes):

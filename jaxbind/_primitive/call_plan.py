@@ -7,7 +7,7 @@ import jax
 
 from .._base.array_types import ArrayType
 from . import sharding
-from .axes import Axes, Sizes, filled, rearrange
+from .axes import Axes, Sizes, filled, rearrange, reordered
 from .batching import Arrangement, Rows
 from .call import make_call
 from .form import Arrays, Form
@@ -28,7 +28,12 @@ class CallPlan:
     needed: Sequence[bool] = ()
 
     def run(self, operands: Arrays) -> list[jax.Array]:
-        strategy = self.form.slots[self.open_slot].plan.batching
+        plan = self.form.slots[self.open_slot].plan
+        strategy = plan.batching
+        if plan.works_once_per_point and (strategy.loops or strategy.tells_levels):
+            levels = self._levels_by_point()
+            if levels != sorted(levels):
+                return self._reordered(levels).run(operands)
         chosen = strategy.arrange(self._rows(), Arrangement(self.operand_axes, self.result_axes))
         results, axes = self._bind(operands, chosen), chosen.result_axes
         if strategy.repeats_unbatched_results:
@@ -42,6 +47,20 @@ class CallPlan:
         chosen = strategy.extend(self._rows(), Arrangement(self.operand_axes, self.result_axes))
         results = self._bind(operands, chosen) if chosen else self.run(operands)
         return results, tuple(axes[-1] for axes in (chosen or self).result_axes)
+
+    def _levels_by_point(self) -> list[int]:
+        """The levels, with those innermost along which only the seeds change."""
+        point = self.operand_axes[: len(self.form.primals)]
+        levels = range(len(self.sizes))
+        return sorted(levels, key=lambda level: any(axes[level] is not None for axes in point))
+
+    def _reordered(self, levels: Sequence[int]) -> "CallPlan":
+        return dataclasses.replace(
+            self,
+            sizes=tuple(self.sizes[level] for level in levels),
+            operand_axes=[reordered(axes, levels) for axes in self.operand_axes],
+            result_axes=[reordered(axes, levels) for axes in self.result_axes],
+        )
 
     def _rows(self) -> Rows:
         slot = self.form.slots[self.open_slot]

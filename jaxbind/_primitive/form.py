@@ -39,6 +39,7 @@ class SlotPlan:
         order: The operands that the kernel gets, if not all in their order.
         writes: The dtypes that the kernel writes, if not the slot's.
         conjugated: The kernel is an adjoint: slots are conjugated on their way in and out.
+        works_once_per_point: Rows that differ only in their seeds should follow one another.
     """
 
     spec: KernelSpec
@@ -47,6 +48,7 @@ class SlotPlan:
     order: tuple[int, ...] | None = None
     writes: tuple[np.dtype, ...] | None = None
     conjugated: bool = False
+    works_once_per_point: bool = False
 
     def require(self) -> None:
         if self.missing:

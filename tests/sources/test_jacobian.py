@@ -7,6 +7,7 @@ import pytest
 from support.ops import assert_trees_close, run
 
 import jaxbind
+from jaxbind._derivatives import jacobian as jacobian_source
 
 T, P = np.linspace(0, 1, 5), np.array([2.0, 0.5])
 
@@ -52,6 +53,23 @@ def test_one_call_serves_a_point(transform):
     actual, expected = (jax.jit(jax.vmap(transform(each)))(rows) for each in (f, twin))
     assert_trees_close(actual, expected, 1e-9)
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("max_bytes", [1, 256 << 20], ids=["only the latest is kept", "all are"])
+def test_one_call_serves_each_of_many_rows(mode, max_bytes, monkeypatch):
+    monkeypatch.setattr(jacobian_source, "MAX_BYTES", max_bytes)
+    f, calls = counted()
+    rows = np.random.default_rng(0).random((2, 2, 550))
+
+    def program(f):
+        def total(scale):
+            return jax.vmap(jax.vmap(f, 1, 1), 1)(rows * scale[:, None, None]).sum((0, 2))
+
+        return jax.jit(mode(total))(P)
+
+    assert_trees_close(program(f), program(twin), 1e-9)
+    assert len(calls) == 1100
 
 
 def test_a_rule_comes_first_and_differences_give_the_second_order():

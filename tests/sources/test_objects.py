@@ -165,6 +165,121 @@ def test_objects_are_freed_on_their_thread_and_with_their_op():
     assert reference() is None and freed == made
 
 
+class Solver:
+    def run(self, x):
+        self.x = x.copy()
+        return x**2
+
+    def slope(self):
+        return 2 * self.x
+
+
+class CompiledSolver:
+    """Its state is where Python cannot see it."""
+
+    def run(self, x):
+        HIDDEN[id(self)] = x.copy()
+        return x**2
+
+    def slope(self):
+        return 2 * HIDDEN[id(self)]
+
+
+HIDDEN, SOLVER, WORK = {}, Solver(), np.empty(3)
+
+
+def into_work_array(x):
+    np.multiply(2, x, out=WORK)
+    return x**2, lambda view=WORK[:]: view
+
+
+def reusing(solver, holder=lambda solver: solver.slope):
+    return lambda x: (solver.run(x), holder(solver))
+
+
+def reusing_unless_told(x, need_residuals, solver=CompiledSolver()):  # noqa: B008
+    return solver.run(x), solver.slope if need_residuals else None
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        reusing(Solver()),
+        reusing(CompiledSolver()),
+        reusing(CompiledSolver(), lambda solver: lambda: solver.slope()),
+        lambda x: (SOLVER.run(x), lambda: SOLVER.slope()),
+        into_work_array,
+        reusing_unless_told,
+    ],
+    ids=["method", "hidden state", "closure", "global", "work array", "need_residuals"],
+)
+def test_an_object_that_f_reuses_serves_only_its_latest_call(f):
+    op, other = (
+        jaxbind.bind(f, residuals=object, vjp=lambda args, out, c: (out[1]() * c,))
+        for _ in range(2)
+    )
+    assert_trees_close(jax.grad(lambda x: jax.vmap(op)(x).sum())(ROWS), 2 * ROWS)
+    for interruption in (op, jax.jacrev(other)):
+        pullback = run(jax.vjp, op, X)[1]
+        run(interruption, 5 * X)
+        assert_trees_close(pullback(X), (2 * X**2,))
+
+
+def scale_in_place(state, c):
+    state["slope"] *= c
+    return state["slope"]
+
+
+def scale_one_element(state, c):
+    product = state["slope"] * c
+    state["slope"][-7] = 0
+    return product
+
+
+def negate(state, c):
+    return -np.negative(state["slope"], out=state["slope"]) * c
+
+
+def replace(state, c):
+    state["slope"] = state["slope"] * c
+    return state["slope"]
+
+
+@pytest.mark.parametrize("size", [8, 2 * 509 * 8])
+@pytest.mark.parametrize(
+    "rule", [scale_in_place, scale_one_element, negate, replace, lambda s, c: s.pop("slope") * c]
+)
+def test_a_rule_that_changes_its_object_spoils_no_other_row(rule, size):
+    op = jaxbind.bind(
+        lambda x: (x**2, {"slope": 2 * x}),
+        residuals=object,
+        vjp=lambda args, out, c: (rule(out[1], c),),
+    )
+    x, seeds = np.linspace(1, 2, size), np.outer([2.0, 3, 4], np.ones(size))
+    assert_trees_close(jax.vmap(jax.vjp(op, x)[1])(seeds), (2 * x * seeds,))
+
+
+def test_shared_constants_and_a_cache_cost_no_second_run():
+    runs, constant = [], matrix(X).tocsr()
+
+    def f(x):
+        runs.append(1)
+        return constant @ x**2, {"matrix": constant, "x": x, "slope": None}
+
+    def vjp(args, out, c):
+        state = out[1]
+        if state["slope"] is None:
+            state["slope"] = 2 * state["x"]
+        return (state["slope"] * (state["matrix"].T @ c),)
+
+    op = jaxbind.bind(f, residuals=object, vjp=vjp)
+    actual, expected = (
+        jax.jacrev(jax.vmap(g))(ROWS) for g in (op, lambda x: constant.toarray() @ x**2)
+    )
+    assert_trees_close(actual, expected)
+    assert len(runs) == len(ROWS)
+
+
 def test_on_workers():
     op = jaxbind.bind(
         lambda x: (np.sin(x), lambda c: np.cos(x) * c),

@@ -79,7 +79,8 @@ class PooledCode(Code):
     ) -> _extension.Kernel:
         workers, history = self._workers, History()
         job, pool = workers.job(self._code, spec, with_markers), workers.pool
-        n_point_operands = spec.seed_starts[0] if self._code.works_once_per_point else None
+        is_grouped = spec.role.order and self._code.works_once_per_point
+        n_point_operands = spec.seed_starts[0] if is_grouped else None
         operand_names = spec.operand_names
 
         def run(out: Arrays, args: Arrays) -> None:

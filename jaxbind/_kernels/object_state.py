@@ -1,0 +1,141 @@
+"""Tells whether an object from `residuals=object` still is what its call of `f` returned.
+
+Two things spoil one: `f` returns the same solver or work array again in a later call, or a rule
+changes it. The first is seen by identity, which also serves objects whose state is in compiled
+code. The second is seen by comparing contents.
+"""
+
+import collections
+import enum
+import functools
+import gc
+import numbers
+import threading
+import types
+import weakref
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+_MOST_PARTS = 2000  # are looked at, the nearest first
+_MOST_HASHED_BYTES = 16 << 10
+_COLUMNS = 509
+
+_CONSTANTS = (
+    *(types.NoneType, type, types.ModuleType, enum.Enum, np.dtype, np.ufunc),
+    *(jax.Array, jax.ShapeDtypeStruct),
+)
+_VALUES = (numbers.Number, str, bytes, np.generic, np.ndarray)
+# These have no state but the objects that they hold.
+_CONTAINERS = (
+    *(tuple, list, dict, set, frozenset, slice, range, functools.partial, types.CellType),
+    *(types.FunctionType, types.MethodType, types.BuiltinFunctionType),
+)
+
+
+class _Claim:
+    """Valid until one of an object's instances is returned again.
+
+    It does not hold them, so any thread may free it.
+    """
+
+    is_valid = True
+
+
+_claims: weakref.WeakValueDictionary[int, _Claim] = weakref.WeakValueDictionary()  # by instance id
+_claiming = threading.Lock()
+
+
+class ObjectState:
+    """An object, with what it held when `f` returned it.
+
+    Attributes:
+        value: The object.
+        has_instances: It holds something whose state may be hidden, such as a solver.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._claim = value, _Claim()
+        # While the parts are held here, no other object can get one of their ids.
+        self._parts = _parts(value)
+        self._contents = _contents(self._parts)
+        self._instances = [part for part in self._parts if _is_instance(part)]
+        self.has_instances = bool(self._instances)
+        with _claiming:
+            for instance in self._instances:
+                _claims.get(id(instance), _Claim()).is_valid = False
+                _claims[id(instance)] = self._claim
+
+    def is_intact(self) -> bool:
+        """New attributes do no harm, so that a rule may cache something in the object."""
+        if not self._claim.is_valid:
+            return False
+        parts = _parts(self.value)
+        contents = _contents(parts)
+        if contents != self._contents and not self._contents <= contents:
+            return False
+        self._parts, self._contents = parts, contents
+        return True
+
+
+def note_reuse(value: Any) -> None:
+    """For an object that `f` returned, and that no rule will read."""
+    if _claims:
+        with _claiming:
+            for instance in filter(_is_instance, _parts(value)):
+                _claims.get(id(instance), _Claim()).is_valid = False
+
+
+def _is_instance(part: Any) -> bool:
+    # SciPy's sparse matrices are only arrays, and closures often share a constant one.
+    is_sparse_matrix = type(part).__module__.startswith("scipy.sparse._")
+    return not (isinstance(part, _VALUES + _CONTAINERS) or is_sparse_matrix)
+
+
+def _parts(value: Any) -> list[Any]:
+    """The object and all that it refers to. Only numbers and the like may appear twice."""
+    parts, seen = [] if isinstance(value, _CONSTANTS) else [value], {id(value)}
+    for part in parts:
+        for held in () if isinstance(part, _VALUES) else _held_by(part):
+            if len(parts) == _MOST_PARTS:
+                return parts
+            if not isinstance(held, _CONSTANTS) and (id(held) not in seen or isinstance(held, int)):
+                seen.add(id(held))
+                parts.append(held)
+    return parts
+
+
+def _held_by(part: Any) -> Iterator[Any]:
+    if isinstance(part, types.FunctionType):
+        yield from (part.__closure__, part.__defaults__, part.__kwdefaults__)
+        # Of the globals, those that it names. Other functions would lead through whole libraries.
+        named = map(part.__globals__.get, part.__code__.co_names)
+        yield from (each for each in named if not isinstance(each, types.FunctionType))
+    else:
+        yield from gc.get_referents(part)
+
+
+def _contents(parts: list[Any]) -> collections.Counter[tuple[int, Any]]:
+    return collections.Counter(
+        (id(part), _checksum(part) if isinstance(part, np.ndarray) else _length(part))
+        for part in parts
+    )
+
+
+def _length(part: Any) -> int | None:
+    return len(part) if isinstance(part, list | collections.deque) else None
+
+
+def _checksum(array: np.ndarray) -> tuple[Any, ...]:
+    flat = np.asarray(array).ravel(order="K")
+    if flat.nbytes <= _MOST_HASHED_BYTES or flat.dtype.hasobject:
+        return array.shape, zlib.crc32(flat.tobytes())
+    # Hashing it all would take several times as long as a rule that reads it. Sums of its words see
+    # any local change, and a sample sees those that cancel in a sum, such as a change of all signs.
+    rows, rest = np.split(flat.view(np.uint8), [flat.nbytes - flat.nbytes % (8 * _COLUMNS)])
+    sums = rows.view(np.uint64).reshape(-1, _COLUMNS).sum(axis=0)
+    sample = flat[:: flat.size // _COLUMNS + 1]
+    return array.shape, *(zlib.crc32(each.tobytes()) for each in (sums, rest, sample))
