@@ -16,7 +16,7 @@ from .._ops.op import Op
 from .derivatives import DerivativeTests, Mode
 from .equations import test_root
 from .numerics import Sampler, Tolerance
-from .ops import example, for_differences, test_op
+from .ops import example, for_differences, test_both_orders, test_op
 from .report import CheckError, Log, Report
 from .subject import Failure, Subject, inexact
 from .tracing import Program, Use
@@ -32,7 +32,7 @@ def check(
     step: float | None = None,
     seed: int = 0,
 ) -> Report:
-    """Test an op's derivatives, transposes, batching and purity on example arguments.
+    """Test an op's first and second derivatives, transposes, batching and purity on examples.
 
     Args:
         op: An op of either API, or a JAX function that calls some. For a function, each op is
@@ -144,7 +144,7 @@ class _Checker:
         subject = Subject(function, point, *names, wrt, tolerance, self.step, self.sampler, log)  # type: ignore[arg-type]
         subject.noise, mode = max(noises, default=None), Mode("derivative", tolerance)
         with _reporting(log):
-            DerivativeTests(subject, mode, mode, is_composite=True).run()
+            test_both_orders(DerivativeTests(subject, mode, mode, is_composite=True), mode)
 
     def _tolerance(self, uses: Sequence[Use], more: Sequence[Any] = ()) -> Tolerance:
         """That of the narrowest float on the way."""

@@ -19,7 +19,7 @@ _UNRESOLVED = (
     "differences do not settle: at a kink, on the domain's edge, or lost in rounding. Try another "
     "example"
 )
-_UNCHANGED = "f does not change here, so the slope is zero or lost in rounding"
+UNCHANGED = "f does not change here, so the slope is zero or lost in rounding"
 _MOST_RESULTS_FOR_BANDS = 2**16
 _BLUNT = 0.2  # a comparison that would miss a relative mistake of this size is no test
 
@@ -162,13 +162,13 @@ class Comparison:
             if name and axis == 1 and self.subject.tolerance.epsilon > 1e-10:
                 unchanged = _listed(name, is_zero)
         if not is_sharp.any():
-            return log.skipped(mode, _UNCHANGED if verdict.is_zero.all() else _UNRESOLVED)
+            return log.skipped(mode, UNCHANGED if verdict.is_zero.all() else _UNRESOLVED)
         is_best = is_sharp & (verdict.sensitivity <= sensitivity)
         is_alone = self.rows or self.is_elementwise
         how = "" if is_alone else f", along {len(self.directions)} random directions"
         error = verdict.gap[is_best].max(initial=0)
         log.passed(f"{mode} agrees with differences{how}", error, sensitivity)
-        for parts, reason in ((unresolved, _UNRESOLVED), (unchanged, _UNCHANGED)):
+        for parts, reason in ((unresolved, _UNRESOLVED), (unchanged, UNCHANGED)):
             if parts:
                 log.skipped(f"{mode}, for {' and '.join(parts)}", reason)
 

@@ -18,11 +18,18 @@ from .tracing import dependent_outputs
 from .transposes import Map, Mismatch, TransposeTest, common_factor, conjugates
 
 _MOST_DIFFERENCED = 100  # elements, for reverse mode by differences
+# For each order: what to call its two modes, and what they are compared with.
+_WORDS = {
+    1: ("forward mode", "reverse mode", "differences of f"),
+    2: ("second jvp", "second vjp", "differences of the first derivative"),
+}
 _REMEDIES = {
     "jvp": "It must return the sum, over the arguments, of the Jacobian times the tangent.",
     "vjp": "It must return the transposed Jacobian times the cotangent, for each argument.",
     "derivative": "Correct the rule for that argument. If a solver is inside, first tighten its "
     "tolerance.",
+    "second derivative": "The first derivative is right. Correct the code that differentiates it, "
+    "or use only the first order.",
     "finite differences": "Pass a step that suits f as finite_differences=, scale the argument to "
     "about 1, or write the rule.",
 }
@@ -50,6 +57,7 @@ class DerivativeTests:
     is_elementwise: bool = False
     # The whole of a function, which may leave out derivatives in ways that we cannot tell apart.
     is_composite: bool = False
+    order: int = 1  # at 2, the subject's function is a first derivative of the op
 
     def run(self) -> None:
         wrt = [i for i in self.subject.wrt if self._is_differentiable(i)]
@@ -90,6 +98,7 @@ class _Group:
         self.x = [self.subject.point[i] for i in group]
         self.y = [self.subject.results[k] for k in self.subject.diff_results]
         self.names = [self.subject.names[i] for i in group]
+        self.forward_name, self.reverse_name, self.reference = _WORDS[tests.order]
         self.by = "by " + ", ".join(self.names)
         self.outputs = [k for k, is_reached in enumerate(tests.reached(group)) if is_reached]
 
@@ -106,25 +115,25 @@ class _Group:
             return
         if reverse.source and (size := sum(x.size for x in self.x)) > _MOST_DIFFERENCED:
             reason = f"it takes calls for each of {size} elements. Try a smaller example"
-            return self.log.skipped(f"reverse mode {self.by}", reason)
+            return self.log.skipped(f"{self.reverse_name} {self.by}", reason)
         if (vjp := self._vjp) is None:
             return
         if jvp and is_right and not (forward.source or reverse.source):
             test = TransposeTest(subject, jvp, vjp, self.x, self.names)
             if mismatch := test.mismatch():
-                return self._accuse_vjp(mismatch, reverse.role, "forward mode")
+                return self._accuse_vjp(mismatch, reverse.role, self.forward_name)
             if not np.isnan(test.error):
-                name = f"reverse mode {self.by} agrees with forward"
+                name = f"{self.reverse_name} {self.by} agrees with forward"
                 return self.log.passed(name, test.error, test.sensitivity)
         self._test_vjp(comparison, vjp, reverse)
 
     @functools.cached_property
     def _jvp(self) -> Map | None:
-        return self._compiled("forward mode", self.subject.jvp(self.group), self.x)
+        return self._compiled(self.forward_name, self.subject.jvp(self.group), self.x)
 
     @functools.cached_property
     def _vjp(self) -> Map | None:
-        return self._compiled("reverse mode", self.subject.vjp(self.group), self.y)
+        return self._compiled(self.reverse_name, self.subject.vjp(self.group), self.y)
 
     def _compiled(self, mode: str, function: Function, seeds: Arrays) -> Map | None:
         point, jitted = self.subject.point, jax.jit(function)
@@ -147,7 +156,9 @@ class _Group:
         with contextlib.ExitStack() as stack:
             doubts = stack.enter_context(mode.source.listening()) if mode.source else []
             yield doubts
-        if doubts:
+        if doubts and self.tests.order > 1:  # whoever takes that order is warned then
+            self.log.skipped(f"second differences {self.by}", doubts[0][0])
+        elif doubts:
             detail, remedy = doubts[0]
             self.log.failed("inexact finite differences", np.nan, f"T{detail[1:]}", remedy)
 
@@ -157,7 +168,7 @@ class _Group:
         if doubts:
             return
         if not table.verdict.is_wrong.any():
-            return comparison.conclude(f"forward mode {self.by}", table, mode.tolerance)
+            return comparison.conclude(f"{self.forward_name} {self.by}", table, mode.tolerance)
         row, column, error = table.worst()
         if self._is_not_holomorphic(comparison, table, row, error):
             return self.log.failed(
@@ -168,7 +179,7 @@ class _Group:
                 "Use jaxbind.bind with jax_jvp=, which may use both the tangent and its conjugate.",
             )
         detail = (
-            f"The {mode.role} {self.by} is off by {error:.1e}, relative to differences of f. "
+            f"The {mode.role} {self.by} is off by {error:.1e}, relative to {self.reference}. "
             + self._example(comparison, table, row, column)
         )
         remedy = _REMEDIES[mode.role]
@@ -210,7 +221,7 @@ class _Group:
             return
         table = comparison.reverse(seeds, backs, columns, mode.tolerance)
         if not table.verdict.is_wrong.any():
-            return comparison.conclude(f"reverse mode {self.by}", table, mode.tolerance)
+            return comparison.conclude(f"{self.reverse_name} {self.by}", table, mode.tolerance)
         row, column, error = table.worst()
         is_conjugate, factor = False, None
         if not mode.source:
@@ -221,9 +232,7 @@ class _Group:
             )
             factor = common_factor(*_known(table), 1e-3)
         example = self._example(comparison, table, row, column)
-        self._accuse_vjp(
-            Mismatch(error, is_conjugate, factor, example), mode.role, "differences of f"
-        )
+        self._accuse_vjp(Mismatch(error, is_conjugate, factor, example), mode.role, self.reference)
 
     def _accuse_vjp(self, mismatch: Mismatch, role: str, reference: str) -> None:
         name, remedy = f"wrong {role}", _REMEDIES[role]

@@ -10,6 +10,7 @@ from .._derivatives import differences, generated
 from .._derivatives.chain_rule import ChainRule
 from .._derivatives.differences.kernel import bounds_of
 from .._derivatives.differences.options import tolerances
+from .._kernels.role import RESULTS, Role
 from .._primitive.call import Call, make_call, unbatched_call
 from .._primitive.form import Form
 from .batching import BatchingTests, full_operands, is_elementwise
@@ -17,6 +18,7 @@ from .derivatives import DerivativeTests, Mode
 from .kernels import KernelTests, slot_call
 from .linearity import LinearSlot
 from .numerics import Arrays, Tolerance
+from .second_order import test_second_order
 from .subject import Failure, Subject, inexact, run
 from .tracing import Use
 
@@ -59,6 +61,16 @@ def _differenced(subject: Subject, source: differences.DifferenceSource) -> Mode
     return Mode("finite differences", for_differences(subject.tolerance, source.options), source)
 
 
+def test_both_orders(tests: DerivativeTests, second: Mode) -> bool:
+    """Whether both pass. `second` is the mode of the second order."""
+    findings = tests.subject.log.report.findings
+    n_findings = len(findings)
+    tests.run()
+    if len(findings) == n_findings:
+        test_second_order(tests, second)
+    return len(findings) == n_findings
+
+
 def test_op(subject: Subject, call: Call) -> None:
     form, given = call.form, Mode("derivative", subject.tolerance)
     if source := differences.source_of(form.definition):
@@ -84,7 +96,7 @@ def test_op(subject: Subject, call: Call) -> None:
     if form.rule and form.rule.form:
         _test_kernel_rule(subject, call, form.rule.form, batching)
     elif form.rule is not None:
-        DerivativeTests(subject, given, given).run()
+        test_both_orders(DerivativeTests(subject, given, given), given)
     for slot in range(len(form.slots) - 1):
         _test_linear(LinearSlot(subject, form, slot), call, batching)
 
@@ -95,10 +107,14 @@ def _test_elementwise(subject: Subject, call: Call, given: Mode) -> None:
         missing = [i for i in subject.wrt if rule.derivatives[i] is None]
         written = [i for i in subject.wrt if i not in missing]
         modes = [(given, written), (_differenced(subject, source), missing)]
+    n_findings = len(subject.log.report.findings)
     for mode, wrt in modes:
         DerivativeTests(
             dataclasses.replace(subject, wrt=wrt), mode, None, is_elementwise=True
         ).run()
+    if len(subject.log.report.findings) == n_findings:
+        loosest = next((mode for mode, wrt in modes[1:] if wrt), given)
+        test_second_order(DerivativeTests(subject, given, None, is_elementwise=True), loosest)
 
 
 def _is_given(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
@@ -141,15 +157,16 @@ def _test_kernel_rule(
             return
         given.append(bool(is_sound))
 
-    n_findings = len(subject.log.report.findings)
     forward, reverse = (Mode(role, subject.tolerance) for role in ("jvp", "vjp"))
+    second = forward
     if source := differences.source_of(call.form.definition):
         if jvp.spec.source == differences.SOURCE:
             forward = _differenced(subject, source)
         if vjp.spec.source == differences.SOURCE:
             reverse = _differenced(subject, source)
-    DerivativeTests(subject, forward, reverse).run()
-    if batching and len(subject.log.report.findings) == n_findings:
+        if call.form.definition.source_of(Role(2, RESULTS)) == differences.SOURCE:
+            second = _differenced(subject, source)
+    if test_both_orders(DerivativeTests(subject, forward, reverse), second) and batching:
         if given[0]:
             batching.of_jvp()
         if given[1]:
