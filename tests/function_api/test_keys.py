@@ -104,6 +104,7 @@ def test_the_default_result_is_not_like_a_key(x64_off):
         jaxbind.bind(lambda rng: rng.normal())(KEY)
 
 
+@pytest.mark.cpu_only
 def test_an_exported_program():
     op = jaxbind.bind(f, name="tests.keys")
     stored = jax.export.export(
