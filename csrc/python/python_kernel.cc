@@ -103,6 +103,7 @@ void PythonKernel::run(Rows& rows) {
   const bool has_large = !large.empty();
   // Taken, not shared: the function may release the GIL, or call its own op.
   std::unique_ptr<Arrays> arrays = kViewsOutliveCalls ? std::move(signature.idle_arrays) : nullptr;
+  auto time = has_large ? LargeArguments::Clock::now() : LargeArguments::Clock::time_point();
   for (; !rows.done(); rows.advance()) {
     throw_if_exiting();
     const StallWatch::Row under_way(watch_.get());
@@ -113,7 +114,7 @@ void PythonKernel::run(Rows& rows) {
       if (needs_copies_ || (is_trial && is_small_enough_for_trial(rows.plan))) {
         compute_on_copies(rows);
       } else if (has_large) {
-        compute_with_large_arguments(rows, large, arrays);
+        compute_with_large_arguments(rows, large, arrays, time);
       } else {
         compute_as_usual(rows, arrays);
       }
@@ -167,11 +168,17 @@ void PythonKernel::compute_as_usual(Rows& rows, std::unique_ptr<Arrays>& arrays)
   if (error) std::rethrow_exception(error);
 }
 
+// `time` is when the previous row ended, and becomes the end of this one. So a look-up reads the
+// clock only once, which takes a tenth of its time.
 void PythonKernel::compute_with_large_arguments(Rows& rows, LargeArguments& large,
-                                                std::unique_ptr<Arrays>& arrays) {
+                                                std::unique_ptr<Arrays>& arrays,
+                                                LargeArguments::Clock::time_point& time) {
   using Clock = LargeArguments::Clock;
-  if (arrays && !large.agrees_with(*arrays)) arrays.reset();
-  const Clock::time_point before = Clock::now();
+  if (arrays && !large.agrees_with(*arrays)) {
+    arrays.reset();
+    time = Clock::now();
+  }
+  const Clock::time_point before = time;
   if (arrays) {
     arrays->point_at(rows);
   } else {
@@ -185,9 +192,12 @@ void PythonKernel::compute_with_large_arguments(Rows& rows, LargeArguments& larg
     large.record_failure(*arrays, rows);
     error = rerun_if_refused(rows, large, arrays, error);
   } else {
-    large.record_success(*arrays, rows, start - before, Clock::now() - start);
+    time = Clock::now();
+    large.record_success(*arrays, rows, start - before, time - start);
   }
   check_views(rows, arrays, error);
+  // Comparing, freeing or running again must not count as the next row's time.
+  if (error || start != before || !arrays) time = Clock::now();
   if (error) std::rethrow_exception(error);
 }
 

@@ -56,7 +56,8 @@ class PythonKernel final : public Kernel {
   void compute_on_copies(Rows& rows);
   void compute_as_usual(Rows& rows, std::unique_ptr<Arrays>& arrays);
   void compute_with_large_arguments(Rows& rows, LargeArguments& large,
-                                    std::unique_ptr<Arrays>& arrays);
+                                    std::unique_ptr<Arrays>& arrays,
+                                    LargeArguments::Clock::time_point& time);
   std::exception_ptr rerun_if_refused(Rows& rows, LargeArguments& large,
                                       std::unique_ptr<Arrays>& arrays, std::exception_ptr error);
   void check_views(Rows& rows, std::unique_ptr<Arrays>& arrays, const std::exception_ptr& error);
