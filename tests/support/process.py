@@ -16,7 +16,9 @@ _CALL_TEST = """
 import ast, runpy, sys
 conftest, path, name, kwargs = sys.argv[1:]
 runpy.run_path(conftest)
-runpy.run_path(path)[name].__wrapped__(**ast.literal_eval(kwargs))
+test = runpy.run_path(path)[name].__wrapped__
+del test.__globals__["__spec__"]  # it is None, at which a traceback warns on Python 3.15
+test(**ast.literal_eval(kwargs))
 """
 
 
