@@ -9,6 +9,7 @@ TOPICS = [
     "function_api",
     "everyday",
     "sources",
+    "implicit",
     "differences",
     "native",
     "routines",

@@ -14,19 +14,18 @@ one counts.
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax import lax
 
 from ..._primitive.form import Arrays
 from ..._primitive.linear_solve import of_positions
 from .equation import Equation, LinearMap, can_evaluate, linearize
 from .linear_solvers import Solve
+from .probes import largest, probes, random_rows, term_sizes
 
-# Three rows, since a sum with random weights may cancel by chance, but hardly three times over.
-_RANDOM = np.random.default_rng(0).standard_normal((3, 509))
 # A move by this fraction of the solution's size should be seen by the residual.
 _SMALL_MOVE = 1e-2
 
@@ -67,27 +66,42 @@ def measure_root(
     if is_direct:
         step, condition, sizes = _step_and_condition(residual, matvec, solve)
     else:
-        step, condition, sizes = _step(residual, solve), jnp.zeros((), x.dtype), None
+        step = _step(residual, equation.eps, term_sizes(matvec, x), solve)
+        condition, sizes = jnp.zeros((), x.dtype), None
 
     own_sizes, tangents = _tangents(x, guess, step)
-    products = jax.vmap(matvec)(tangents)
-    products_after_step = jax.vmap(equation.linearize(x + step, params)[1])(tangents)
-    slopes = [_slope_in_params(equation, point, params, moving) for point in (x, x + step)]
-    moved_residual, moved_matvec = equation.linearize(x + _SMALL_MOVE * tangents[-1], params)
-    is_unresolved = _is_unresolved(
-        moved_residual - residual, products[-1], moved_matvec(tangents[-1])
-    )
-    distance, change, step_error, remainder, terms = _figures(
-        x, guess, residual, step, products, products_after_step, slopes, is_unresolved
-    )
+
+    def evaluate(point: jax.Array) -> _Evaluation:
+        value, product = equation.linearize(point, params)
+        slope = _slope_in_params(equation, point, params, moving)
+        return _Evaluation(value, jax.vmap(product)(tangents), slope)
+
+    points = jnp.vstack([x, x + step, x + _SMALL_MOVE * tangents[-1]])
+    *errors, terms = _figures(x, guess, step, jax.vmap(evaluate)(points))
+    distance, change, step_error, remainder = errors
     sizes = sizes or (own_sizes, terms)
     return RootMeasures(distance, change, condition * equation.eps, step_error, remainder, *sizes)
 
 
-def _step(residual: jax.Array, solve: Solve) -> jax.Array:
-    # An iterative solver with an absolute tolerance would take a small residual for zero.
-    (size,) = _norms(residual)
-    return jnp.where(size == 0, 0, -size * solve(_ratio(residual, size), False))
+class _Evaluation(NamedTuple):
+    """The residual at a point, A's products with `_tangents`, and `_slope_in_params`."""
+
+    residual: jax.Array
+    products: jax.Array
+    slope: jax.Array
+
+
+def _step(residual: jax.Array, eps: float, terms: jax.Array, solve: Solve) -> jax.Array:
+    """The Newton step, by a solver for which it costs as much as the derivative itself."""
+
+    def newton_step() -> jax.Array:
+        # An iterative solver with an absolute tolerance would take a small residual for zero.
+        (size,) = _norms(residual)
+        return -size * solve(_ratio(residual, size), False)
+
+    # No step can improve on a residual that is only the rounding error of its terms.
+    is_rounding = jnp.all(jnp.abs(residual) <= min(100 * eps, 1e-6) * terms)
+    return lax.cond(is_rounding, lambda: jnp.zeros_like(residual), newton_step)
 
 
 def _step_and_condition(
@@ -100,12 +114,12 @@ def _step_and_condition(
     of the first has taken on the unknowns' units, so the growth in the second is free of them.
     """
     solve_each = jax.vmap(lambda b: solve(b, False))
-    terms = _largest(jax.vmap(matvec)(_probes(jnp.ones_like(residual))))
-    solved = solve_each(jnp.vstack([-residual, _probes(terms)]))
-    sizes = _largest(solved[1:])
+    terms = term_sizes(matvec, jnp.ones_like(residual))
+    solved = solve_each(jnp.vstack([-residual, probes(terms)]))
+    sizes = largest(solved[1:])
     sizes = sizes / _norms(sizes)[0]
-    terms = _largest(jax.vmap(matvec)(_probes(sizes)))
-    return solved[0], _norms(solve_each(_probes(terms)).ravel())[0], (sizes, terms)
+    terms = term_sizes(matvec, sizes)
+    return solved[0], _norms(solve_each(probes(terms)).ravel())[0], (sizes, terms)
 
 
 @jax.jit
@@ -115,13 +129,12 @@ def _tangents(x: jax.Array, guess: jax.Array, step: jax.Array) -> tuple[jax.Arra
     Those are the step, three probes of the unknowns' own sizes, and three of the largest size.
     """
     own = jnp.maximum(jnp.maximum(jnp.abs(x), guess), jnp.abs(step))
-    (largest,) = _norms(own)
-    common = jnp.zeros_like(own) + jnp.where(largest == 0, 1, largest)
+    (size,) = _norms(own)
+    common = jnp.zeros_like(own) + jnp.where(size == 0, 1, size)
     own = jnp.where(own == 0, common, own)
-    return own, jnp.vstack([step, _probes(own), _probes(common)])
+    return own, jnp.vstack([step, probes(own), probes(common)])
 
 
-@jax.jit
 def _is_unresolved(difference: jax.Array, before: jax.Array, after: jax.Array) -> jax.Array:
     """Whether the solution is so close to zero that rounding in the residual hides its size.
 
@@ -137,7 +150,7 @@ def _slope_in_params(
     equation: Equation, x: jax.Array, params: Arrays, moving: Sequence[int]
 ) -> jax.Array:
     """The residual's derivative when each moving parameter changes by about its own size."""
-    point = [params[i] for i in moving]
+    point = [jnp.asarray(params[i]) for i in moving]
     tangents = [_random_change(param) for param in point]
     _, jvp = linearize(of_positions(functools.partial(equation, x), params, moving), point)
     return jvp(tangents) if can_evaluate(jvp, tangents) else jnp.zeros_like(x)
@@ -145,32 +158,33 @@ def _slope_in_params(
 
 @jax.jit
 def _random_change(param: jax.Array) -> jax.Array:
-    factors = _random(param.shape[-1], param.dtype)[0] if param.ndim else 1
+    factors = random_rows(param.shape[-1], param.dtype)[0] if param.ndim else 1
     return (param + jnp.all(param == 0).astype(param.dtype)) * factors
 
 
 @jax.jit
 def _figures(
-    x: jax.Array,
-    guess: jax.Array,
-    residual: jax.Array,
-    step: jax.Array,
-    products: jax.Array,
-    products_after_step: jax.Array,
-    slopes: Arrays,
-    is_unresolved: jax.Array,
+    x: jax.Array, guess: jax.Array, step: jax.Array, evaluations: _Evaluation
 ) -> tuple[jax.Array, ...]:
-    """The first figures of `RootMeasures`, and the equations' terms for the unknowns' own sizes."""
-    own_terms, common_terms = _largest(products[1:4]), _largest(products[4:])
+    """The first figures of `RootMeasures`, and the equations' terms for the unknowns' own sizes.
+
+    The `evaluations` are at the solution, after the step, and after a small move along the last
+    tangent.
+    """
+    (residual, _, moved_residual), (products, products_after_step, moved), slopes = evaluations
+    is_unresolved = _is_unresolved(moved_residual - residual, products[-1], moved[-1])
+    own_terms, common_terms = largest(products[1:4]), largest(products[4:])
     changes = _ignoring_nan(jnp.abs(products_after_step - products))
     # Each equation is compared with itself, which finds a small unknown that has not converged.
     by_equation = jnp.minimum(
-        _ratio(_largest(changes[1:4]), own_terms), _ratio(_largest(changes[4:]), common_terms)
+        _ratio(largest(changes[1:4]), own_terms), _ratio(largest(changes[4:]), common_terms)
     )
     # A derivative of zero has no relative error, so a change must also matter beside the solution.
     by_param = _ignoring_nan(_ratio(slopes[1] - slopes[0], jnp.abs(slopes[0]) + common_terms))
-    x_size, guess_size, step_size, root_size, in_x, in_params = _norms(
-        x, guess, step, x + step, by_equation, by_param
+    # A root at zero gives an unknown no size to compare its step with, unless the guess does.
+    ends_at_zero = (guess == 0) & (jnp.abs(x + step) <= 1e-2 * jnp.abs(step))
+    x_size, guess_size, step_size, root_size, sized_step, in_x, in_params = _norms(
+        x, guess, step, x + step, jnp.where(ends_at_zero, 0, step), by_equation, by_param
     )
     left = residual + products[0]
     # Near a fold, a small change of A is a large one of its inverse, and the step points that way.
@@ -178,9 +192,8 @@ def _figures(
         [changes[0], left, left], [products[0], residual, common_terms], [own_terms, common_terms]
     )
 
-    # A root at zero has no size to compare the step with, unless the guess gives one.
     is_zero = is_unresolved | ((guess_size == 0) & (root_size <= 1e-2 * step_size))
-    distance = jnp.where(is_zero, 0, _ratio(step_size, jnp.maximum(x_size, guess_size)))
+    distance = jnp.where(is_zero, 0, _ratio(sized_step, jnp.maximum(x_size, guess_size)))
     change = jnp.maximum(jnp.maximum(in_x, along_step), jnp.where(is_zero, 0, in_params))
     return distance, change, step_error, remainder, own_terms
 
@@ -202,8 +215,8 @@ def measure_solve(
 
 def _relative_norms(errors: Arrays, references: Arrays, units: Arrays) -> jax.Array:
     """Each error's norm over its reference's, in those of the two `units` that make it smaller."""
-    vectors = jnp.stack([*errors, *references])
-    norms = _norm_of_rows(_ratio(vectors, jnp.stack(units)[:, None]))
+    vectors = jnp.vstack([*errors, *references])
+    norms = _norm_of_rows(_ratio(vectors, jnp.vstack(units)[:, None]))
     ratios = _ratio(norms[:, : len(errors)], norms[:, len(errors) :])
     ratios = jnp.where(jnp.isnan(ratios) | jnp.isinf(norms[:, len(errors) :]), jnp.inf, ratios)
     return jnp.minimum(ratios[0], ratios[1])
@@ -212,27 +225,13 @@ def _relative_norms(errors: Arrays, references: Arrays, units: Arrays) -> jax.Ar
 @jax.jit
 def _norms(*vectors: jax.Array) -> jax.Array:
     """The maximum norm of each. XLA compiles one reduction much sooner than several."""
-    return _norm_of_rows(jnp.stack(vectors))
+    # JAX 0.10's `jnp.stack` fails for a constant under a `vmap` over an Explicit mesh axis.
+    return _norm_of_rows(jnp.vstack(vectors))
 
 
 def _norm_of_rows(array: jax.Array) -> jax.Array:
     # NaN counts as infinite, since XLA's vectorised maximum may lose it.
     return jnp.where(jnp.isnan(array), jnp.inf, jnp.abs(array)).max(axis=-1, initial=0)
-
-
-@jax.jit
-def _probes(sizes: jax.Array) -> jax.Array:
-    return sizes * _random(sizes.size, sizes.dtype)
-
-
-def _random(count: Any, dtype: np.dtype) -> jax.Array:
-    period = _RANDOM.shape[1]
-    return jnp.tile(_RANDOM.astype(dtype), (count + period - 1) // period)[:, :count]
-
-
-@jax.jit
-def _largest(probed: jax.Array) -> jax.Array:
-    return functools.reduce(jnp.maximum, jnp.abs(probed))
 
 
 def _ratio(numerator: jax.Array, denominator: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from jax.scipy.linalg import lu_factor, lu_solve
 
 from ..._primitive.form import Arrays
 from .equation import Closure, Equation, LinearMap
+from .probes import term_sizes
 
 # The matrix then takes 2 GB in double precision, and about three copies of it are alive.
 MAX_DENSE_UNKNOWNS = 16_000
@@ -44,7 +45,8 @@ class DenseLU(LinearSolver):
 
     def prepare(self, equation: Equation, x: jax.Array, params: Arrays, arrays: Arrays) -> Solve:
         _, matvec = equation.linearize(x, params)
-        return functools.partial(_solve_with_factors, *_factorise(jax.vmap(matvec)(_basis(x))))
+        columns, terms = jax.vmap(matvec)(_basis(x)), term_sizes(matvec, jnp.ones_like(x))
+        return functools.partial(_solve_with_factors, *_factorise(columns, terms))
 
     def refusal(self, equation: Equation) -> str | None:
         size = equation.unknowns.size
@@ -65,10 +67,11 @@ def _basis(x: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def _factorise(columns: jax.Array) -> tuple[Any, jax.Array]:
-    """The equations are scaled first, or their units would choose the pivots."""
-    largest = jnp.abs(columns).max(axis=0, initial=0)
-    row_scales = 1 / jnp.where(largest > 0, largest, 1)
+def _factorise(columns: jax.Array, terms: jax.Array) -> tuple[Any, jax.Array]:
+    # An equation whose terms are far smaller than another's is scaled up, or their units would
+    # choose the pivots. The others are left alone, since their `terms` are only estimates.
+    largest = terms.max(initial=0)
+    row_scales = jnp.where(terms > 0, jnp.maximum(1, largest / (100 * terms)), 1)
     return lu_factor((columns * row_scales[None]).T), row_scales
 
 

@@ -106,7 +106,7 @@ def report(verdict: Verdict, applies: jax.Array, solver: Definition, rtol: float
 
 @jax.jit
 def _as_row(verdict: Verdict, applies: jax.Array) -> jax.Array:
-    row = jnp.stack([jnp.asarray(figure, np.float32) for figure in verdict])
+    row = jnp.hstack([jnp.asarray(figure, np.float32) for figure in verdict])
     return jnp.where(applies & (verdict.failure != 0), row, 0)
 
 

@@ -1,0 +1,34 @@
+"""Estimates |A|w, the size of each row's terms, for a matrix A that is known by its products."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .equation import LinearMap
+
+# Three rows, since a sum with random weights may cancel by chance, but hardly three times over.
+_RANDOM = np.random.default_rng(0).standard_normal((3, 509))
+
+
+def term_sizes(matvec: LinearMap, sizes: jax.Array) -> jax.Array:
+    return largest(jax.vmap(matvec)(probes(sizes)))
+
+
+@jax.jit
+def probes(sizes: jax.Array) -> jax.Array:
+    """Three random vectors with elements of about these sizes, the same in each call."""
+    return sizes[None] * random_rows(sizes.size, sizes.dtype)
+
+
+def random_rows(count: Any, dtype: np.dtype) -> jax.Array:
+    period = _RANDOM.shape[1]
+    return jnp.tile(_RANDOM.astype(dtype), (count + period - 1) // period)[:, :count]
+
+
+@jax.jit
+def largest(rows: jax.Array) -> jax.Array:
+    """Each element's largest absolute value among a few vectors."""
+    return functools.reduce(jnp.maximum, jnp.abs(rows))
