@@ -101,6 +101,12 @@ WORKS = [
     _cost("a gradient with 1,000 unknowns, all coupled", _iterate, _network),
     _cost("the same for a stencil", _newton, _diffusion),
     _cost("the stencil with conjugate gradients", _newton, _diffusion, _conjugate_gradients),
+    _cost(
+        "the same where the solver is off by 1e-8",
+        lambda x, p: _newton(x, p) * (1 + 1e-8),
+        _diffusion,
+        _conjugate_gradients,
+    ),
     _count("200 equations: answer and gradient right to 1e-4", lambda each: each.is_right),
     _count("of those, refused", lambda each: each.is_right and bool(each.refusal)),
     _count("gradient off by over 1e-3", lambda each: each.gradient_error > 1e-3),

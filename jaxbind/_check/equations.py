@@ -31,8 +31,8 @@ def test_root(log: Log, root: Root, rtol: float | None) -> None:
     for row in rows:
         if row.failure or row.distance > allowed:
             failure = Failure(row.failure or Failure.NOT_A_ROOT)
-            error = row.distance if failure == Failure.NOT_A_ROOT else np.nan
+            size = row.distance if failure == Failure.NOT_A_ROOT else np.nan
             texts = explain(row._replace(failure=failure), root.rule.rtol)
-            return log.failed(_FINDINGS[failure], error, *texts)
+            return log.failed(_FINDINGS[failure], size, *texts)
     distance = max((row.distance for row in rows), default=0)
     log.passed("the solution makes the residual zero", distance, allowed)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
+from jax import lax
+from jax.flatten_util import ravel_pytree
 from scipy.sparse.linalg import spsolve
 from support import scaling
 from support.ops import assert_trees_close
@@ -83,6 +85,57 @@ def test_a_complex_equation_that_is_not_holomorphic():
         for f in (lambda a: solve(0j, a), exact)
     )
     assert_trees_close(actual, expected)
+
+
+def pseudoinverse(matvec, b):
+    """A linear solve for pytrees of real and complex numbers."""
+    flat, unravel = ravel_pytree(jax.tree.map(lambda x: (x.real, x.imag), b))
+
+    def as_tree(vector):
+        parts = unravel(vector)
+        return jax.tree.map(lambda x, p: lax.complex(*p) if jnp.iscomplexobj(x) else p[0], b, parts)
+
+    def product(vector):
+        return ravel_pytree(jax.tree.map(lambda x: (x.real, x.imag), matvec(as_tree(vector))))[0]
+
+    return as_tree(jnp.linalg.pinv(jax.jacfwd(product)(flat)) @ flat)
+
+
+@pytest.mark.parametrize(
+    ("arrange", "linear_solve"),
+    [(tuple, None), (lambda pair: pair[::-1], None), (jnp.stack, None), (tuple, pseudoinverse)],
+)
+def test_a_real_and_a_complex_unknown(arrange, linear_solve):
+    def exact(a, xp=jnp):
+        return xp.sqrt(a), (1 + 2j) * a / (xp.sqrt(a) + 1j)
+
+    solve = jaxbind.implicit(
+        lambda x0, a: exact(a, np),
+        lambda x, a: arrange([x[0] ** 2 - a, (x[0] + 1j) * x[1] - (1 + 2j) * a]),
+        linear_solve=linear_solve,
+    )
+    actual, expected = (
+        jax.jit(jax.grad(lambda a, f=f: f(a)[0] + f(a)[1].imag + 3 * f(a)[1].real))(4.0)
+        for f in (lambda a: solve((1.0, 1j), a), exact)
+    )
+    assert_trees_close(actual, expected)
+
+
+def test_unknowns_of_two_precisions():
+    solve = jaxbind.implicit(lambda x0, a: (np.cbrt(a), a), lambda x, a: (x[0] ** 3 - a, x[1] - a))
+    gradient = jax.jit(jax.grad(lambda a: sum(solve((np.float32(1), np.float64(1)), a))))
+    assert gradient(np.float64(8)) == pytest.approx(13 / 12)
+
+
+def test_parts_of_a_residual_that_have_only_reverse_mode():
+    @jax.custom_vjp
+    def cube(x):
+        return x**3
+
+    cube.defvjp(lambda x: (x**3, x), lambda x, cotangent: (3 * x**2 * cotangent,))
+    double = jaxbind.bind(lambda a: 2 * a, vjp=lambda args, out, cotangent: (2 * cotangent,))
+    solve = jaxbind.implicit(lambda x0, a: np.cbrt(2 * a), lambda x, a: cube(x) - double(a))
+    assert jax.jit(jax.grad(solve, 1))(1.0, 4.0) == pytest.approx(1 / 6)
 
 
 def test_a_sparse_pde_with_10000_unknowns_and_its_own_linear_solve():

@@ -17,6 +17,8 @@ from support.ops import ERRORS_AFTER_SUCCESS, assert_trees_close, run
 from support.process import run_python
 
 import jaxbind
+from jaxbind._kernels.registry import register
+from jaxbind._lowering.custom_call import key_maker
 
 NOT_A_ROOT = r"residual is not zero.*distance from a root.*pass rtol="
 GOOD_AND_BAD = np.array([8.0, 27.0])
@@ -191,6 +193,24 @@ def test_roots_at_zero():
     refused(NOT_A_ROOT, gradient, 0.0, 0.0, 1e-9)
 
 
+def test_scipys_answers_at_its_default_tolerances_are_accepted():
+    def residual(x, p, units=1):
+        return jnp.sinh(x / units) + x / units - p
+
+    gradient = gradient_at(lambda x, p: residual(x, p[0], p[1]))
+    root, ones = np.array([0, 0.7]), np.ones(2)
+    p = np.sinh(root) + root
+    minimum = scipy.optimize.minimize(lambda y: np.sum(np.cosh(y) + y**2 / 2 - p * y), 0 * ones).x
+    bisected = [
+        scipy.optimize.bisect(lambda y, p: np.sinh(y) + y - p, -1, 2, (each,)) for each in p
+    ]
+    found = scipy.optimize.root(lambda y: np.sinh(y) + y - p, ones, method="broyden1").x
+    for units in np.array([[1, 1], [1e-9, 1e-9], [1e9, 1e9], [1e9, 1e-9]]):
+        for guess, answer in [(0, minimum), (0, bisected), (1, found)]:
+            slopes = gradient(guess * units, answer * units, (p, units))[0]
+            np.testing.assert_allclose(slopes, units / (np.cosh(root) + 1), rtol=1e-4)
+
+
 def test_a_double_root_is_near_but_its_derivative_is_not():
     refused(r"derivatives change by 5\.0e-01", gradient_at(lambda x, p: x**2 - p), 1.0, 1e-8, 0.0)
 
@@ -219,6 +239,13 @@ def test_a_markov_chain_needs_its_normalisation(mode):
         refused("Jacobian is singular", singular, a)
     regular = derivative(lambda x, a: (x @ transitions(a) - x).at[0].set(x.sum() - 1))
     assert_trees_close(regular(0.3), jax.jit(mode(stationary))(0.3), 1e-9)
+
+
+def test_a_slow_markov_chain_whose_jacobian_has_lost_its_digits():
+    gradient = gradient_at(lambda x, chain: x @ chain - x)
+    for a in np.linspace(0.1, 0.9, 9):
+        slow = (1 - 1e-6) * np.eye(3) + 1e-6 * transitions(a)
+        refused("Jacobian is singular", gradient, np.ones(3) / 3, stationary(a), slow)
 
 
 def test_a_matrix_is_not_singular_for_its_units():
@@ -319,6 +346,17 @@ def test_a_bundle_holds_the_tests_but_no_python(tmp_path):
         (name,) = [each for each in archive.namelist() if each.startswith("program")]
         text = str(stablehlo.deserialize_portable_artifact(context, archive.read(name)))
     assert text.count("custom_call @jaxbind") == 1
+
+
+def test_without_python_a_failed_test_gives_nan():
+    """It is lowered as a bundle is, but with keys that this process can run."""
+    kernels = []
+    token = key_maker.set(lambda *args: kernels.append(register(*args)) or kernels[-1].key)
+    try:
+        slopes = jax.jit(jax.vmap(jax.grad(cube_root())))(GOOD_AND_BAD)
+    finally:
+        key_maker.reset(token)
+    np.testing.assert_allclose(slopes, [1 / 12, np.nan])
 
 
 def test_pickles_keep_rtol():

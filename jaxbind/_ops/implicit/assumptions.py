@@ -36,7 +36,7 @@ class RootMeasures(NamedTuple):
     Attributes:
         distance: The Newton step, over the larger of the solution and the guess.
         change: How much the residual's derivatives change along that step.
-        rounding: The condition number times the precision. It is zero without factors.
+        rounding: How far rounding in A may move a solve's result. It is zero without factors.
         step_error: The relative residual of the linear solve that gave the step.
         remainder: What that solve left of r, over the size of the equations' terms.
         unknown_sizes: A positive size for each unknown.
@@ -64,10 +64,10 @@ def measure_root(
     """`guess` holds absolute values, and `moving` the positions of the params with tangents."""
     residual, matvec = equation.linearize(x, params)
     if is_direct:
-        step, condition, sizes = _step_and_condition(residual, matvec, solve)
+        step, rounding, sizes = _step_and_rounding(residual, equation.eps, matvec, solve)
     else:
         step = _step(residual, equation.eps, term_sizes(matvec, x), solve)
-        condition, sizes = jnp.zeros((), x.dtype), None
+        rounding, sizes = jnp.zeros((), x.dtype), None
 
     own_sizes, tangents = _tangents(x, guess, step)
 
@@ -80,7 +80,7 @@ def measure_root(
     *errors, terms = _figures(x, guess, step, jax.vmap(evaluate)(points))
     distance, change, step_error, remainder = errors
     sizes = sizes or (own_sizes, terms)
-    return RootMeasures(distance, change, condition * equation.eps, step_error, remainder, *sizes)
+    return RootMeasures(distance, change, rounding, step_error, remainder, *sizes)
 
 
 class _Evaluation(NamedTuple):
@@ -101,25 +101,33 @@ def _step(residual: jax.Array, eps: float, terms: jax.Array, solve: Solve) -> ja
 
     # No step can improve on a residual that is only the rounding error of its terms.
     is_rounding = jnp.all(jnp.abs(residual) <= min(100 * eps, 1e-6) * terms)
+    if not isinstance(is_rounding, jax.core.Tracer):  # `lax.cond` would compile in each eager call
+        return jnp.zeros_like(residual) if is_rounding else newton_step()
     return lax.cond(is_rounding, lambda: jnp.zeros_like(residual), newton_step)
 
 
-def _step_and_condition(
-    residual: jax.Array, matvec: LinearMap, solve: Solve
+def _step_and_rounding(
+    residual: jax.Array, eps: float, matvec: LinearMap, solve: Solve
 ) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array]]:
-    """The Newton step, the condition number, and sizes for the unknowns and the equations.
+    """The Newton step, the effect of rounding, and sizes for the unknowns and the equations.
 
     The condition number of A, under the best scaling of its rows and columns, is the largest
     eigenvalue of |A⁻¹||A| (Bauer's theorem). Two steps of the power method estimate it. The result
     of the first has taken on the unknowns' units, so the growth in the second is free of them.
+
+    That number times `eps` is the effect of rounding, unless terms cancel within an entry of A, as
+    they do in `g(x) - x` for a slow iteration. So the products' rounding error is also measured, by
+    repeating them with scaled vectors.
     """
     solve_each = jax.vmap(lambda b: solve(b, False))
     terms = term_sizes(matvec, jnp.ones_like(residual))
     solved = solve_each(jnp.vstack([-residual, probes(terms)]))
     sizes = largest(solved[1:])
     sizes = sizes / _norms(sizes)[0]
-    terms = term_sizes(matvec, sizes)
-    return solved[0], _norms(solve_each(probes(terms)).ravel())[0], (sizes, terms)
+    products = jax.vmap(matvec)(jnp.vstack([probes(sizes), 0.7 * probes(sizes)]))
+    terms, noise = largest(products[:3]), largest(0.7 * products[:3] - products[3:])
+    errors = solve_each(probes(jnp.maximum(eps * terms, noise / 2)))
+    return solved[0], _norms(errors.ravel())[0], (sizes, terms)
 
 
 @jax.jit
@@ -135,15 +143,19 @@ def _tangents(x: jax.Array, guess: jax.Array, step: jax.Array) -> tuple[jax.Arra
     return own, jnp.vstack([step, probes(own), probes(common)])
 
 
-def _is_unresolved(difference: jax.Array, before: jax.Array, after: jax.Array) -> jax.Array:
+def _is_unresolved(
+    difference: jax.Array, before: jax.Array, after: jax.Array, terms: jax.Array
+) -> jax.Array:
     """Whether the solution is so close to zero that rounding in the residual hides its size.
 
     In `exp(x) - 1`, any x below 1e-16 is as good a root as 0, and the Newton step from it is noise.
     That shows when a small move does not change the residual as its derivative says, though the
-    derivative is the same `before` and `after` the move.
+    derivative is the same `before` and `after` the move. An equation in which that derivative has
+    cancelled by chance, to a small part of its `terms`, tells nothing.
     """
-    is_linear = jnp.abs(after - before) < 1e-3 * jnp.abs(before)
-    return jnp.any(is_linear & (jnp.abs(difference / _SMALL_MOVE - before) > jnp.abs(before) / 2))
+    size = jnp.abs(before)
+    is_linear = (size > 1e-2 * terms) & (jnp.abs(after - before) < 1e-3 * size)
+    return jnp.any(is_linear & (jnp.abs(difference / _SMALL_MOVE - before) > size / 2))
 
 
 def _slope_in_params(
@@ -172,7 +184,6 @@ def _figures(
     tangent.
     """
     (residual, _, moved_residual), (products, products_after_step, moved), slopes = evaluations
-    is_unresolved = _is_unresolved(moved_residual - residual, products[-1], moved[-1])
     own_terms, common_terms = largest(products[1:4]), largest(products[4:])
     changes = _ignoring_nan(jnp.abs(products_after_step - products))
     # Each equation is compared with itself, which finds a small unknown that has not converged.
@@ -192,6 +203,7 @@ def _figures(
         [changes[0], left, left], [products[0], residual, common_terms], [own_terms, common_terms]
     )
 
+    is_unresolved = _is_unresolved(moved_residual - residual, products[-1], moved[-1], common_terms)
     is_zero = is_unresolved | ((guess_size == 0) & (root_size <= 1e-2 * step_size))
     distance = jnp.where(is_zero, 0, _ratio(sized_step, jnp.maximum(x_size, guess_size)))
     change = jnp.maximum(jnp.maximum(in_x, along_step), jnp.where(is_zero, 0, in_params))

@@ -10,7 +10,10 @@ import numpy as np
 from .equation import LinearMap
 
 # Three rows, since a sum with random weights may cancel by chance, but hardly three times over.
-_RANDOM = np.random.default_rng(0).standard_normal((3, 509))
+# The weights stay away from zero, so that none hides its element. With this seed the signs of
+# the first three columns are independent, which matters for two or three unknowns.
+_UNIFORM = np.random.default_rng(2).uniform(-1, 1, (3, 509))
+_RANDOM = _UNIFORM + np.sign(_UNIFORM) / 2
 
 
 def term_sizes(matvec: LinearMap, sizes: jax.Array) -> jax.Array:

@@ -46,21 +46,23 @@ def judge(
     root: RootMeasures, linear_error: Any, rtol: float, eps: float, is_direct: bool
 ) -> Verdict:
     """`linear_error` is that of the derivative's own solve. A figure that is NaN fails."""
-    is_singular = ~(root.rounding <= max(rtol, default_rtol(eps)))
     is_far = ~(root.distance <= rtol) | ~(root.change <= rtol)
     if is_direct:
-        # Rounding alone leaves a residual that grows with the condition number.
-        rounding = 10 * jnp.sqrt(root.unknown_sizes.size * root.rounding**2)
-        is_unsolved = ~(linear_error <= jnp.maximum(rtol, rounding))
+        # Factors leave only the residual that rounding causes, which grows with the condition
+        # number. Where they leave more, that number has been underrated.
+        expected = 10 * jnp.sqrt(root.unknown_sizes.size * root.rounding**2)
+        rounding = jnp.where(linear_error > expected, linear_error, root.rounding)
+        is_unsolved = jnp.array(False)
     else:
         # The Newton step need not be accurate while both it and what it leaves are negligible.
         step_is_unsolved = ~(root.step_error <= rtol) & (is_far | ~(root.remainder <= rtol))
         linear_error = jnp.where(step_is_unsolved, root.step_error, linear_error)
-        is_unsolved = ~(linear_error <= rtol)
+        rounding, is_unsolved = root.rounding, ~(linear_error <= rtol)
+    is_singular = ~(rounding <= max(rtol, default_rtol(eps)))
     failure = jnp.where(is_far, int(Failure.NOT_A_ROOT), int(Failure.NONE))
     failure = jnp.where(is_unsolved, int(Failure.LINEAR_SOLVE), failure)
     failure = jnp.where(is_singular, int(Failure.SINGULAR), failure)
-    return Verdict(failure, root.distance, root.change, root.rounding, linear_error)
+    return Verdict(failure, root.distance, root.change, rounding, linear_error)
 
 
 def explain(verdict: Verdict, rtol: float) -> tuple[str, str]:

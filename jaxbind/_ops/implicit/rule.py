@@ -20,6 +20,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._base.array_types import is_inexact
+from ..._base.jax_compat import TreeDef
 from ..._derivatives.failed_rows import has_failed, tangent_unless_failed
 from ..._kernels.definition import Definition
 from ..._primitive import sharding
@@ -78,7 +79,7 @@ class RootRule:
     linear_solver: LinearSolver
     given_rtol: float | None
     number: int
-    args_tree: Any = None
+    args_tree: TreeDef = None
 
     def __repr__(self) -> str:
         return f"implicit {self.solver.name}"
@@ -123,7 +124,8 @@ class RootRule:
             raise ValueError(f"{self.solver.label} {refusal}")
         x = self.equation.unknowns.flatten(lax.stop_gradient(list(solution)))
         number = jnp.where(jnp.isfinite(x).all(), jnp.int32(self.number), 0)
-        return _Point(x, *self.args_tree.unflatten(lax.stop_gradient(list(args))), number)
+        params, guess, solver_arrays = self.args_tree.unflatten(lax.stop_gradient(list(args)))
+        return _Point(x, params, guess, solver_arrays, number)
 
     def _tangent(
         self,
@@ -133,12 +135,14 @@ class RootRule:
         solution: Arrays,
         tangents: Tangents,
     ) -> Tangents:
-        unknowns, seeds = self.equation.unknowns, [tangents[i] for i in moving]
+        unknowns = self.equation.unknowns
+        seeds = [tangent for tangent in tangents if tangent is not None]
         x = unknowns.flatten(solution)
         residual = of_positions(functools.partial(self.equation, x), params, moving)
         _, rhs = jax.jvp(residual, [[params[i] for i in moving]], [seeds])
 
-        # These two carry their tangents into the solve, for the next order.
+        # Unlike those in `point`, this `x` and these `params` carry tangents, for the next order.
+        tree: TreeDef
         args, tree = jax.tree.flatten(point._replace(x=x, params=params))
         system = System(
             lambda transposed, v, args: self._product(tree.unflatten(args), v, transposed),
