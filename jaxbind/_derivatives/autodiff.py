@@ -13,6 +13,7 @@ from .._base.kwargs import Kwargs
 from .._kernels.batching_function import Batcher, call_batched
 from .._kernels.code import Code
 from .._kernels.definition import Definition
+from .._kernels.keys import generators_for
 from .._kernels.objects import Pullbacks
 from .._kernels.python_code import Copies, PythonCall, UserFunction
 from .._kernels.results import Store
@@ -38,7 +39,7 @@ class Autodiff:
             pullback has an `nbytes`, that counts towards the memory that an op keeps for `grad`.
         jvp: `jvp(g, primals, tangents)` returns `(g(*primals), tangents)`, as `jax.jvp` does.
             It serves first derivatives. Without it, forward mode is a `vjp` of the `vjp`.
-        wrap: Makes the library's array of a read-only NumPy or device array.
+        wrap: Makes the library's array of a NumPy or device array.
         unwrap: Goes back.
 
     Example:
@@ -64,7 +65,7 @@ class LibraryFunction(UserFunction):
             the token of the pullback.
     """
 
-    returns_results = works_once_per_point = True
+    returns_results = takes_keys = works_once_per_point = True
 
     def __init__(
         self,
@@ -79,7 +80,8 @@ class LibraryFunction(UserFunction):
         self._pullbacks = Pullbacks(self.name)
 
     def trial(self, args: Any, kwargs: dict[str, Any]) -> Any:
-        returned = self.function(*jax.tree.map(self._wrap, args), **kwargs)
+        args = jax.tree.map(lambda x: self._wrap(x) if isinstance(x, np.ndarray) else x, args)
+        returned = self.function(*args, **kwargs)
         returned = jax.tree.map(self._unwrap, returned)
         return (returned, None) if self.keeps_pullback else returned
 
@@ -93,7 +95,10 @@ class LibraryFunction(UserFunction):
             n_outputs = len(spec.diff_arguments if spec.role.is_reverse else spec.diff_results)
             noun = "cotangents" if spec.role.is_reverse else "tangents"
             store = Store(jax.tree.structure([0] * n_outputs), noun, take_real=True)
-            return PythonCall(functools.partial(self._derivative, f, store), spec)
+            # It copies what it hands to the library, which is not the point if a pullback is kept.
+            return PythonCall(
+                functools.partial(self._derivative, f, store), spec, copies=Copies.NONE
+            )
         run = functools.partial(self._value, f, store, {})
         records = self.keeps_pullback and spec.needs_residuals
         return PythonCall(run, spec, copies=Copies.ALL if records else None)
@@ -101,18 +106,21 @@ class LibraryFunction(UserFunction):
     def _leaves(
         self, f: Callable[..., Any], store: Store, spec: KernelSpec, arrays: Arrays
     ) -> list[Any]:
-        args = spec.argument_tree.unflatten(arrays)
+        args = spec.argument_tree.unflatten(generators_for(arrays, spec.keys))
         if self._batcher and spec.batch_rank:
             returned = call_batched(self._batcher, f, args, spec.batch_rank)
         else:
             returned = f(*args)
         return store.leaves(returned)
 
+    def _wrapped(self, arrays: Arrays, spec: KernelSpec) -> list[Any]:
+        return [x if i in spec.keys else self._wrap(x) for i, x in enumerate(arrays)]
+
     def _flat(
         self, f: Callable[..., Any], spec: KernelSpec, arrays: Arrays
     ) -> tuple[Flat, tuple[Any, ...]]:
         """`f` as a function of the arguments that have tangents, and those arguments."""
-        wrapped = [self._wrap(array) for array in arrays]
+        wrapped = self._wrapped(arrays, spec)
 
         def g(*values: Any) -> tuple[Any, ...]:
             given = dict(zip(spec.diff_arguments, values))
@@ -145,7 +153,7 @@ class LibraryFunction(UserFunction):
             with self._pullbacks.lock:
                 self._pullbacks.keep((pullback, spec.batch_rank), out[-1], pullback_sizes[shapes])
         else:
-            leaves = f(list(map(self._wrap, args)))
+            leaves = f(self._wrapped(args, spec))
             if self.keeps_pullback:
                 out[-1][...] = 0
         store.fill(list(map(self._unwrap, leaves)), out)
@@ -154,7 +162,7 @@ class LibraryFunction(UserFunction):
         self, f: Callable[..., Any], store: Store, out: Arrays, args: Arrays, spec: KernelSpec
     ) -> None:
         starts = [*spec.seed_starts, len(args)]
-        groups = [list(args[start:end]) for start, end in itertools.pairwise(starts)]
+        groups = [list(map(_owned, args[start:end])) for start, end in itertools.pairwise(starts)]
         cotangents = groups.pop() if spec.role.is_reverse else None
         point = list(args[: spec.n_primals])
         is_widened = not spec.on_device and _widen(spec, point, groups, cotangents, out)
@@ -165,7 +173,7 @@ class LibraryFunction(UserFunction):
             if self.keeps_pullback:
                 with self._pullbacks.lock:
                     self._pullbacks.drop(args[spec.seed_starts[0] - 1])
-            g, primals = self._flat(f, spec, point)
+            g, primals = self._flat(f, spec, list(map(_owned, point)))
             tangents = [tuple(map(self._wrap, group)) for group in groups]
             if cotangents is None:
                 values = list(map(self._unwrap, self._forward(g, primals, tangents, out)))
@@ -234,6 +242,11 @@ class LibraryFunction(UserFunction):
         point, seed = (self._wrap(np.array(value, np.complex64)) for value in (1j, 1))
         (slope,) = self._library.vjp(lambda z: (z * z,), point)[1]((seed,))
         return complex(slope).imag < 0
+
+
+def _owned(array: Any) -> Any:
+    """A copy of a view of XLA's memory. An array on a GPU stays as it is."""
+    return array.copy() if isinstance(array, np.ndarray) and not array.flags.writeable else array
 
 
 def _same(array: Any) -> Any:

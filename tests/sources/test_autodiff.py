@@ -136,6 +136,17 @@ def test_a_batching_function_serves_rules_too_and_unbatched_arguments_keep_their
     assert not jaxbind.check(op, X, 2 * X).findings
 
 
+def test_a_key_gives_every_order_the_same_numbers():
+    op = bound(lambda x, rng: anp.sin(x * rng.normal()))
+    keys = jax.random.split(jax.random.key(0), 2)
+    scales = jax.vmap(jaxbind.bind(lambda rng: rng.normal(), out="infer"))(keys)
+
+    def program(f, second):
+        return jax.vmap(lambda s: [g(0.3, s) for g in (f, jax.grad(f), jax.hessian(f))])(second)
+
+    assert_trees_close(program(op, keys), program(lambda x, s: jnp.sin(x * s), scales))
+
+
 def test_refusals():
     with pytest.raises(TypeError, match=r"must be a jaxbind\.Autodiff"):
         jaxbind.bind(np.sin, autodiff=autograd)

@@ -181,7 +181,9 @@ class _RecordingReads(torch.overrides.TorchFunctionMode):  # type: ignore[name-d
 
 
 def _cloned(tree: Any) -> Any:
-    return tree.clone() if isinstance(tree, torch.Tensor) else jax.tree.map(torch.clone, tree)
+    if isinstance(tree, torch.Tensor):
+        return tree.clone()
+    return jax.tree.map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf, tree)
 
 
 def _plain(result: Any) -> Any:

@@ -357,6 +357,15 @@ def test_a_model_that_calls_autograd_inside(by_attribute):
     assert_trees_close(program(wrap(force)), program(twin), 1e-9)
 
 
+def test_a_layer_that_changes_its_parameter_leaves_the_callers_alone():
+    apply, params = wrap(nn.Embedding(600, 512, max_norm=1.0))
+    before, rows = np.array(params["weight"]), jnp.array([0, 5])
+    for _ in range(3):
+        run(apply, params, rows)
+        run(jax.jvp, lambda p: apply(p, rows), (params,), (params,))
+    np.testing.assert_array_equal(params["weight"], before)
+
+
 def test_a_sparse_gradient_of_a_function():
     op = wrap(lambda table, rows: nn.functional.embedding(rows, table, sparse=True))
     assert jax.grad(total(op))(ROWS, np.array([0, 0, 1]))[:, 0].tolist() == [2, 1, 0]
