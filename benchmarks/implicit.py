@@ -12,10 +12,9 @@ from jax import lax
 import jaxbind
 from benchmarks.harness import OURS, Contender, Sampler, Target, Work, timed
 
-UNTESTED, LIMIT = "custom_root", "limit"
+UNTESTED = "custom_root"
 _UNKNOWNS = 1000
 _SEED = 1  # the tests' thresholds were chosen on seed 0
-_X64 = {"JAX_ENABLE_X64": "1"}
 
 
 @functools.cache
@@ -77,7 +76,7 @@ def _gradient(solver: Any, residual: Any, linear_solve: Any, is_tested: bool) ->
 def _cost(title: str, solver: Any, residual: Any, linear_solve: Any = None) -> Work:
     prepare = functools.partial(_gradient, solver, residual, linear_solve)
     contenders = {
-        name: Contender(functools.partial(prepare, name == OURS), _X64) for name in (OURS, UNTESTED)
+        name: Contender(functools.partial(prepare, name == OURS)) for name in (OURS, UNTESTED)
     }
     return Work(title, contenders, [Target(1.15, "time", UNTESTED)])
 
@@ -89,12 +88,9 @@ def _outcomes() -> list[Any]:
     return list(implicit_corpus.outcomes(_SEED))
 
 
-def _count(title: str, counts: Callable[[Any], bool], limit: int | None = None) -> Work:
-    contenders = {OURS: Contender(lambda: lambda: sum(map(counts, _outcomes())), _X64)}
-    if limit is None:
-        return Work(title, contenders, counts="problems")
-    contenders[LIMIT] = Contender(lambda: lambda: limit)
-    return Work(title, contenders, [Target(1, "count", LIMIT)], counts="problems")
+def _count(title: str, counts: Callable[[Any], bool]) -> Work:
+    contender = Contender(lambda: lambda: int(sum(map(counts, _outcomes()))))
+    return Work(title, {OURS: contender}, counts="problems")
 
 
 WORKS = [
@@ -108,7 +104,9 @@ WORKS = [
         _conjugate_gradients,
     ),
     _count("200 equations: answer and gradient right to 1e-4", lambda each: each.is_right),
-    _count("of those, refused", lambda each: each.is_right and bool(each.refusal)),
+    _count(
+        "of those, refused (the target is 0)", lambda each: each.is_right and bool(each.refusal)
+    ),
     _count("gradient off by over 1e-3", lambda each: each.gradient_error > 1e-3),
     _count("of those, passed", lambda each: each.gradient_error > 1e-3 and not each.refusal),
 ]
