@@ -1,8 +1,6 @@
 """Turn code that JAX cannot see into a JAX operation, with derivatives."""
 
-import sys
-
-from . import _lowering, native  # noqa: F401
+from . import _lowering, _old_pickles, native  # noqa: F401
 from ._base.errors import FailedCallWarning
 from ._check import CheckError, check
 from ._derivatives.autodiff import Autodiff
@@ -35,10 +33,8 @@ __all__ = [
     "native",
 ]
 
-# A pickle names the module of the function that made an op. Today's name this one, which stays,
-# and those of version 2.0 name private modules, which now lead here.
+# A pickle names the module of the function that made an op. This one will stay.
 for _name in __all__:
     if callable(globals()[_name]):
         globals()[_name].__module__ = __name__
-for _name in ("", ".buffer", ".elementwise", ".function"):
-    sys.modules[f"jaxbind._api{_name}"] = sys.modules[__name__]
+_old_pickles.register_modules()

@@ -51,6 +51,10 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
     try {
       return kernel.run(rows);
     } catch (const RowFailure& failure) {
+      if (kernel.traits.on_failure && rows.width() > 1) {  // only the rows that fail get NaN
+        rows.takes_single_rows = true;
+        continue;
+      }
       const std::string message = failure.what() + describe_row(rows, names);
       if (!kernel.traits.on_failure) throw std::runtime_error(message);
       fill_with_nan(rows);

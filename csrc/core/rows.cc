@@ -16,7 +16,7 @@ int64_t Rows::run_length() const { return std::min(left_, plan.extents.back() - 
 
 int64_t Rows::widen_to_run() {
   in_runs = true;
-  width_ = run_length();
+  width_ = takes_single_rows ? 1 : run_length();
   for (size_t i = 0; i < n_arrays; ++i) {
     arrays_[i].ndim = 1;
     arrays_[i].shape = &width_;

@@ -38,6 +38,7 @@ class Rows {
   const size_t n_arrays;
   const Placement placement;
   bool in_runs = false;  // the kernel takes many rows at a time
+  bool takes_single_rows = false;  // a run has failed, and widen_to_run() must find the cause
 
   // The current row of each array, arguments first.
   jaxbind_array* arrays() { return arrays_.data(); }

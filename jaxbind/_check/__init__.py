@@ -5,18 +5,18 @@ import dataclasses
 import numbers
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Never
 
 import jax
 import numpy as np
 
-from .._derivatives import differences
 from .._kernels.role import F
+from .._kernels.source import Source
 from .._ops.op import Op
 from .derivatives import DerivativeTests, Mode
 from .equations import test_root
 from .numerics import Sampler, Tolerance
-from .ops import example, for_differences, test_both_orders, test_op
+from .ops import example, test_both_orders, test_op
 from .report import CheckError, Log, Report
 from .subject import Failure, Subject, inexact
 from .tracing import Program, Use
@@ -31,6 +31,7 @@ def check(
     rtol: float | None = None,
     step: float | None = None,
     seed: int = 0,
+    **misplaced: Never,
 ) -> Report:
     """Test an op's first and second derivatives, transposes, batching and purity on examples.
 
@@ -55,6 +56,9 @@ def check(
         >>> jaxbind.check(op, jnp.array([0.3, 1.1])).findings
         []
     """
+    if misplaced:
+        example = f"kwargs={{{min(misplaced)!r}: ...}}"
+        raise TypeError(f"jaxbind.check takes the op's own keywords in a dict, as in {example}.")
     _validate(op, kwargs, rtol=rtol, step=step)
     checker = _Checker(Report(), Sampler(seed), rtol, step)
     with _quiet(), contextlib.ExitStack() as stack:
@@ -66,7 +70,7 @@ def check(
                 "elementwise, get_linear_call or get_nonlinear_call returned."
             )
         for source in _sources(uses):  # so that none uses up its one warning unheard
-            stack.enter_context(source.listening())
+            stack.enter_context(source.checking())
         roots = program.roots()
         solvers = {root.rule.solver for root in roots}
         for use in uses:
@@ -80,9 +84,8 @@ def check(
     return checker.report
 
 
-def _sources(uses: Sequence[Use]) -> list[differences.DifferenceSource]:
-    found = (differences.source_of(use.call.form.definition) for use in uses)
-    return [source for source in found if source]
+def _sources(uses: Sequence[Use]) -> list[Source]:
+    return [source for use in uses for source in use.call.form.definition.sources.values()]
 
 
 def _validate(op: object, kwargs: object, **fractions: object) -> None:
@@ -134,9 +137,9 @@ class _Checker:
         for static in program.static_names:
             log.skipped(f"derivative by {static}", "it must be static")
         tolerance = self._tolerance(uses, [*program.jaxpr.in_avals, *program.jaxpr.out_avals])
-        noises = [source.options.noise for source in _sources(uses) if source.options.noise]
+        noises = [source.noise for source in _sources(uses) if source.noise]
         for source in _sources(uses):
-            tolerance = for_differences(tolerance, source.options)
+            tolerance = Mode.of(source, "derivative", tolerance).tolerance
         wrt = inexact(program.values)
         point = [np.asarray(x) if i in wrt else x for i, x in enumerate(program.values)]
         names = (program.names, program.result_names)

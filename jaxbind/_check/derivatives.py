@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from .._base.array_types import is_complex
-from .._derivatives.differences import DifferenceSource
+from .._kernels.source import Source
 from .comparison import Comparison, Table
 from .numerics import Arrays, Tolerance, finite, groups, wide
 from .subject import Failure, Function, Subject, attempt, run
@@ -41,12 +41,21 @@ class Mode(NamedTuple):
     Attributes:
         role: What to call its rule.
         tolerance: What it is held to.
-        source: The op's finite differences, if they serve it.
+        source: The source that serves it, if that is inexact.
     """
 
     role: str
     tolerance: Tolerance
-    source: DifferenceSource | None = None
+    source: Source | None = None
+
+    @classmethod
+    def of(cls, source: Source | None, role: str, tolerance: Tolerance) -> "Mode":
+        """For a rule that `source` serves, and that would be held to `tolerance` if it is exact."""
+        if source is None or (accuracy := source.accuracy(tolerance.epsilon)) is None:
+            return cls(role, tolerance)
+        loose = max(tolerance.differences, accuracy)
+        role = source.name.replace("_", " ")
+        return cls(role, Tolerance(tolerance.epsilon, loose, loose, loose), source)
 
 
 @dataclasses.dataclass
@@ -154,13 +163,13 @@ class _Group:
     def _heeding(self, mode: Mode) -> Iterator[list[tuple[str, str]]]:
         """What the op's own differences would warn of is a fault, whatever ours find."""
         with contextlib.ExitStack() as stack:
-            doubts = stack.enter_context(mode.source.listening()) if mode.source else []
+            doubts = stack.enter_context(mode.source.checking()) if mode.source else []
             yield doubts
         if doubts and self.tests.order > 1:  # whoever takes that order is warned then
             self.log.skipped(f"second differences {self.by}", doubts[0][0])
         elif doubts:
             detail, remedy = doubts[0]
-            self.log.failed("inexact finite differences", np.nan, f"T{detail[1:]}", remedy)
+            self.log.failed(f"inexact {mode.role}", np.nan, f"T{detail[1:]}", remedy)
 
     def _test_jvp(self, comparison: Comparison, jvp: Map, mode: Mode) -> None:
         with self._heeding(mode) as doubts:
@@ -182,7 +191,7 @@ class _Group:
             f"The {mode.role} {self.by} is off by {error:.1e}, relative to {self.reference}. "
             + self._example(comparison, table, row, column)
         )
-        remedy = _REMEDIES[mode.role]
+        remedy = _REMEDIES.get(mode.role, _REMEDIES["derivative"])
         factor = common_factor(*_known(table), 1e-3)
         if factor and not mode.source:  # differences have no formula to lose it from
             remedy = f"It is {factor:.4g} times what it should be: look for a lost factor or sign."
@@ -235,7 +244,7 @@ class _Group:
         self._accuse_vjp(Mismatch(error, is_conjugate, factor, example), mode.role, self.reference)
 
     def _accuse_vjp(self, mismatch: Mismatch, role: str, reference: str) -> None:
-        name, remedy = f"wrong {role}", _REMEDIES[role]
+        name, remedy = f"wrong {role}", _REMEDIES.get(role, _REMEDIES["derivative"])
         if mismatch.is_conjugate:
             name = "adjoint given as transpose"
             remedy = "JAX's cotangents are not conjugated: return conj(rule(conj(cotangent)))."

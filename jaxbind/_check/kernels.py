@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from .._base.array_types import ArrayType, is_inexact
+from .._kernels.code import RunsInline
 from .._kernels.layout import encode_layout, invoke
 from .._kernels.role import F
 from .._primitive.call import Call, make_call
@@ -45,7 +46,7 @@ class Runner:
         self.kernel = None
         codes = definition.codes(spec.role, spec.source)
         code = None if "cuda" in codes and jax.default_backend() == "gpu" else codes.get("cpu")
-        if code and not code.inline(spec):
+        if code and not (isinstance(code, RunsInline) and code.inline(spec)):
             # Markers would stop a kernel that accumulates before we could see it.
             self.kernel = attempt(lambda: definition.build(spec, with_markers=False))
 

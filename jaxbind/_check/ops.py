@@ -6,18 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._derivatives import differences, generated
 from .._derivatives.chain_rule import ChainRule
-from .._derivatives.differences.kernel import bounds_of
-from .._derivatives.differences.options import tolerances
-from .._kernels.role import RESULTS, Role
+from .._kernels.role import JVP, RESULTS, VJP, Role
 from .._primitive.call import Call, make_call, unbatched_call
 from .._primitive.form import Form
 from .batching import BatchingTests, full_operands, is_elementwise
 from .derivatives import DerivativeTests, Mode
 from .kernels import KernelTests, slot_call
 from .linearity import LinearSlot
-from .numerics import Arrays, Tolerance
+from .numerics import Arrays
 from .second_order import test_second_order
 from .subject import Failure, Subject, inexact, run
 from .tracing import Use
@@ -49,18 +46,6 @@ def _is_all_nan(results: Arrays) -> bool:
     return bool(floats) and all(np.isnan(results[i]).all() for i in floats)
 
 
-def for_differences(tolerance: Tolerance, options: differences.Differences) -> Tolerance:
-    """What finite differences with these options can be held to."""
-    loose = max(tolerance.differences, tolerance.epsilon**0.25)
-    if not options.step:
-        loose = max(loose, float(tolerances(options, np.array(tolerance.epsilon))))
-    return Tolerance(tolerance.epsilon, loose, loose, loose)
-
-
-def _differenced(subject: Subject, source: differences.DifferenceSource) -> Mode:
-    return Mode("finite differences", for_differences(subject.tolerance, source.options), source)
-
-
 def test_both_orders(tests: DerivativeTests, second: Mode) -> bool:
     """Whether both pass. `second` is the mode of the second order."""
     findings = tests.subject.log.report.findings
@@ -73,9 +58,9 @@ def test_both_orders(tests: DerivativeTests, second: Mode) -> bool:
 
 def test_op(subject: Subject, call: Call) -> None:
     form, given = call.form, Mode("derivative", subject.tolerance)
-    if source := differences.source_of(form.definition):
-        subject.noise, subject.bounds = source.options.noise, bounds_of(source.options, call.spec)
-    generated.verify_again(form.definition)
+    for source in form.definition.sources.values():
+        subject.noise = source.noise or subject.noise
+        subject.bounds = source.bounds(call.spec) or subject.bounds
     if not KernelTests(subject, call).of_forward():
         return
     subject.log.passed("f is repeatable", 0, subject.tolerance.exact)
@@ -103,10 +88,12 @@ def test_op(subject: Subject, call: Call) -> None:
 
 def _test_elementwise(subject: Subject, call: Call, given: Mode) -> None:
     modes, rule = [(given, subject.wrt)], call.form.rule
-    if (source := differences.source_of(call.form.definition)) and isinstance(rule, ChainRule):
+    source = call.form.definition.source_of(JVP)
+    supplied = Mode.of(source, given.role, subject.tolerance)
+    if supplied.source and isinstance(rule, ChainRule):
         missing = [i for i in subject.wrt if rule.derivatives[i] is None]
         written = [i for i in subject.wrt if i not in missing]
-        modes = [(given, written), (_differenced(subject, source), missing)]
+        modes = [(given, written), (supplied, missing)]
     n_findings = len(subject.log.report.findings)
     for mode, wrt in modes:
         DerivativeTests(
@@ -118,9 +105,10 @@ def _test_elementwise(subject: Subject, call: Call, given: Mode) -> None:
 
 
 def _is_given(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
-    """None if the rule is missing or refuses to run, or else whether it passes."""
+    """None if the rule is missing, is inexact or refuses to run, or else whether it passes."""
+    source = rule.form.definition.sources[rule.spec.source]
     try:
-        return None if rule.plan.missing or rule.spec.source == differences.SOURCE else test()
+        return None if rule.plan.missing or source.accuracy(subject.tolerance.epsilon) else test()
     except Failure as failure:
         if not failure.is_refusal:
             raise
@@ -157,15 +145,10 @@ def _test_kernel_rule(
             return
         given.append(bool(is_sound))
 
-    forward, reverse = (Mode(role, subject.tolerance) for role in ("jvp", "vjp"))
-    second = forward
-    if source := differences.source_of(call.form.definition):
-        if jvp.spec.source == differences.SOURCE:
-            forward = _differenced(subject, source)
-        if vjp.spec.source == differences.SOURCE:
-            reverse = _differenced(subject, source)
-        if call.form.definition.source_of(Role(2, RESULTS)) == differences.SOURCE:
-            second = _differenced(subject, source)
+    forward, reverse, second = (
+        Mode.of(call.form.definition.source_of(role), str(role), subject.tolerance)
+        for role in (JVP, VJP, Role(2, RESULTS))
+    )
     if test_both_orders(DerivativeTests(subject, forward, reverse), second) and batching:
         if given[0]:
             batching.of_jvp()

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,10 +18,9 @@ from .._kernels.objects import Pullbacks
 from .._kernels.python_code import Copies, PythonCall, UserFunction
 from .._kernels.results import Store
 from .._kernels.role import F, Role
+from .._kernels.source import Source
 from .._kernels.spec import KernelSpec
-from . import generated
-
-SOURCE = "autodiff"
+from .._primitive.batching import Leading, Strategy
 
 Flat = Callable[..., tuple[Any, ...]]  # from the library's arrays to a tuple of them
 Arrays = Sequence[Any]
@@ -301,33 +300,35 @@ def _summed_to(value: Any, target: Any) -> Any:
     return value.sum(tuple(summed), keepdims=True)
 
 
-def adapter(
-    autodiff: Any, others: Callable[..., Code], batching: Any, keeps_pullback: bool
-) -> Callable[..., Code]:
-    """What makes code of the user's functions. Rules that the user wrote get NumPy's arrays."""
+class LibrarySource(Source):
+    """Made from the op's keywords. Rules that the user wrote still get NumPy's arrays."""
 
-    def adapt(function: Callable[..., Any], role: Role) -> Code:
-        if role != F or not isinstance(autodiff, Autodiff):
-            return others(function, role)
-        batcher = batching if callable(batching) else None
-        return LibraryFunction(function, autodiff, batcher, keeps_pullback)
+    name = "autodiff"
 
-    return adapt
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._library, batching = options["autodiff"], options.get("batching")
+        self._batcher = batching if callable(batching) else None
+        # The library's pullback takes the place of residuals, unless something else reads those.
+        is_alone = all(options.get(key) is None for key in ("residuals", "jvp", "vjp", "jacobian"))
+        self.keeps_token = is_alone and options.get("device") != "cuda" and callable(options["f"])
 
+    def adapt(self, f: Callable[..., Any]) -> Code:
+        return LibraryFunction(f, self._library, self._batcher, self.keeps_token)
 
-def add_source(definition: Definition, autodiff: Any) -> None:
-    if autodiff is None:
-        return
-    if isinstance(autodiff, str) and autodiff == generated.SOURCE:
-        return generated.add_source(definition)
-    if not isinstance(autodiff, Autodiff):
-        raise TypeError(
-            f"{definition.label}: autodiff must be a jaxbind.Autodiff, not {autodiff!r}."
-        )
-    if not all(code.function for code in definition.given[F].values()):
-        raise TypeError(f"{definition.label}: a jaxbind.Autodiff needs f to be a Python function.")
+    def validate(self, definition: Definition) -> None:
+        if not all(isinstance(code, LibraryFunction) for code in definition.given[F].values()):
+            raise TypeError(
+                f"{definition.label}: a jaxbind.Autodiff needs f to be a Python function."
+            )
 
-    def source(definition: Definition, role: Role, platform: str) -> Code | None:
+    def code(self, definition: Definition, role: Role, platform: str) -> Code | None:
         return definition.given[F].get(platform) if role.order else None
 
-    definition.sources[SOURCE] = source
+    def batching(self, definition: Definition, role: Role, usual: Strategy) -> Strategy:
+        if not usual.tells_rank:
+            return usual
+        # A GPU's arrays cannot be broadcast or summed outside their library.
+        on_host = "cuda" not in definition.given[F]
+        return Leading(
+            tells_rank=True, sums_rows=on_host and role.is_reverse, broadcasts=not on_host
+        )

@@ -13,11 +13,10 @@ from .._base.array_types import ArrayType
 from .._base.kwargs import Kwargs
 from .._kernels.python_code import has_parameter
 from .._kernels.role import RESULTS, Role, ordinal
-from .._primitive.batching import ALL_ROWS, DENSE_RUNS
+from .._primitive.batching import ALL_ROWS, BROADCAST_ALL, DENSE_RUNS
 from .._primitive.call import Call
 from .._primitive.call_plan import CallPlan
 from .._primitive.form import Arrays, Form, Rule, Slot, SlotPlan, Tangents
-from . import differences, generated
 from .jax_rule import conforming
 
 Derivative = Callable[..., Any] | None
@@ -82,17 +81,23 @@ def elementwise_form(
     """`f` with its rule, or its partial derivative by a kernel for the arguments `taken`."""
     definition, order = f.definition, len(taken)
     slot, spec = f.slots[0], f.slots[0].plan.spec
-    is_generated = generated.SOURCE in definition.sources
     if taken:
-        source = generated.SOURCE if is_generated else differences.SOURCE
-        spec = spec.replace(role=Role(order, RESULTS), source=source, ufunc_loop=())
+        role = Role(order, RESULTS)
+        source = definition.source_of(role)
+        assert source
+        spec = spec.replace(role=role, source=source.name, ufunc_loop=())
         spec = spec.replace(partials=taken, free=tuple(range(len(f.primals))))
-        slot = Slot(slot.types, lambda: SlotPlan(spec, DENSE_RUNS if is_generated else ALL_ROWS))
+        batching = source.batching(
+            definition, role, DENSE_RUNS if spec.elementwise else BROADCAST_ALL
+        )
+        if definition.workers or any(c.takes_all_rows for c in definition.codes_of(role).values()):
+            batching = ALL_ROWS
+        slot = Slot(slot.types, lambda: SlotPlan(spec, batching))
     if taken and not definition.source_of(Role(order + 1, RESULTS)):
-        why = f" by finite differences{' with a fixed step' if order == 1 else ''}."
         reason = (
-            f"{definition.label} has no {ordinal(order + 1)} derivative"
-            f"{generated.ENDS_AT_SECOND if is_generated else why} Give a function in derivatives=."
+            f"{definition.label} has no {ordinal(order + 1)} derivative: "
+            f"{definition.remedy(order + 1) or 'its source ends here.'} Give a function in "
+            "derivatives=."
         )
         return Form(definition, f.primals, (slot,), dict.fromkeys(range(len(f.primals)), reason))
 

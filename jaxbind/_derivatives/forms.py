@@ -8,7 +8,8 @@ from typing import Any
 from .._base.array_types import Types
 from .._kernels.definition import Definition
 from .._kernels.role import ARGUMENTS, RESULTS, Role, ordinal
-from .._kernels.spec import GIVEN, KernelSpec
+from .._kernels.source import GivenRules
+from .._kernels.spec import KernelSpec
 from .._primitive.batching import ALL_ROWS, SEQUENTIAL
 from .._primitive.form import Form, Slot, SlotPlan
 from .kernel_rule import KernelRule
@@ -36,19 +37,17 @@ class Signature(abc.ABC):
 
     @abc.abstractmethod
     def plan(self, spec: KernelSpec) -> SlotPlan:
-        """As the op's API has it, also for a role that is missing."""
-
-    @abc.abstractmethod
-    def remedy(self, order: int) -> str:
-        """How to get derivatives of this order, which is 2 or more."""
+        """Returns the plan for `spec.role`. If the op lacks that role, the plan holds the error."""
 
     def plan_for(self, role: Role, **changes: Any) -> SlotPlan:
-        source = self.definition.source_of(role) or GIVEN
+        source = self.definition.source_of(role) or GivenRules()
         n_results = len(self.results) if self.rules_get_results and role.order else 0
         plan = self.plan(
-            self.spec.replace(role=role, source=source, n_results=n_results, **changes)
+            self.spec.replace(role=role, source=source.name, n_results=n_results, **changes)
         )
-        codes = self.definition.codes(role, source).values()
+        batching = source.batching(self.definition, role, plan.batching)
+        plan = dataclasses.replace(plan, batching=batching)
+        codes = self.definition.codes_of(role).values()
         if role.order and any(code.works_once_per_point for code in codes):
             plan = dataclasses.replace(plan, works_once_per_point=True)
         if self.definition.workers or any(code.takes_all_rows for code in codes):
@@ -74,7 +73,11 @@ def derivative_form(op: Signature, order: int = 0) -> Form:
     )
     slots = (*[v] * order, w)
     if order and not any(definition.source_of(Role(order + 1, s)) for s in (RESULTS, ARGUMENTS)):
-        reason = f"{definition.label} has no {ordinal(order + 1)} derivative{op.remedy(order + 1)}"
+        reason = (
+            f"{definition.label} has no {ordinal(order + 1)} derivative: "
+            f"{definition.remedy(order + 1) or 'pass finite_differences=True for the second.'} "
+            "For any order, use jaxbind.bind with jax_jvp=."
+        )
         return Form(definition, primals, slots, dict.fromkeys(range(len(primals)), reason))
     # The results among the primals depend on x, and the next kernel accounts for that itself.
     outputs = None if order else spec.diff_results

@@ -17,30 +17,29 @@ from .._kernels.keys import with_generators
 from .._kernels.python_code import PythonCall, UserFunction
 from .._kernels.results import Store
 from .._kernels.role import Role
+from .._kernels.source import Source
 from .._kernels.spec import KernelSpec
 from .._kernels.tree_function import Arrays
 
-SOURCE = "jacobian"
 MAX_BYTES = 256 << 20
 _BYTES_OF_OBJECTS = 1024  # for each point, beside its arrays
 
 Blocks = list[list[np.ndarray]]  # for each result and each argument, a matrix
 
 
-def add_source(definition: Definition, jacobian: Any) -> None:
-    if jacobian is None:
-        return
-    if not callable(jacobian) or isinstance(jacobian, Code):
-        raise TypeError(
-            f"{definition.label}: jacobian must be a Python function jacobian(args, out), not "
-            f"{jacobian!r}."
-        )
-    code = _JacobianProducts(jacobian)
+class JacobianSource(Source):
+    name = "jacobian"
 
-    def source(_: Definition, role: Role, platform: str) -> Code | None:
-        return code if role.order == 1 and platform == "cpu" else None
+    def __init__(self, jacobian: Any, label: str) -> None:
+        if not callable(jacobian) or isinstance(jacobian, Code):
+            raise TypeError(
+                f"{label}: jacobian must be a Python function jacobian(args, out), not "
+                f"{jacobian!r}."
+            )
+        self._code = _JacobianProducts(jacobian)
 
-    definition.sources[SOURCE] = source
+    def code(self, definition: Definition, role: Role, platform: str) -> Code | None:
+        return self._code if role.order == 1 and platform == "cpu" else None
 
 
 class _JacobianProducts(UserFunction):

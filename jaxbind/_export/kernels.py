@@ -8,7 +8,7 @@ from typing import Any
 from .. import native
 from .._base.array_types import DTYPE_CODES, STRING_CODE
 from .._base.errors import Refusal
-from .._kernels.code import Origin
+from .._kernels.code import HasOrigin, Origin
 from .._kernels.definition import Definition
 from .._kernels.spec import KernelSpec
 from ..native import _cpu_features
@@ -110,9 +110,12 @@ def _origin_of(definition: Definition, spec: KernelSpec) -> Origin:
         reason = 'workers, timeout and on_error="nan" need Python'
         raise _refusal(definition, reason, "Bind the kernel again without them.")
     try:
-        return definition.code_for(spec).origin(spec)
+        code = definition.code_for(spec)
+        if isinstance(code, HasOrigin) and (origin := code.origin(spec)).path and origin.symbol:
+            return origin
     except Refusal as refusal:
         raise _refusal(definition, str(refusal)) from None
+    raise _refusal(definition, f"its {spec.role}, {code.name}, is no kernel that a library exports")
 
 
 def _read_library(definition: Definition, spec: KernelSpec, origin: Origin) -> bytes:

@@ -1,19 +1,18 @@
 """The one interface to whatever can run in a call: a Python function, a C pointer, a method.
 
-While JAX traces, an op asks its code for result types and derivatives. While XLA compiles, the
-code builds a kernel: the extension's object that runs the rows of a call.
+While JAX traces, an op asks its code for result types. While XLA compiles, the
+code builds a kernel: the extension's object that runs the rows of a call. What only some code can
+do is a protocol of its own, below.
 """
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from .. import _extension
 from .._base.array_types import Types
-from .._base.errors import Refusal
-from .role import Role
 from .spec import KernelSpec
 
 Ranked = Sequence[tuple[np.dtype, int]]  # each array's dtype and rank, as the kernel sees it
@@ -83,40 +82,26 @@ class Code(abc.ABC):
         """A default for `out=`, or None. The arguments' leaves are `jax.ShapeDtypeStruct`s."""
         return None
 
-    def trial(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """What it returns for these NumPy arrays, for `out="infer"`. It needs `returns_results`."""
-        assert self.function
-        return self.function(*args, **kwargs)
-
-    def derivative(self, role: Role) -> "Code | None":
-        """The code for a derivative of this one, if it knows any."""
-        return None
-
-    def differentiated_by(self, tool: str) -> "Code | None":
-        """For `autodiff=tool`: code whose `derivative` has what that tool makes of this one."""
-        return None
-
-    def forget_verification(self) -> None:  # noqa: B027
-        """If it is tested at its first use, the kernels that it builds next are tested again."""
-
-    def variant(self, spec: KernelSpec) -> "Code":
-        """The code that runs for this spec, if there is a choice."""
-        return self
-
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:  # noqa: B027
         """Raises, while JAX lowers the call, what would otherwise fail inside XLA."""
 
-    def memory_plan(self, spec: KernelSpec, args: Types, out: Types) -> MemoryPlan | None:
-        """Gets the types of one row while JAX lowers the call, and may refuse them."""
-        return None
 
+@runtime_checkable
+class PlansMemory(Protocol):
+    def memory_plan(self, spec: KernelSpec, args: Types, out: Types) -> MemoryPlan:
+        """Gets the types of one row while JAX lowers the call, and may refuse them."""
+
+
+@runtime_checkable
+class RunsInline(Protocol):
     def inline(self, spec: KernelSpec) -> Callable[..., Sequence[Any]] | None:
         """A JAX function `(operands, result_types)` of one row, if XLA is to call it by itself."""
-        return None
 
+
+@runtime_checkable
+class HasOrigin(Protocol):
     def origin(self, spec: KernelSpec) -> Origin:
-        """The exported C function that a bundle can call in its place."""
-        raise Refusal(f"its {spec.role}, {self.name}, is no kernel that a library exports")
+        """The C function that a bundle can call in its place. If there is none, it refuses."""
 
 
 # Each makes code of a compiled function of numbers, for `elementwise`, or returns None.

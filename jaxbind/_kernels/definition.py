@@ -6,7 +6,7 @@ op, which could then never be freed.
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import _extension
@@ -16,13 +16,13 @@ from .locking import Locking
 from .python_code import name_of
 from .role import F, Role
 from .row_by_row import RowByRow
+from .source import GivenRules, Source
 from .spec import GIVEN, KernelSpec
+from .ufuncs import inner_loop
 from .workers.pooled_code import PooledCode, Workers
 
 # What users pass for a role. A mapping has one for each platform.
 UserCode = Callable[..., Any] | Code | Mapping[str, Callable[..., Any] | Code]
-# A source of derivatives: its code for a role of this op on a platform, or None.
-Source = Callable[["Definition", Role, str], Code | None]
 
 _STALLED = (
     "has been waiting for several seconds while this process did nothing. If it calls JAX, it is "
@@ -65,31 +65,27 @@ class Definition:
         *,
         name: str | None,
         thread_safe: bool | None,
+        sources: Sequence[Source] = (),
         device: str = "host",
         batching: Any = "sequential",
         calls_jax: bool | None = None,
     ) -> None:
-        if name is not None and not (isinstance(name, str) and name):
-            raise TypeError(f"name must be a string that is not empty, not {name!r}.")
         self.name, self.is_named = name or _name_of(codes[F]), name is not None
-        self.label = f"jaxbind op {self.name!r}"
+        self.label = label_of(codes[F], name)
         self.scope = re.sub(r"[^\w.<>-]", "_", self.name, flags=re.ASCII)
-        for keyword, value in (("thread_safe", thread_safe), ("calls_jax", calls_jax)):
-            if value not in (None, True, False):
-                raise TypeError(f"{self.label}: {keyword} must be True or False, not {value!r}.")
         self.batching, self.calls_jax = batching, calls_jax
         self.on_failure: OnFailure | None = None
         self.workers: Workers | None = None
         self.given = {
             role: {
                 platform: each if isinstance(each, Code) else adapt(each, role)
-                for platform, each in _by_platform(code, device, f"{self.label}: {role}").items()
+                for platform, each in _validated(code, device, f"{self.label}: {role}").items()
             }
             for role, code in codes.items()
             if code is not None or role == F
         }
         self.f = self.given[F].get("cpu") or self.given[F]["cuda"]
-        self.sources: dict[str, Source] = {GIVEN: _given, "derivative": _derivative_of_f}
+        self.sources = {source.name: source for source in (GivenRules(), *sources)}
         self.locking, self._lock = Locking(thread_safe), _extension.Lock()
         self.ordinal = next(_ordinals.setdefault(self.name, itertools.count()))
 
@@ -99,15 +95,24 @@ class Definition:
             latest_named[self.name] = self
 
     def given_codes(self) -> list[Code]:
-        return [code for by_platform in self.given.values() for code in by_platform.values()]
+        return [code for codes in self.given.values() for code in codes.values()]
 
-    def source_of(self, role: Role) -> str | None:
-        return next((source for source in self.sources if self.codes(role, source)), None)
+    def source_of(self, role: Role) -> Source | None:
+        return next((each for each in self.sources.values() if self.codes(role, each.name)), None)
+
+    def codes_of(self, role: Role) -> dict[str, Code]:
+        """Those of the first source that has the role."""
+        return next(filter(None, (self.codes(role, source) for source in self.sources)), {})
+
+    def remedy(self, order: int) -> str | None:
+        """Why the op's sources end below this order, if one of them says."""
+        return next(filter(None, (each.remedy(order) for each in self.sources.values())), None)
 
     def codes(self, role: Role, source: str = GIVEN) -> dict[str, Code]:
         """By platform, the host first. Empty if the source lacks the role."""
-        find = self.sources.get(source)
-        return {each: code for each in _PLATFORMS if find and (code := find(self, role, each))}
+        if (found := self.sources.get(source)) is None:
+            return {}
+        return {each: code for each in _PLATFORMS if (code := found.code(self, role, each))}
 
     def code_for(self, spec: KernelSpec) -> Code:
         platform = "cuda" if spec.on_device else "cpu"
@@ -118,7 +123,7 @@ class Definition:
                 f"has no {platform} kernel for its {spec.role}. Run it where it has one, or "
                 'give one for each platform: {"cpu": f, "cuda": g}.'
             )
-        code = codes[platform].variant(spec)
+        code = inner_loop(codes[platform].function, spec.ufunc_loop) or codes[platform]
         return PooledCode(code, self.workers) if self.workers and not code.takes_all_rows else code
 
     def may_call_jax(self) -> bool:
@@ -168,22 +173,21 @@ class Definition:
         return _STALLED_ALTHOUGH_BLOCKING if self.calls_jax else ""
 
 
-def _given(definition: Definition, role: Role, platform: str) -> Code | None:
-    return definition.given.get(role, {}).get(platform)
+def label_of(f: object, name: str | None) -> str:
+    return f"jaxbind op {name or _name_of(f)!r}"
 
 
-def _derivative_of_f(definition: Definition, role: Role, platform: str) -> Code | None:
-    f = _given(definition, F, platform)
-    return f and f.derivative(role)
+def by_platform(code: Any, device: str) -> dict[str, Any]:
+    """What the user passed for a role. "host" is another name for the platform "cpu"."""
+    codes = code if isinstance(code, Mapping) else {device: code}
+    return {"cpu" if platform == "host" else platform: each for platform, each in codes.items()}
 
 
-def _by_platform(code: Any, device: str, subject: str) -> dict[str, Any]:
-    if device not in ("host", "cuda"):
-        raise ValueError(f'{subject}: device must be "host" or "cuda", not {device!r}.')
-    platform = "cpu" if device == "host" else "cuda"
-    codes = dict(code) if isinstance(code, Mapping) else {platform: code}
-    if not codes or not codes.keys() <= set(_PLATFORMS):
-        raise ValueError(f'{subject} may have kernels for "cpu" and "cuda", not for {list(codes)}.')
+def _validated(code: Any, device: str, subject: str) -> dict[str, Any]:
+    codes = by_platform(code, device)
+    has_both_names = isinstance(code, Mapping) and len(code) > len(codes)
+    if not codes or has_both_names or not codes.keys() <= set(_PLATFORMS):
+        raise ValueError(f'{subject} may have kernels for "cpu" and "cuda", not for {list(code)}.')
     for each in codes.values():
         if not (callable(each) or isinstance(each, Code)):
             raise TypeError(
@@ -194,5 +198,6 @@ def _by_platform(code: Any, device: str, subject: str) -> dict[str, Any]:
 
 def _name_of(code: object) -> str:
     if isinstance(code, Mapping) and code:
-        code = code.get("cpu", code.get("cuda"))
+        codes = by_platform(code, "cpu")
+        code = codes.get("cpu", codes.get("cuda"))
     return code.name if isinstance(code, Code) else name_of(code)

@@ -64,6 +64,11 @@ class PythonCode(Code):
     @abc.abstractmethod
     def python_call(self, spec: KernelSpec) -> PythonCall: ...
 
+    def trial(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What it returns for these NumPy arrays, for `out="infer"`. It needs `returns_results`."""
+        assert self.function
+        return self.function(*args, **kwargs)
+
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
         call = self.python_call(spec)
         if spec.on_device:

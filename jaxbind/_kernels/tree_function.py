@@ -19,6 +19,9 @@ from .spec import KernelSpec, scattered
 
 Arrays = Sequence[np.ndarray]
 
+# jaxbind passes these keywords to a function that has a parameter of that name.
+_OPTIONAL_PARAMETERS = {F: ["need_residuals"], VJP: ["needed"], TRANSPOSE: ["like", "needed"]}
+
 
 class TreeFunction(UserFunction):
     declared_by = "out="
@@ -35,8 +38,8 @@ class TreeFunction(UserFunction):
         self.returns_results, self._batcher = not inplace, batcher
         keyword = "into" if role.order else "out"
         self.reserved_kwargs = frozenset(("out", "into") if inplace else ())
-        for reserving, name in ((F, "need_residuals"), (VJP, "needed"), (TRANSPOSE, "like")):
-            if role == reserving and has_parameter(function, name):
+        for name in _OPTIONAL_PARAMETERS.get(role, ()):
+            if has_parameter(function, name):
                 self.reserved_kwargs |= {name}
         if inplace:
             self.unwritten_remedy = (
@@ -73,6 +76,11 @@ class TreeFunction(UserFunction):
     def _is_flat_rule(self, spec: KernelSpec) -> bool:
         has_all_seeds = spec.diff_arguments == spec.free and spec.diff_results == (0,)
         return self.returns_results and not spec.on_device and _is_flat(spec) and has_all_seeds
+
+    def _with_needed(self, rule: Callable[..., Any], store: "_CotangentStore") -> Any:
+        if "needed" not in self.reserved_kwargs:
+            return rule
+        return functools.partial(rule, needed=tuple(bool(outputs) for _, outputs in store.entries))
 
     def _f(self, f: Callable[..., Any], spec: KernelSpec) -> PythonCall:
         store = Store(spec.output_tree, "result", declared_by=self.declared_by)
@@ -111,9 +119,7 @@ class TreeFunction(UserFunction):
 
     def _vjp(self, vjp: Callable[..., Any], spec: KernelSpec) -> PythonCall:
         store = _CotangentStore(spec, is_bare=False)
-        if "needed" in self.reserved_kwargs:
-            needed = tuple(bool(outputs) for _, outputs in store.entries)
-            vjp = functools.partial(vjp, needed=needed)
+        vjp = self._with_needed(vjp, store)
         if self._is_flat_rule(spec):
             return PythonCall(vjp, store, Convention.VJP)
 
@@ -130,6 +136,7 @@ class TreeFunction(UserFunction):
     def _transpose(self, transpose: Callable[..., Any], spec: KernelSpec) -> PythonCall:
         is_bare, takes_like = len(spec.free) == 1, "like" in self.reserved_kwargs
         store = _CotangentStore(spec, is_bare=is_bare)
+        transpose = self._with_needed(transpose, store)
         if _is_flat(spec) and is_bare and not takes_like:
             return self._flat_call(transpose, store)
         known = [i for i in range(spec.argument_tree.num_leaves) if i not in spec.diff_arguments]

@@ -17,15 +17,12 @@ Dtypes = tuple[np.dtype, ...]
 
 
 class ElementwiseFunction(TreeFunction):
-    """Gives way to its compiled loop, if it is a ufunc and the spec names one."""
-
     declared_by = "dtype="
-
-    def variant(self, spec: KernelSpec) -> Code:
-        return inner_loop(self.function, spec.ufunc_loop) or self
 
 
 class InnerLoop(Code):
+    """Runs in place of a ufunc, if the spec names one of its loops."""
+
     def __init__(self, ufunc: np.ufunc, index: int) -> None:
         self.ufunc, self.index = ufunc, index
         self.name, self.lock = ufunc.__name__, _extension.Lock()

@@ -13,6 +13,7 @@ from jax.interpreters import mlir
 from .._base import jax_compat
 from .._base.array_types import ArrayType, is_complex
 from .._base.errors import Refusal
+from .._kernels.code import PlansMemory, RunsInline
 from .._kernels.definition import Definition
 from .._kernels.spec import KernelSpec
 from .._primitive.axes import filled, rearrange
@@ -83,8 +84,10 @@ def _run(
 ) -> Sequence[ir.Value]:
     code = call.form.definition.code_for(spec)
     code.prepare(spec, ranks(call, inputs), ranks(call, outputs), call.form.definition.label)
-    memory = code.memory_plan(spec, row_types(call, inputs), row_types(call, outputs))
-    if one_row := code.inline(spec):
+    memory = None
+    if isinstance(code, PlansMemory):
+        memory = code.memory_plan(spec, row_types(call, inputs), row_types(call, outputs))
+    if isinstance(code, RunsInline) and (one_row := code.inline(spec)):
         fallback = fallbacks.looped_in_jax(one_row, call, inputs, outputs)
     elif platform in CALLBACK_PLATFORMS:
         fallback = fallbacks.through_callback(call, spec, inputs, outputs)

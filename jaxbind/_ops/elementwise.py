@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,30 +12,34 @@ from jax import lax
 from .._base.array_types import ArrayType, declared_type, implied_dtype, is_complex
 from .._base.jax_compat import x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
-from .._derivatives import differences, generated
 from .._derivatives.chain_rule import Derivative, elementwise_form
+from .._derivatives.differences import Differences
 from .._kernels import ufuncs
 from .._kernels.code import scalar_adapters
 from .._kernels.definition import Definition, UserCode
 from .._kernels.python_code import has_parameter
-from .._kernels.role import F
+from .._kernels.role import JVP, F
 from .._kernels.spec import KernelSpec
-from .._primitive.batching import BROADCAST_ALL, DENSE_RUNS, SEQUENTIAL
+from .._primitive.batching import ALL_ROWS, BROADCAST_ALL, DENSE_RUNS, SEQUENTIAL
 from .._primitive.call_plan import CallPlan
 from .._primitive.form import Form, Slot, SlotPlan
 from .op import Op, Recipe
+from .options import WorkersOption, define
 
 
 def elementwise(
     f: UserCode,
     *,
     derivatives: Sequence[Derivative] | None = None,
-    finite_differences: bool | float | differences.Differences = False,
+    finite_differences: bool | float | Differences = False,
     dtype: Any = None,
-    thread_safe: bool | None = None,
+    thread_safe: bool | Literal["auto"] | None = "auto",
     name: str | None = None,
     calls_jax: bool | None = None,
-    _autodiff: str | None = None,
+    workers: WorkersOption = None,
+    on_error: Literal["raise", "nan"] = "raise",
+    timeout: float | None = None,
+    _autodiff: Any = False,
 ) -> Callable[..., Any]:
     """Make a JAX operation of a function that works on each element alone, such as a ufunc.
 
@@ -55,6 +59,7 @@ def elementwise(
         thread_safe: Whether `f` may run on several threads at once. By default, if it is a ufunc.
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
         calls_jax: Whether `f` calls JAX itself, as for `bind`.
+        workers: As for `bind`, with each element as a row. So are `on_error` and `timeout`.
 
     Returns:
         The op. `op(*args, **kwargs)` returns an array, or a tuple of them.
@@ -70,18 +75,13 @@ def elementwise(
     """
     recipe = functools.partial(elementwise, **locals())
     f = next(filter(None, (adapt(f) for adapt in scalar_adapters)), f)
-    if thread_safe is None:
+    # Pickles of earlier versions pass None for both, where None was the default.
+    if thread_safe == "auto" or thread_safe is _autodiff is None:
         thread_safe = isinstance(f, np.ufunc)
-    definition = Definition(
-        {F: f}, ufuncs.ElementwiseFunction, name=name, thread_safe=thread_safe, calls_jax=calls_jax
-    )
+    options = recipe.keywords | {"thread_safe": thread_safe, "autodiff": _autodiff or None}
+    definition = define({F: f}, ufuncs.ElementwiseFunction, options)
     if definition.f.returns_results:  # so it gets all the probes of differences in one call
         definition.batching = "broadcast_all"
-    if _autodiff is not None:
-        if _autodiff != generated.SOURCE:
-            raise TypeError(f'{definition.label}: _autodiff must be "_enzyme", not {_autodiff!r}.')
-        generated.add_source(definition)
-    differences.add_source(definition, finite_differences, is_elementwise=True)
     if isinstance(f, np.ufunc) and f.signature is not None:
         raise ValueError(
             f"{definition.label} works on whole axes ({f.signature}). Use jaxbind.bind for it."
@@ -145,7 +145,7 @@ class ElementwiseOp(Op):
         definition, label, f = self._definition, self._definition.label, self._definition.f.function
         self._types(avals)
         derivatives = self._derivatives or (None,) * len(avals)
-        has_source = bool({differences.SOURCE, generated.SOURCE} & definition.sources.keys())
+        has_source = definition.source_of(JVP) is not None
         if has_source:
             derivatives = (*derivatives, *[None] * (len(avals) - len(derivatives)))
         expected = f.nin if isinstance(f, np.ufunc) else len(derivatives)
@@ -164,14 +164,15 @@ class ElementwiseOp(Op):
             for dtype in (outputs if is_tuple else [outputs])
         )
         names = tuple(dtype.name for dtype in (*inputs, *(result.dtype for result in results)))
-        is_plain = not kwargs and definition.given[F].keys() == {"cpu"}
+        is_plain = not (kwargs or definition.workers) and definition.given[F].keys() == {"cpu"}
         is_direct = is_plain and loop == names and ufuncs.inner_loop(f, names) is not None
         tree = jax.tree.structure((0,) * len(results) if is_tuple else 0)
         spec = KernelSpec(F, kwargs, len(avals), result_tree=tree, output_tree=tree)
         spec = spec.replace(argument_tree=jax.tree.structure((0,) * len(avals)))
+        batching = SEQUENTIAL if is_direct else DENSE_RUNS if is_native else BROADCAST_ALL
         plan = SlotPlan(
             spec.replace(ufunc_loop=names if is_direct else (), elementwise=is_native),
-            SEQUENTIAL if is_direct else DENSE_RUNS if is_native else BROADCAST_ALL,
+            ALL_ROWS if definition.workers else batching,
         )
 
         not_differentiable = {}

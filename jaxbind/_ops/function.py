@@ -4,18 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from .._derivatives import autodiff as autodiff_source
-from .._derivatives import differences
-from .._derivatives import jacobian as jacobian_source
 from .._derivatives.autodiff import Autodiff
+from .._derivatives.differences import Differences
 from .._kernels.batching_function import Batcher
 from .._kernels.code import Code
-from .._kernels.definition import Definition, UserCode
+from .._kernels.definition import UserCode
 from .._kernels.objects import TOKEN, ObjectResiduals
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
 from .._kernels.tree_function import TreeFunction
-from . import running
 from .function_ops import BoundOp, LinearOp
+from .options import WorkersOption, define
 
 Batching = Literal["sequential", "expand_dims", "broadcast_all"] | Batcher
 
@@ -30,15 +28,15 @@ def bind(
     jax_jvp: Callable[..., Any] | None = None,
     jacobian: Callable[..., Any] | None = None,
     autodiff: Autodiff | None = None,
-    finite_differences: bool | float | differences.Differences = False,
+    finite_differences: bool | float | Differences = False,
     fixed: int | Sequence[int] = (),
     batching: Batching = "sequential",
     inplace: bool = False,
     device: str = "host",
-    thread_safe: bool = False,
+    thread_safe: bool | None = False,
     name: str | None = None,
     calls_jax: bool | None = None,
-    workers: running.WorkersOption = None,
+    workers: WorkersOption = None,
     on_error: Literal["raise", "nan"] = "raise",
     timeout: float | None = None,
 ) -> Callable[..., Any]:
@@ -73,7 +71,7 @@ def bind(
             `torch.func.vmap`.
         inplace: The functions write into arrays that they get as `out=`, or for the rules as
             `into=`. Nothing is copied, and their arguments are read-only.
-        device: `"host"` passes NumPy arrays. `"cuda"` passes GPU arrays, through DLPack.
+        device: `"host"` or `"cpu"` passes NumPy arrays. `"cuda"` passes GPU arrays, by DLPack.
         thread_safe: Whether the functions may run on several threads at once.
         name: Shown in jaxprs, profiles and errors; lets an exported program find the op.
         calls_jax: Whether the functions call JAX themselves. If they do, a program must keep its
@@ -100,55 +98,12 @@ def bind(
         1.0
     """
     recipe = functools.partial(bind, **locals())
-    codes = {F: f, JVP: jvp, VJP: vjp}
     adapt = _adapter(batching, inplace)
-    if isinstance(autodiff, Autodiff):
-        if inplace or residuals is object:
-            raise ValueError(
-                "With autodiff=, f returns arrays. Leave out inplace= and residuals=object."
-            )
-        # The library's pullback takes the place of residuals, unless something else reads those.
-        is_alone = all(each is None for each in (residuals, jvp, vjp, jacobian))
-        keeps_pullback = is_alone and device == "host" and callable(f)
-        adapt = autodiff_source.adapter(autodiff, adapt, batching, keeps_pullback)
-        residuals = TOKEN if keeps_pullback else residuals
-    elif residuals is object:
-        rules = [each for each in (f, jvp, vjp) if each is not None]
-        if (
-            inplace
-            or callable(batching)
-            or jax_jvp
-            or jacobian
-            or device != "host"
-            or not all(callable(each) and not isinstance(each, Code) for each in rules)
-        ):
-            raise ValueError(
-                "residuals=object is for Python functions on the host that return their results, "
-                "with a jvp or a vjp as rules, and batching= a string. Otherwise use arrays."
-            )
-        adapt, residuals = ObjectResiduals(f), TOKEN  # type: ignore[arg-type]
-    definition = Definition(
-        codes,
-        adapt,
-        name=name,
-        thread_safe=thread_safe,
-        device=device,
-        batching=batching,
-        calls_jax=calls_jax,
-    )
-    running.configure(definition, workers, on_error, timeout, also_sent=jacobian)
-    jacobian_source.add_source(definition, jacobian)
-    autodiff_source.add_source(definition, autodiff)
-    differences.add_source(definition, finite_differences)
-    if jax_jvp is not None and not callable(jax_jvp):
-        raise TypeError(f"{definition.label}: jax_jvp must be a JAX function, not {jax_jvp!r}.")
-    if jax_jvp is not None and (
-        len(definition.given) > 1 or jacobian or autodiff or finite_differences
-    ):
-        raise ValueError(
-            f"{definition.label}: jax_jvp gives both modes at any order. Pass either it, or jvp, "
-            "vjp, jacobian, autodiff and finite_differences."
-        )
+    if residuals is object:
+        adapt = ObjectResiduals(f)  # type: ignore[arg-type]
+    definition = define({F: f, JVP: jvp, VJP: vjp}, adapt, recipe.keywords)
+    if residuals is object or any(source.keeps_token for source in definition.sources.values()):
+        residuals = TOKEN
     return BoundOp(definition, recipe, out, residuals, fixed, jax_jvp=jax_jvp)
 
 
@@ -162,10 +117,10 @@ def linear(
     batching: Batching = "sequential",
     inplace: bool = False,
     device: str = "host",
-    thread_safe: bool = False,
+    thread_safe: bool | None = False,
     name: str | None = None,
     calls_jax: bool | None = None,
-    workers: running.WorkersOption = None,
+    workers: WorkersOption = None,
     on_error: Literal["raise", "nan"] = "raise",
     timeout: float | None = None,
 ) -> Callable[..., Any]:
@@ -175,7 +130,7 @@ def linear(
         f: Jointly linear, as `x + y` is, in the arguments that are not fixed.
         transpose: `transpose(*fixed_args, cotangent, **kwargs)` returns the linear argument's
             cotangent, or a tuple for several. If it has a parameter `like`, it gets their shapes
-            and dtypes there.
+            and dtypes there. A parameter `needed` works as for a `vjp`.
         adjoint: Instead of `transpose`: the conjugate transpose, with the same signature.
 
     The other arguments, and the result, are those of `bind`.
@@ -190,25 +145,11 @@ def linear(
     """
     recipe = functools.partial(linear, **locals())
     codes = {F: f, TRANSPOSE: transpose if adjoint is None else adjoint}
-    adapt = _adapter(batching, inplace)
-    definition = Definition(
-        codes,
-        adapt,
-        name=name,
-        thread_safe=thread_safe,
-        device=device,
-        batching=batching,
-        calls_jax=calls_jax,
-    )
-    running.configure(definition, workers, on_error, timeout)
-    if transpose is not None and adjoint is not None:
-        raise ValueError(f"{definition.label}: pass transpose or adjoint, not both.")
+    definition = define(codes, _adapter(batching, inplace), recipe.keywords)
     return LinearOp(definition, recipe, out, None, fixed, is_adjoint=adjoint is not None)
 
 
 def _adapter(batching: Batching, inplace: bool) -> Callable[..., Code]:
-    if inplace and callable(batching):
-        raise ValueError("A batching function needs results that are returned. Leave out inplace=.")
     return functools.partial(
         TreeFunction, inplace=inplace, batcher=batching if callable(batching) else None
     )

@@ -13,13 +13,12 @@ from .._base.array_types import ArrayType
 from .._base.jax_compat import TreeDef, x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
-from .._derivatives import autodiff, differences, generated
 from .._derivatives.forms import Signature, derivative_form
 from .._derivatives.jax_rule import JaxRule
 from .._kernels.definition import Definition
 from .._kernels.objects import TOKEN
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
-from .._kernels.spec import GIVEN, KernelSpec
+from .._kernels.spec import KernelSpec
 from .._primitive.batching import SEQUENTIAL, STRATEGIES, Leading, Strategy
 from .._primitive.call import Call, unbatched_call
 from .._primitive.form import Form, Slot, SlotPlan
@@ -46,23 +45,11 @@ class _TreeSignature(Signature):
         missing, batching = None, self.batching
         if not self.definition.codes(spec.role, spec.source):
             missing = f"{self.definition.label} {_MISSING.get(spec.role, f'has no {spec.role}.')}"
-        if batching.tells_rank and spec.source == autodiff.SOURCE:
-            # A GPU's arrays cannot be broadcast or summed outside their library.
-            on_host = "cuda" not in self.definition.given[F]
-            batching = Leading(
-                tells_rank=True, sums_rows=on_host and spec.role.is_reverse, broadcasts=not on_host
-            )
         if batching is STRATEGIES["expand_dims"] and spec.role.is_reverse:
             batching = Leading(broadcasts_seeds=True)
         if spec.keys:  # a generator serves one row, so that no row's numbers depend on the others
             batching = SEQUENTIAL
         return SlotPlan(spec, batching, missing)
-
-    def remedy(self, order: int) -> str:
-        if generated.SOURCE in self.definition.sources:
-            return f"{generated.ENDS_AT_SECOND} For any order, use jaxbind.bind with jax_jvp=."
-        advice = "Pass jax_jvp= for any order, or finite_differences=True for the second."
-        return differences.remedy(self.definition, order, advice)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,11 +79,6 @@ class FunctionOp(PreparedOp):
         fixed: int | Sequence[int],
     ) -> None:
         label, batching = definition.label, definition.batching
-        if not (callable(batching) or (isinstance(batching, str) and batching in STRATEGIES)):
-            raise ValueError(
-                f"{label}: batching must be one of {list(STRATEGIES)} or a function, not "
-                f"{batching!r}."
-            )
         try:
             positions: Any = [fixed] if isinstance(fixed, numbers.Integral) else fixed
             self._fixed = tuple(map(operator.index, positions))
@@ -198,9 +180,7 @@ class FunctionOp(PreparedOp):
         return _TreeSignature(definition, spec, arguments, results, *options)
 
     def _rules_read_results(self) -> bool:
-        definition = self._definition
-        sources = {role: definition.source_of(role) or GIVEN for role in (JVP, VJP)}
-        rules = [code for pair in sources.items() for code in definition.codes(*pair).values()]
+        rules = [code for role in (JVP, VJP) for code in self._definition.codes_of(role).values()]
         return not rules or any(code.reads_results for code in rules)
 
     def _has_rule(self) -> bool:

@@ -58,8 +58,6 @@ def _takes_keys(definition: Definition) -> bool:
     if any("cuda" in by_platform for by_platform in definition.given.values()):
         return False
     codes = definition.given_codes()
-    for role in (JVP, VJP):
-        if source := definition.source_of(role):
-            codes += definition.codes(role, source).values()
+    codes += [code for role in (JVP, VJP) for code in definition.codes_of(role).values()]
     # Code that takes all rows only passes the keys' data on to the other code.
     return all(code.takes_keys or code.takes_all_rows for code in codes)

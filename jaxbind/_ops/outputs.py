@@ -13,12 +13,11 @@ from .._base.array_types import ArrayType, Types, declared_type, implied_dtype
 from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
-from .._kernels.code import Code
 from .._kernels.definition import Definition
 from .._kernels.device_arrays import ForeignArray
 from .._kernels.keys import generators_for
 from .._kernels.layout import invoke
-from .._kernels.python_code import Copies
+from .._kernels.python_code import Copies, PythonCode
 from .._kernels.result_objects import describe, is_result_object, remedy_for
 from .._kernels.role import F
 from .._kernels.spec import KernelSpec
@@ -104,6 +103,7 @@ class Outputs:
     @functools.cached_property
     def _trial_result(self) -> Any:
         definition = self._definition
+        assert isinstance(definition.f, PythonCode)
         spec = KernelSpec(F, (), argument_tree=self._tree, keys=tuple(self._keys))
         trial = functools.partial(_trial, definition.f, self._tree, spec.keys, self._frozen)
         try:
@@ -129,7 +129,9 @@ class _NotArrays:
     message: str
 
 
-def _trial(f: Code, tree: TreeDef, keys: Sequence[int], kwargs: FrozenKwargs, args: Arrays) -> Any:
+def _trial(
+    f: PythonCode, tree: TreeDef, keys: Sequence[int], kwargs: FrozenKwargs, args: Arrays
+) -> Any:
     with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
         returned = f.trial(tree.unflatten(generators_for(args, keys)), Kwargs(kwargs).fresh())
     if returned is None:

@@ -1,6 +1,5 @@
 """Compiled code. Each goes wherever a host function goes, and runs without Python."""
 
-from .._derivatives import generated as _generated
 from .._kernels.code import scalar_adapters
 from ._compile import compile
 from ._enzyme.derivative import Derivatives as _Derivatives
@@ -15,6 +14,6 @@ from ._sources import include_dir
 from ._tvm import tvm
 
 scalar_adapters.append(_scalar_function)
-_Routine.differentiators[_generated.SOURCE] = _Derivatives
+_Routine.derivatives_of = _Derivatives
 
 __all__ = ["compile", "ffi_target", "include_dir", "kernel", "load", "numba", "routine", "tvm"]

@@ -49,7 +49,7 @@ class PointerKernel(NativeCode):
         native_kwargs(spec.kwargs, label)
 
     def origin(self, spec: KernelSpec) -> Origin:
-        return self._origin if self._origin.path and self._origin.symbol else super().origin(spec)
+        return self._origin
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
         signature = native_signature(spec, self.name)

@@ -9,15 +9,6 @@ lines.py        The lines along which the arguments move, and the probes on them
 
 from .options import Differences, InexactDerivativeWarning
 from .packing import wide
-from .source import SOURCE, DifferenceSource, add_source, remedy, source_of
+from .source import DifferenceSource
 
-__all__ = [
-    "SOURCE",
-    "DifferenceSource",
-    "Differences",
-    "InexactDerivativeWarning",
-    "add_source",
-    "remedy",
-    "source_of",
-    "wide",
-]
+__all__ = ["DifferenceSource", "Differences", "InexactDerivativeWarning", "wide"]

@@ -14,66 +14,56 @@ from ..._kernels.code import Code, Origin, Ranked
 from ..._kernels.definition import Definition
 from ..._kernels.python_code import PythonCall, PythonCode
 from ..._kernels.role import JVP, VJP, Role, ordinal
+from ..._kernels.source import Doubts, Source
 from ..._kernels.spec import KernelSpec
 from .derivative import Doubt
 from .kernel import Kernel, PartialKernel, bounds_of
-from .options import Differences, InexactDerivativeWarning, is_fraction
+from .options import Differences, InexactDerivativeWarning, is_fraction, tolerances
+from .packing import Arrays
 from .targets import Runners
 
-SOURCE = "finite_differences"
 
-
-def add_source(
-    definition: Definition, option: bool | float | Differences, *, is_elementwise: bool = False
-) -> None:
-    if is_fraction(option):
-        option = Differences(step=float(option))  # type: ignore[arg-type]
-    if not isinstance(option, bool | Differences):
-        raise ValueError(
-            f"{definition.label}: finite_differences must be True, False, a jaxbind.Differences "
-            f"or a relative step between 0 and 1, not {option!r}."
-        )
-    if option:
-        options = Differences() if option is True else option
-        definition.sources[SOURCE] = DifferenceSource(options, is_elementwise)
-
-
-def source_of(definition: Definition) -> "DifferenceSource | None":
-    source = definition.sources.get(SOURCE)
-    return source if isinstance(source, DifferenceSource) else None
-
-
-def remedy(definition: Definition, order: int, otherwise: str) -> str:
-    """Ends the sentence that the op has no derivative of this order."""
-    if SOURCE not in definition.sources:
-        return f". {otherwise}"
-    if order == 2:
-        return (
-            ". Differences of differences are too inexact with a fixed step: pass "
-            "finite_differences=True, or give it a jvp or a vjp as well."
-        )
-    return (
-        ": finite_differences stops at the second. For any order, use jaxbind.bind with jax_jvp=."
-    )
-
-
-class DifferenceSource:
+class DifferenceSource(Source):
     """One op's source. It also remembers whether the op has warned."""
 
-    def __init__(self, options: Differences, is_elementwise: bool) -> None:
-        self.options, self.is_elementwise = options, is_elementwise
-        self._has_warned = False
-        self._listeners: list[list[tuple[str, str]]] = []
+    name = "finite_differences"
 
-    def __call__(self, definition: Definition, role: Role, platform: str) -> Code | None:
+    def __init__(self, option: object, label: str) -> None:
+        if option is True or is_fraction(option):
+            option = Differences(step=None if option is True else float(option))  # type: ignore[arg-type]
+        if not isinstance(option, Differences):
+            raise ValueError(
+                f"{label}: finite_differences must be True, False, a jaxbind.Differences or a "
+                f"relative step between 0 and 1, not {option!r}."
+            )
+        self.options, self.noise = option, option.noise
+        self._has_warned = False
+        self._listeners: list[Doubts] = []
+
+    def code(self, definition: Definition, role: Role, platform: str) -> Code | None:
         if platform != "cpu" or role.order not in (1, 2):
             return None
         if role.order == 2 and self.options.step and not _exact_rules(definition):
             return None
         return _DifferencesCode(definition, self)
 
+    def remedy(self, order: int) -> str:
+        if order > 2:
+            return "finite_differences stops at the second."
+        return (
+            "Differences of differences are too inexact with a fixed step: pass "
+            "finite_differences=True, or give it a rule for the first order as well."
+        )
+
+    def accuracy(self, epsilon: float) -> float:
+        searched = 0 if self.options.step else float(tolerances(self.options, np.array(epsilon)))
+        return max(epsilon**0.25, searched)
+
+    def bounds(self, spec: KernelSpec) -> tuple[Arrays, Arrays] | None:
+        return bounds_of(self.options, spec)
+
     @contextlib.contextmanager
-    def listening(self) -> Iterator[list[tuple[str, str]]]:
+    def checking(self) -> Iterator[Doubts]:
         """Meanwhile, each doubt goes into this list, and does not use up the op's one warning."""
         self._listeners.append(heard := [])  # type: ignore[var-annotated]
         try:
@@ -129,16 +119,18 @@ def _argument_names(spec: KernelSpec) -> list[str]:
 
 
 def _exact_rules(definition: Definition) -> dict[Role, str]:
-    sources = {role: definition.source_of(role) or SOURCE for role in (JVP, VJP)}
+    """For each first-order role that another source serves on the host, that source's name."""
+    sources = {role: definition.source_of(role) for role in (JVP, VJP)}
     return {
-        role: source
+        role: source.name
         for role, source in sources.items()
-        if source != SOURCE and "cpu" in definition.codes(role, source)
+        if source and not isinstance(source, DifferenceSource)
+        if source.code(definition, role, "cpu")
     }
 
 
 class _DifferencesCode(PythonCode):
-    name, takes_all_rows = SOURCE, True
+    name, takes_all_rows = DifferenceSource.name, True
 
     def __init__(self, definition: Definition, source: DifferenceSource) -> None:
         self._definition, self._source = definition, source
@@ -155,8 +147,8 @@ class _DifferencesCode(PythonCode):
 
     def python_call(self, spec: KernelSpec) -> PythonCall:
         definition, source = self._definition, self._source
-        rules = {} if source.is_elementwise else _exact_rules(definition)
-        kind = PartialKernel if source.is_elementwise else Kernel
+        rules = {} if spec.partials else _exact_rules(definition)
+        kind = PartialKernel if spec.partials else Kernel
         on_doubt = functools.partial(source.on_doubt, definition.label, spec)
         return PythonCall(kind(Runners(definition, spec, rules), source.options, on_doubt))
 

@@ -10,7 +10,7 @@ import numpy as np
 from ... import _extension
 from ..._base.errors import Refusal
 from ..._base.extras import require
-from ..code import Code, OnFailure, Origin, Ranked
+from ..code import Code, OnFailure, Ranked
 from ..dispatching import dispatching_kernel
 from ..layout import invoke
 from ..locking import Locking
@@ -67,9 +67,6 @@ class PooledCode(Code):
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
         self._workers.pack(self._workers.job(self._code, spec, True))
-
-    def origin(self, spec: KernelSpec) -> Origin:
-        raise Refusal("it has workers, which Python runs")
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
         return self.kernel(spec, True, None)

@@ -10,13 +10,14 @@ import jax
 
 from ..._base.jax_compat import x64_mode
 from ..._base.kwargs import FrozenKwargs
-from ..._derivatives import differences
+from ..._derivatives.differences import Differences
 from ..._derivatives.forms import derivative_form
 from ..._kernels.definition import Definition, UserCode
 from ..._kernels.role import JVP, TRANSPOSE, VJP, F, Role
 from ..._primitive.call import Call, unbatched_call
 from ..._primitive.form import Form
 from ..op import Bind, PreparedOp, Recipe
+from ..options import define
 from .abstract import AbstractFunction
 from .signature import BufferFunction, BufferSignature
 
@@ -83,7 +84,7 @@ def get_linear_call(
         entries = functions if isinstance(functions, tuple | list) else [None] * groups[0]
         return {Role(0, i): entry for i, entry in enumerate(entries)}
 
-    definition = Definition({F: f, **by_role(f_T)}, adapt, **options)
+    definition = define({F: f, **by_role(f_T)}, adapt, options)
     if len(set(groups)) > 1 or (len(groups) == 1 and f_T is not None and abstract_T is not None):
         raise ValueError(
             f"{definition.label}: a multilinear op needs f_T and abstract_T as tuples of the same "
@@ -102,7 +103,7 @@ def get_nonlinear_call(
     *,
     first_n_args_fixed: int = 0,
     func_can_batch: bool = False,
-    finite_differences: bool | float | differences.Differences = False,
+    finite_differences: bool | float | Differences = False,
     name: str | None = None,
     device: str = "host",
     thread_safe: bool | None = None,
@@ -143,8 +144,7 @@ def get_nonlinear_call(
     adapt = functools.partial(BufferFunction, batches_itself=func_can_batch)
     is_pair = isinstance(f_derivative, tuple | list) and len(f_derivative) == 2
     jvp, vjp = f_derivative if f_derivative and is_pair else (None, None)
-    definition = Definition({F: f, JVP: jvp, VJP: vjp}, adapt, **options)
-    differences.add_source(definition, finite_differences)
+    definition = define({F: f, JVP: jvp, VJP: vjp}, adapt, given)
     if f_derivative is not None and not is_pair:
         raise TypeError(
             f"{definition.label}: the derivatives must be a pair (jvp, vjp), of which either may "

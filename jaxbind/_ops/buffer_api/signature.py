@@ -6,7 +6,6 @@ from typing import Any
 
 from ..._base.array_types import Types
 from ..._base.kwargs import FrozenKwargs, Kwargs
-from ..._derivatives import differences
 from ..._derivatives.forms import Signature
 from ..._kernels.definition import Definition
 from ..._kernels.python_code import PythonCall, UserFunction
@@ -78,12 +77,6 @@ class BufferSignature(Signature):
             return self._transpose(spec, self.arguments, wanted)
         batching = self._batching(spec.role, doubt_from=None if spec.role == F else 0)
         return SlotPlan(spec, batching, self._missing(spec.role))
-
-    def remedy(self, order: int) -> str:
-        advice = (
-            "Pass finite_differences=True for the second order, or use jaxbind.bind with jax_jvp=."
-        )
-        return differences.remedy(self.definition, order, advice)
 
     def _transpose(self, spec: KernelSpec, known: Types, wanted: Types) -> SlotPlan:
         missing, writes = self._missing(spec.role), None

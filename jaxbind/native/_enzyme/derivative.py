@@ -15,7 +15,8 @@ from ..._base.array_types import DTYPE_CODES, ArrayType, Types, is_inexact
 from ..._base.errors import Refusal
 from ..._base.kwargs import Kwargs
 from ..._derivatives.differences import InexactDerivativeWarning
-from ..._kernels.code import Code, MemoryPlan, Origin, Ranked
+from ..._derivatives.enzyme import GeneratedCode
+from ..._kernels.code import MemoryPlan, Origin, Ranked
 from ..._kernels.layout import invoke
 from ..._kernels.role import RESULTS, F, Role
 from ..._kernels.spec import KernelSpec
@@ -27,7 +28,6 @@ from .._routines.wrapper import kernel_symbol
 from . import generation, kernel, rehearsal, verification
 from .kernel import Wanted
 
-MAX_ORDER = 2
 ALTERNATIVES = (
     'In place of autodiff="_enzyme", you can pass jvp= and vjp=, or finite_differences=True. For a '
     "solver, use jaxbind.implicit."
@@ -38,7 +38,7 @@ _PATIENCE_SECONDS, _PATIENCE_FACTOR = 10, 1000  # the factor is on the longest r
 Arrays = Sequence[np.ndarray]
 
 
-class Derivatives(Code):
+class Derivatives(GeneratedCode):
     """The code of every derivative of one routine. Nothing is generated before it is needed."""
 
     takes_one_row = True
@@ -47,17 +47,11 @@ class Derivatives(Code):
     def __init__(self, routine: Routine) -> None:
         self.routine, self.name, self.lock = routine, routine.name, routine.lock
         self._libraries: dict[Wanted, Library] = {}
-        self._verified: set[object] = set()
+        self.verified = set()
         self._verifying = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Routine]]:
         return (type(self), (self.routine,))
-
-    def derivative(self, role: Role) -> Code | None:
-        return self if 0 < role.order <= MAX_ORDER else None
-
-    def forget_verification(self) -> None:
-        self._verified.clear()
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
         if narrow := [dtype for dtype, _ in out if is_inexact(dtype) and dtype.itemsize < 4]:
@@ -119,7 +113,7 @@ class Derivatives(Code):
         types = () if spec.elementwise else tuple(map(ArrayType.of, point))
         key = (spec.role, spec.kwargs, spec.diff_arguments, spec.column_major, types)
         with self._verifying:
-            if key in self._verified:
+            if key in self.verified:
                 return True
             outcome = verification.verify(_Runner(self, spec), spec.role, point)
             if outcome.fault:
@@ -128,7 +122,7 @@ class Derivatives(Code):
                 advice = "Try jaxbind.check at another point."
                 warnings.warn(f"{outcome.doubt} {advice}", InexactDerivativeWarning, stacklevel=1)
             if outcome.is_tested:
-                self._verified.add(key)
+                self.verified.add(key)
             return outcome.is_tested
 
 

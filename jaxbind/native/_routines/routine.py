@@ -12,6 +12,7 @@ from ... import _extension
 from ..._base.array_types import ArrayType, Types
 from ..._base.errors import Refusal
 from ..._base.kwargs import Kwargs, capture
+from ..._derivatives.enzyme import GeneratedCode
 from ..._kernels.code import Code, MemoryPlan
 from ..._kernels.definition import Definition
 from ..._kernels.layout import invoke
@@ -32,7 +33,8 @@ class Routine(Code):
     """A compiled routine, with its own signature. Get one from `jaxbind.native.routine`."""
 
     takes_one_row = True
-    differentiators: ClassVar[dict[str, Callable[["Routine"], Code]]] = {}  # by their `autodiff=`
+    # Set by the package, since Enzyme's modules import this one.
+    derivatives_of: ClassVar[Callable[["Routine"], GeneratedCode]]
 
     def __init__(
         self, project: Project, interface: Interface, remake: Callable[[], Any] | None
@@ -113,9 +115,8 @@ class Routine(Code):
         in_place = {interface.inputs.index(slot): interface.outputs.index(slot) for slot in updated}
         return MemoryPlan(by_columns, in_place)
 
-    def differentiated_by(self, tool: str) -> Code | None:
-        has_source = bool(self.project.sources.units)
-        return self.differentiators[tool](self) if has_source else None
+    def generated_derivatives(self) -> GeneratedCode | None:
+        return Routine.derivatives_of(self) if self.project.sources.units else None
 
     def symbol(self, spec: KernelSpec) -> str:
         return kernel_symbol(self.tag, spec.column_major)

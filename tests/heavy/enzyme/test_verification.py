@@ -111,5 +111,5 @@ def test_bad_input():
         jaxbind.elementwise(np.sin, _autodiff="_enzyme")
     with pytest.raises(TypeError, match=r"autodiff must be .*, not 'tapenade'"):
         jaxbind.bind(np.sin, autodiff="tapenade")
-    with pytest.raises(TypeError, match=r"autodiff must be \"_enzyme\", not 'tapenade'"):
+    with pytest.raises(TypeError, match=r"autodiff must be .*, not 'tapenade'"):
         jaxbind.elementwise(np.sin, _autodiff="tapenade")

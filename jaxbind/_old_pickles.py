@@ -1,0 +1,23 @@
+"""Pickles of earlier versions name private modules that have moved. This makes those names work."""
+
+import functools
+import sys
+import types
+from typing import Any
+
+from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call
+from ._ops.elementwise import elementwise
+from ._ops.function import bind, linear
+
+_MOVED: dict[str, dict[str, Any]] = {
+    "_api": {},
+    "_api.buffer": dict(get_linear_call=get_linear_call, get_nonlinear_call=get_nonlinear_call),
+    "_api.elementwise": dict(elementwise=functools.partial(elementwise, _autodiff=None)),
+    "_api.function": dict(bind=bind, linear=linear),
+}
+
+
+def register_modules() -> None:
+    for name, contents in _MOVED.items():
+        module = sys.modules[f"jaxbind.{name}"] = types.ModuleType(f"jaxbind.{name}")
+        vars(module).update(contents)
