@@ -8,6 +8,7 @@ from typing import Any
 from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call
 from ._ops.elementwise import elementwise
 from ._ops.function import bind, linear
+from .native._external import ffi_target, library, numba
 
 _MOVED: dict[str, dict[str, Any]] = {
     "_api": {},
@@ -21,3 +22,5 @@ def register_modules() -> None:
     for name, contents in _MOVED.items():
         module = sys.modules[f"jaxbind.{name}"] = types.ModuleType(f"jaxbind.{name}")
         vars(module).update(contents)
+    for module in (ffi_target, library, numba):
+        sys.modules[f"jaxbind.native._{module.__name__.rpartition('.')[2]}"] = module

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.array_types import is_complex
 from .._kernels.source import Source
-from .comparison import Comparison, Table
+from .differencing.comparison import Comparison, Table
 from .numerics import Arrays, Tolerance, finite, groups, wide
 from .subject import Failure, Function, Subject, attempt, run
 from .tracing import dependent_outputs

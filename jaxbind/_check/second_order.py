@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from . import directions
-from .comparison import UNCHANGED
 from .derivatives import DerivativeTests, Mode
+from .differencing import directions
+from .differencing.comparison import UNCHANGED
 from .report import Log
 from .subject import Failure, Subject, run
 

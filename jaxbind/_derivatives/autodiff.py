@@ -10,13 +10,13 @@ import jax
 import numpy as np
 
 from .._base.kwargs import Kwargs
-from .._kernels.batching_function import Batcher, call_batched
 from .._kernels.code import Code
 from .._kernels.definition import Definition
-from .._kernels.keys import generators_for
-from .._kernels.objects import Pullbacks
-from .._kernels.python_code import Copies, PythonCall, UserFunction
-from .._kernels.results import Store
+from .._kernels.python.batching_function import Batcher, call_batched
+from .._kernels.python.keys import generators_for
+from .._kernels.python.objects import Pullbacks
+from .._kernels.python.python_code import Copies, PythonCall, UserFunction
+from .._kernels.python.results import Store
 from .._kernels.role import F, Role
 from .._kernels.source import Source
 from .._kernels.spec import KernelSpec

@@ -11,7 +11,7 @@ from jax import lax
 
 from .._base.array_types import ArrayType
 from .._base.kwargs import Kwargs
-from .._kernels.python_code import has_parameter
+from .._kernels.python.python_code import has_parameter
 from .._kernels.role import RESULTS, Role, ordinal
 from .._primitive.batching import ALL_ROWS, BROADCAST_ALL, DENSE_RUNS
 from .._primitive.call import Call

@@ -13,13 +13,13 @@ from .._base.kwargs import Kwargs
 from .._base.object_store import ObjectStore
 from .._kernels.code import Code, Ranked
 from .._kernels.definition import Definition
-from .._kernels.keys import with_generators
-from .._kernels.python_code import PythonCall, UserFunction
-from .._kernels.results import Store
+from .._kernels.python.keys import with_generators
+from .._kernels.python.python_code import PythonCall, UserFunction
+from .._kernels.python.results import Store
+from .._kernels.python.tree_function import Arrays
 from .._kernels.role import Role
 from .._kernels.source import Source
 from .._kernels.spec import KernelSpec
-from .._kernels.tree_function import Arrays
 
 MAX_BYTES = 256 << 20
 _BYTES_OF_OBJECTS = 1024  # for each point, beside its arrays

@@ -11,8 +11,8 @@ from .._base.errors import Refusal
 from .._kernels.code import HasOrigin, Origin
 from .._kernels.definition import Definition
 from .._kernels.spec import KernelSpec
-from ..native import _cpu_features
-from ..native._kwargs import native_kwargs
+from ..native._building import cpu_features as _cpu_features
+from ..native._external.kwargs import native_kwargs
 from ..native._routines.routine import Routine
 from ..native._routines.scalar_function import ScalarFunction
 from .archive import Archive

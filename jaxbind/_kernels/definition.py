@@ -13,12 +13,12 @@ from .. import _extension
 from .._base.errors import Refusal
 from .code import Code, OnFailure
 from .locking import Locking
-from .python_code import name_of
+from .python.python_code import name_of
+from .python.ufuncs import inner_loop
 from .role import F, Role
 from .row_by_row import RowByRow
 from .source import GivenRules, Source
 from .spec import GIVEN, KernelSpec
-from .ufuncs import inner_loop
 from .workers.pooled_code import PooledCode, Workers
 
 # What users pass for a role. A mapping has one for each platform.

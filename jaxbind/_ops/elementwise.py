@@ -14,10 +14,10 @@ from .._base.jax_compat import x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
 from .._derivatives.chain_rule import Derivative, elementwise_form
 from .._derivatives.differences import Differences
-from .._kernels import ufuncs
 from .._kernels.code import scalar_adapters
 from .._kernels.definition import Definition, UserCode
-from .._kernels.python_code import has_parameter
+from .._kernels.python import ufuncs
+from .._kernels.python.python_code import has_parameter
 from .._kernels.role import JVP, F
 from .._kernels.spec import KernelSpec
 from .._primitive.batching import ALL_ROWS, BROADCAST_ALL, DENSE_RUNS, SEQUENTIAL

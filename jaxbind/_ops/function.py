@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from .._derivatives.autodiff import Autodiff
 from .._derivatives.differences import Differences
-from .._kernels.batching_function import Batcher
 from .._kernels.code import Code
 from .._kernels.definition import UserCode
-from .._kernels.objects import TOKEN, ObjectResiduals
+from .._kernels.python.batching_function import Batcher
+from .._kernels.python.objects import TOKEN, ObjectResiduals
+from .._kernels.python.tree_function import TreeFunction
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
-from .._kernels.tree_function import TreeFunction
 from .function_ops import BoundOp, LinearOp
 from .options import WorkersOption, define
 

@@ -16,7 +16,7 @@ from .._base.trees import leaf_names
 from .._derivatives.forms import Signature, derivative_form
 from .._derivatives.jax_rule import JaxRule
 from .._kernels.definition import Definition
-from .._kernels.objects import TOKEN
+from .._kernels.python.objects import TOKEN
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
 from .._kernels.spec import KernelSpec
 from .._primitive.batching import SEQUENTIAL, STRATEGIES, Leading, Strategy

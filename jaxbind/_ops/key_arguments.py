@@ -1,4 +1,7 @@
-"""The PRNG keys among an op's arguments, while JAX traces. _kernels/keys.py has the other half."""
+"""The PRNG keys among an op's arguments, while JAX traces.
+
+_kernels/python/keys.py turns them into generators when the program runs.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any

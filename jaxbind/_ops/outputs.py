@@ -14,11 +14,11 @@ from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
 from .._kernels.definition import Definition
-from .._kernels.device_arrays import ForeignArray
-from .._kernels.keys import generators_for
 from .._kernels.layout import invoke
-from .._kernels.python_code import Copies, PythonCode
-from .._kernels.result_objects import describe, is_result_object, remedy_for
+from .._kernels.python.device_arrays import ForeignArray
+from .._kernels.python.keys import generators_for
+from .._kernels.python.python_code import Copies, PythonCode
+from .._kernels.python.result_objects import describe, is_result_object, remedy_for
 from .._kernels.role import F
 from .._kernels.spec import KernelSpec
 

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Sequence
 
-from ._build import build
-from ._library import Library
-from ._sources import Source, Sources, anchored
+from ._building.build import build
+from ._building.sources import Source, Sources, anchored
+from ._external.library import Library
 
 
 def compile(

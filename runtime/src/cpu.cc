@@ -9,7 +9,7 @@
 namespace jaxbind::runtime {
 namespace {
 
-// The names of jaxbind/native/_cpu_features.py. The builtin also checks that the operating system
+// The names of jaxbind/native/_building/cpu_features.py. The builtin also checks that the operating system
 // has enabled an extension. It takes only a literal, and only a name that the compiler knows.
 std::map<std::string, bool> cpu_features() {
 #define FEATURE(name) {name, __builtin_cpu_supports(name) != 0}

@@ -10,7 +10,7 @@ import pytest
 from support.ops import assert_trees_close
 
 import jaxbind
-from jaxbind._kernels.python_code import PythonCall, PythonCode
+from jaxbind._kernels.python.python_code import PythonCall, PythonCode
 from jaxbind._kernels.role import JVP
 from jaxbind._kernels.source import Source
 

@@ -9,7 +9,7 @@ import scipy.special
 from support.ops import random_array, run
 
 import jaxbind
-from jaxbind._kernels.ufuncs import ElementwiseFunction
+from jaxbind._kernels.python.ufuncs import ElementwiseFunction
 
 rng = np.random.default_rng(0)
 NUMPY = """

@@ -13,7 +13,7 @@ from support.requirements import require
 
 import jaxbind
 from jaxbind import native
-from jaxbind.native._abi import ArrayStruct, CallStruct
+from jaxbind.native._external.abi import ArrayStruct, CallStruct
 
 require("numba")
 import numba  # noqa: E402

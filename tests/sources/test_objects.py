@@ -15,7 +15,7 @@ from support.ops import assert_trees_close, run
 from support.process import isolated, needs_resident_bytes, resident_bytes
 
 import jaxbind
-from jaxbind._kernels import objects
+from jaxbind._kernels.python import objects
 
 pytestmark = pytest.mark.extension
 

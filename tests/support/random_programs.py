@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbind
-from jaxbind.native import _build
+from jaxbind.native._building import build
 
 N = 5
 ARRAYS, SCALARS = ("y", "a", "b"), ("s", "t")
@@ -351,7 +351,7 @@ def _main(first, end, path):
     jax.config.update("jax_enable_x64", True)
     Path(path).touch()
     # No source changes meanwhile, so the compiler need not read each again for every build.
-    _build._fingerprint = functools.cache(_build._fingerprint)
+    build._fingerprint = functools.cache(build._fingerprint)
     for seed in range(int(first), int(end)):
         if not re.search(rf"^{seed} ", Path(path).read_text(), re.M):
             verdicts = judge(seed)

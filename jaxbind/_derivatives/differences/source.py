@@ -12,7 +12,7 @@ from ..._base.errors import Refusal
 from ..._base.trees import leaf_names
 from ..._kernels.code import Code, Origin, Ranked
 from ..._kernels.definition import Definition
-from ..._kernels.python_code import PythonCall, PythonCode
+from ..._kernels.python.python_code import PythonCall, PythonCode
 from ..._kernels.role import JVP, VJP, Role, ordinal
 from ..._kernels.source import Doubts, Source
 from ..._kernels.spec import KernelSpec

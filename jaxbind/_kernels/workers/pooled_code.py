@@ -14,7 +14,7 @@ from ..code import Code, OnFailure, Ranked
 from ..dispatching import dispatching_kernel
 from ..layout import invoke
 from ..locking import Locking
-from ..python_code import Copies, PythonCall, PythonCode
+from ..python.python_code import Copies, PythonCall, PythonCode
 from ..spec import KernelSpec
 from .batch import Batch, History
 from .job import Arrays, Job

@@ -8,7 +8,7 @@ from ..._base.array_types import Types
 from ..._base.kwargs import FrozenKwargs, Kwargs
 from ..._derivatives.forms import Signature
 from ..._kernels.definition import Definition
-from ..._kernels.python_code import PythonCall, UserFunction
+from ..._kernels.python.python_code import PythonCall, UserFunction
 from ..._kernels.role import JVP, VJP, F, Role
 from ..._kernels.spec import GIVEN, KernelSpec
 from ..._primitive.batching import SEQUENTIAL, Strategy

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..._base.errors import is_whole_message
 from ..._kernels.definition import Definition, latest_named
+from ..._kernels.python.tree_function import TreeFunction
 from ..._kernels.role import F
 from ..._kernels.spec import KernelSpec
-from ..._kernels.tree_function import TreeFunction
 from ..._lowering.custom_call import key_maker
 from ..function import bind
 from .assumptions import RootMeasures

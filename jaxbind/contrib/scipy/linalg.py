@@ -15,7 +15,9 @@ from jax.typing import ArrayLike
 from .._arrays import refuse, working_dtype
 from .._constants import keeps_constants
 from .._rounding import is_single
-from . import _banded, _dense_eigenvalues, _lyapunov, _matrix_functions, _riccati
+from . import _banded
+from ._eigenvalues import dense_eigenvalues
+from ._equations import lyapunov, matrix_functions, riccati
 
 __all__ = [
     "eigh",
@@ -69,7 +71,7 @@ def sqrtm(A: ArrayLike) -> jax.Array:
         [[2. 1.]
          [0. 3.]]
     """
-    return _on_squares(_matrix_functions.sqrtm, A)
+    return _on_squares(matrix_functions.sqrtm, A)
 
 
 @keeps_constants("A")
@@ -91,7 +93,7 @@ def logm(A: ArrayLike) -> jax.Array:
         [[0. 2.]
          [0. 0.]]
     """
-    return _on_squares(_matrix_functions.logm, A)
+    return _on_squares(matrix_functions.logm, A)
 
 
 @keeps_constants("a", "b")
@@ -141,7 +143,7 @@ def eigh(
     if subset_by_index is not None and not 0 <= first <= last < n:
         raise ValueError(f"subset_by_index needs 0 <= first <= last < {n}, not {subset_by_index}.")
     options = dict(lower=bool(lower), first=first, last=last, driver=driver)
-    f = partial(_dense_eigenvalues.eigh, with_vectors=not eigvals_only, **options)
+    f = partial(dense_eigenvalues.eigh, with_vectors=not eigvals_only, **options)
     matrices = [a] if b is None else [a, b]
     return _on_squares(f, *matrices, results="(k)" if eigvals_only else "(k),(n,k)")
 
@@ -164,7 +166,7 @@ def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> jax.Array:
         >>> print(solve_continuous_lyapunov([[-2.0]], [[-1.0]]))
         [[0.25]]
     """
-    solve = partial(_lyapunov.lyapunov, discrete=False, was_single=_is_single(a))
+    solve = partial(lyapunov.lyapunov, discrete=False, was_single=_is_single(a))
     return _on_squares(solve, *map(jnp.atleast_2d, _promoted(a, q)))
 
 
@@ -189,7 +191,7 @@ def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = Non
     """
     if method is not None and method.lower() not in ("direct", "bilinear"):
         raise ValueError(f'method must be "direct", "bilinear" or None, not {method!r}.')
-    solve = partial(_lyapunov.lyapunov, discrete=True, was_single=_is_single(a))
+    solve = partial(lyapunov.lyapunov, discrete=True, was_single=_is_single(a))
     return _on_squares(solve, *map(jnp.atleast_2d, _promoted(a, q)))
 
 
@@ -207,7 +209,7 @@ def _solve_riccati(*matrices: ArrayLike | None, discrete: bool, balanced: bool) 
     were_single = "".join(key for key, each in given.items() if _is_single(each))
 
     def solve(*each: jax.Array) -> jax.Array:
-        return _riccati.riccati(
+        return riccati.riccati(
             dict(zip(given, each)), discrete=discrete, balanced=balanced, were_single=were_single
         )
 

@@ -17,9 +17,9 @@ from .._arrays import refuse, working_dtype
 from .._constants import as_constant, as_double_constant, keeping_constants, keeps_constants
 from .._limits import require_static
 from . import _factors
+from ._eigenvalues.sparse_eigenvalues import eigenpairs
 from ._factors import scipy_sparse, sparse_linalg
 from ._solves import solver
-from ._sparse_eigenvalues import eigenpairs
 
 __all__ = ["as_op", "eigsh", "spsolve"]
 

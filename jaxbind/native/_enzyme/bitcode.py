@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base.errors import Refusal
-from .. import _cache, _fortran
+from .._building import cache
+from .._building import fortran as _fortran
+from .._building.sources import Unit
+from .._building.toolchain import CompileError, run
 from .._routines.routine import Routine
-from .._sources import Unit
-from .._toolchain import CompileError, run
 from . import driver, externals, screening, tools
 
-_HERE = Path(__file__).parent
+_SUPPORT = Path(__file__).with_name("support")
 # These change how fast the code runs, what is checked, or what is linked, but not what it means.
 _DROPPED = re.compile(
     r"-(O|W|g|l|L|pedantic|pthread|fopenmp|ffast-math|funsafe-math|ffinite-math|fcheck|fbounds"
@@ -42,14 +43,14 @@ def module_of(routine: Routine) -> str:
     primal = Unit.of_text(driver.primal_source(interface, routine.tag), "c", ["-std=gnu11"])
     own = [*project.sources.units, primal]
     callers = project.caller_units(interface, routine.tag)
-    with _cache.scratch() as folder:
+    with cache.scratch() as folder:
         paths = _compile([*own, *callers], folder)
         # The caller of a static function has its whole file again.
         again = [f"--override={paths[unit]}" for unit in callers]
         link = [tools.llvm("llvm-link"), "-S", *(paths[unit] for unit in own), *again]
         # Enzyme marks its functions as always inlined, and aborts if they are also never inlined.
         text = externals.with_own_rules(_without("noinline|optnone", run(link).decode("latin-1")))
-        rules = [Unit(str(_HERE / name), "c") for name in externals.sources_of_own_rules(text)]
+        rules = [Unit(str(_SUPPORT / name), "c") for name in externals.sources_of_own_rules(text)]
         link = [tools.llvm("llvm-link"), "-S", *_compile(rules, folder).values()]
         text = whole = _filter(link, text, folder)
 

@@ -20,9 +20,9 @@ from ..._kernels.code import MemoryPlan, Origin, Ranked
 from ..._kernels.layout import invoke
 from ..._kernels.role import RESULTS, F, Role
 from ..._kernels.spec import KernelSpec
-from .. import _abi
-from .._kwargs import native_kwargs, native_signature
-from .._library import Library
+from .._external import abi
+from .._external.kwargs import native_kwargs, native_signature
+from .._external.library import Library
 from .._routines.routine import Routine
 from .._routines.wrapper import kernel_symbol
 from . import generation, kernel, rehearsal, verification
@@ -128,10 +128,10 @@ class Derivatives(GeneratedCode):
 
 def _primals(address: int) -> list[np.ndarray]:
     """Copies of the arguments of the call at `address`."""
-    call, arrays = _abi.CallStruct.from_address(address), []
-    for each in (_abi.ArrayStruct * call.n_primals).from_address(call.args):
+    call, arrays = abi.CallStruct.from_address(address), []
+    for each in (abi.ArrayStruct * call.n_primals).from_address(call.args):
         shape = tuple((ctypes.c_int64 * each.ndim).from_address(each.shape))
-        array = np.empty(shape, _abi.DTYPES[each.dtype])
+        array = np.empty(shape, abi.DTYPES[each.dtype])
         ctypes.memmove(array.ctypes.data, each.data, array.nbytes)
         arrays.append(array)
     return arrays

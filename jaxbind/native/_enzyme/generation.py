@@ -13,13 +13,13 @@ from typing import TypeVar
 
 from ..._base.errors import Refusal
 from ..._kernels.role import Role
-from .. import _cache, _toolchain
-from .._build import build, linker_flags
-from .._library import Library, file_version
+from .._building import cache, toolchain
+from .._building.build import build, linker_flags
+from .._building.sources import Sources, Unit
+from .._external.library import Library, file_version
 from .._routines import routine as routines
 from .._routines.project import guarded
 from .._routines.routine import Routine
-from .._sources import Sources, Unit
 from . import bitcode, driver, kernel, screening, tools, wheel
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ T = TypeVar("T")
 DEFAULT_TIME_LIMIT = 300.0
 
 _HERE, _ROUTINES = Path(__file__).parent, Path(routines.__file__).parent
+_SUPPORT = _HERE / "support"
 _ALLOCATORS = {
     **dict.fromkeys(("malloc", "_Znwm", "_Znam"), "jaxbind_malloc"),
     **dict.fromkeys(("free", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"), "jaxbind_memory_free"),
@@ -51,10 +52,18 @@ def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
         raise Refusal(f"its parameter {complex_slots[0]} is complex. Pass two real arrays.")
     active = driver.active_slots(routine.interface, wanted.diff_arguments)
     code = _verdict(routine, (active, wanted.role), lambda: _generate(routine, active, wanted.role))
-    flags = ["-O1", "-std=gnu11", "-fexceptions", "-iquote", str(_HERE), "-iquote", str(_ROUTINES)]
+    flags = [
+        "-O1",
+        "-std=gnu11",
+        "-fexceptions",
+        "-iquote",
+        str(_SUPPORT),
+        "-iquote",
+        str(_ROUTINES),
+    ]
     units = (Unit.of_text(kernel.kernel_source(routine.interface, wanted), "c", flags),)
     languages = {unit.language for unit in routine.project.sources.units}
-    libraries = [_cache.stored(code, ".o"), _support(), *routine.project.sources.libraries]
+    libraries = [cache.stored(code, ".o"), _support(), *routine.project.sources.libraries]
     libraries += [tools.fortran_runtime()] if "fortran" in languages else []
     libraries += ["-lstdc++"] if languages & {"c++", "fortran"} else []
     # A JIT's code is not position independent, so the loader must patch it.
@@ -63,7 +72,7 @@ def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
     sources = Sources(units, tuple(linker_flags(*settings)), (*libraries, *folders))
     try:
         return Library(build(guarded(sources)).path, None)
-    except _toolchain.CompileError as error:
+    except toolchain.CompileError as error:
         if missing := re.search(r"undefined reference to `(.*)'", str(error)):
             raise Refusal(f"its derivative calls `{missing[1]}`: add that to libraries=.") from None
         raise
@@ -98,8 +107,8 @@ def _verdict(routine: Routine, subject: object, make: Callable[[], T]) -> T:
             return None, str(refusal)
 
     versions = (tools.WHEEL_VERSION, _code_version())
-    key = _cache.digest("enzyme", routine.project.build.path, routine.tag, subject, versions)
-    made, reason = _cache.remembered(key, attempt)
+    key = cache.digest("enzyme", routine.project.build.path, routine.tag, subject, versions)
+    made, reason = cache.remembered(key, attempt)
     if made is None:
         raise Refusal(reason)
     return made
@@ -107,11 +116,11 @@ def _verdict(routine: Routine, subject: object, make: Callable[[], T]) -> T:
 
 @functools.cache
 def _code_version() -> str:
-    return _cache.code_version(_HERE) + _cache.code_version(_ROUTINES)
+    return cache.code_version(_HERE) + cache.code_version(_ROUTINES)
 
 
 def _support() -> str:
-    units = tuple(Unit(str(_HERE / name), "c") for name in ("inactive.c", "memory.c"))
+    units = tuple(Unit(str(_SUPPORT / name), "c") for name in ("inactive.c", "memory.c"))
     return build(Sources(units, ("-pthread",), ())).path
 
 
@@ -120,7 +129,7 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
     extension = tools.wheel()
     module = _module(routine)
     libraries = [routine.project.build.path, _placeholders(module)]
-    with _cache.scratch() as folder:
+    with cache.scratch() as folder:
         primal, requests, linked, output = (
             Path(folder, name) for name in ("primal.ll", "requests.ll", "linked.bc", "output.o")
         )
@@ -128,7 +137,7 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
         # Checking at run time whether a pointer has a shadow is slower, and seldom needed.
         for runtime_activity in (False, True):
             requests.write_text(driver.requests(routine.interface, active, role, runtime_activity))
-            _toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
+            toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
             settings = _settings(role, runtime_activity)
             arguments = [extension, _places(extension), settings, str(linked), str(output)]
             status, messages = _run_wheel([*arguments, *libraries])
@@ -139,7 +148,7 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
         if status:
             raise Refusal(f"Enzyme crashed, with status {status}.")
         renamed = [f"--redefine-sym={old}={new}" for old, new in _ALLOCATORS.items()]
-        _toolchain.run([tools.llvm("llvm-objcopy"), *renamed, str(output)])
+        toolchain.run([tools.llvm("llvm-objcopy"), *renamed, str(output)])
         return output.read_bytes()
 
 
@@ -164,12 +173,12 @@ def _placeholders(module: str) -> str:
 
 def _places(extension: str) -> str:
     def read() -> str:
-        table = _toolchain.run([tools.llvm("llvm-nm"), "--no-sort", "--defined-only", extension])
+        table = toolchain.run([tools.llvm("llvm-nm"), "--no-sort", "--defined-only", extension])
         ends = [table.index(f" {name}\n".encode()) for name in wheel.SYMBOLS]
         return " ".join(table[end - 18 : end - 2].decode() for end in ends)
 
-    key = _cache.digest("places", extension, file_version(extension), wheel.SYMBOLS)
-    return _cache.remembered(key, read)
+    key = cache.digest("places", extension, file_version(extension), wheel.SYMBOLS)
+    return cache.remembered(key, read)
 
 
 def _run_wheel(arguments: Sequence[str]) -> tuple[int, str]:

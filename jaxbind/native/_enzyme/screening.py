@@ -4,8 +4,8 @@ import os
 import re
 
 from ..._base.errors import Refusal
-from .. import _cache
-from .._toolchain import run
+from .._building import cache
+from .._building.toolchain import run
 from . import externals, tools
 
 _NAME = r'@([\w.$-]+|"[^"]+")'
@@ -103,7 +103,7 @@ def _location(text: str, instruction: str) -> str:
 
 
 def at(path: str, line: int) -> str:
-    is_string = (_cache.folder() / os.path.basename(path)).exists()
+    is_string = (cache.folder() / os.path.basename(path)).exists()
     return f" in line {line}" + ("" if is_string else f" of {os.path.basename(path)}")
 
 

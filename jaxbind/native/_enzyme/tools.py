@@ -9,7 +9,7 @@ import shutil
 import sys
 
 from ..._base.errors import Refusal
-from .. import _toolchain
+from .._building import toolchain
 
 WHEEL_VERSION = "0.0.16"
 # The IR that we edit is this version's, and the wheel's own LLVM reads its bitcode.
@@ -45,7 +45,7 @@ def compiler(language: str) -> list[str]:
     for program, *options in [chosen] if chosen else [[f"{name}-{LLVM_VERSION}"], [name]]:
         if path := shutil.which(program):
             command = [os.path.abspath(path), *options]
-            if re.search(rf"{name} version {LLVM_VERSION}\.", _toolchain.version(command)):
+            if re.search(rf"{name} version {LLVM_VERSION}\.", toolchain.version(command)):
                 return command
     raise FileNotFoundError(
         f'autodiff="_enzyme" needs {name} {LLVM_VERSION}, and '
@@ -66,7 +66,7 @@ def llvm(name: str) -> str:
 
 def fortran_runtime() -> str:
     command = [*compiler("fortran"), "-print-resource-dir"]
-    folder = os.path.join(os.fsdecode(_toolchain.run(command)).strip(), "lib")
+    folder = os.path.join(os.fsdecode(toolchain.run(command)).strip(), "lib")
     for parent, _, names in os.walk(folder):
         if "libflang_rt.runtime.a" in names:
             return os.path.join(parent, "libflang_rt.runtime.a")

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base.errors import Refusal
-from .. import _cache, _fortran, _toolchain
-from .._build import build, linker_flags
-from .._library import Library
-from .._sources import Sources, Unit
+from .._building import cache, toolchain
+from .._building import fortran as _fortran
+from .._building.build import build, linker_flags
+from .._building.sources import Sources, Unit
+from .._external.library import Library
 from . import caller, read_c, read_flang, read_gfortran, wrapper
 from .declaration import Declaration
 from .interface import Interface
@@ -55,8 +56,8 @@ class Project:
         return Library(path, None, inputs, prefers_links=bool(self.sources.libraries))
 
     def declaration(self, name: str) -> Declaration:
-        key = _cache.digest("declaration", self.build.path, name, _cache.code_version(_HERE))
-        return _cache.remembered(key, lambda: self._read(name))
+        key = cache.digest("declaration", self.build.path, name, cache.code_version(_HERE))
+        return cache.remembered(key, lambda: self._read(name))
 
     def _read(self, name: str) -> Declaration:
         units = [unit for unit in self.sources.units if not unit.is_library]
@@ -76,16 +77,16 @@ class Project:
         return max(reversed(found), key=_detail)
 
     def _read_fortran(self, units: Sequence[Unit], name: str) -> list[Declaration]:
-        compiler = _toolchain.compiler("fortran")
-        is_gnu = _toolchain.is_gnu(compiler)
-        if not is_gnu and "flang" not in _toolchain.version(compiler):
+        compiler = toolchain.compiler("fortran")
+        is_gnu = toolchain.is_gnu(compiler)
+        if not is_gnu and "flang" not in toolchain.version(compiler):
             raise Refusal("only gfortran and flang can tell its parameters. Set FC to one of them.")
         if is_gnu and (found := read_gfortran.from_modules(self.build.modules, name)):
             return found
         reader = read_gfortran if is_gnu else read_flang
-        with _cache.scratch() as folder:
+        with cache.scratch() as folder:
             _fortran.write_modules(self.build.modules, folder)
-            dumps = [_toolchain.run(reader.dump_command(unit.command()), folder) for unit in units]
+            dumps = [toolchain.run(reader.dump_command(unit.command()), folder) for unit in units]
         return [each for dump in dumps for each in reader.from_dump(dump.decode("latin-1"), name)]
 
     def caller_units(self, interface: Interface, tag: str) -> list[Unit]:

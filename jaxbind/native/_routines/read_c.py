@@ -9,8 +9,8 @@ from typing import Any
 
 from ..._base.errors import Refusal
 from ..._base.extras import require
-from .._sources import Unit
-from .._toolchain import HEADERS, run
+from .._building.sources import Unit
+from .._building.toolchain import HEADERS, run
 from . import extents
 from .declaration import RETURN, STRING, STRUCT, Declaration, Parameter
 

@@ -16,13 +16,13 @@ from ..._derivatives.enzyme import GeneratedCode
 from ..._kernels.code import Code, MemoryPlan
 from ..._kernels.definition import Definition
 from ..._kernels.layout import invoke
+from ..._kernels.python.tree_function import TreeFunction
 from ..._kernels.role import F
 from ..._kernels.spec import KernelSpec
-from ..._kernels.tree_function import TreeFunction
-from .. import _cache
-from .._kwargs import native_signature
-from .._pointer import lock_of
-from .._sources import Source, Sources, anchored
+from .._building import cache
+from .._building.sources import Source, Sources, anchored
+from .._external.kwargs import native_signature
+from .._external.pointer import lock_of
 from . import sizes
 from .interface import Interface, Slot
 from .project import Project
@@ -42,7 +42,7 @@ class Routine(Code):
         self.project, self.interface, self._remake = project, interface, remake
         self.name = interface.declaration.name
         self.label = f"jaxbind routine {self.name!r}"
-        self.tag = _cache.digest(interface.declaration, interface.slots, interface.computed)[:16]
+        self.tag = cache.digest(interface.declaration, interface.slots, interface.computed)[:16]
         self.units = project.kernel_units(interface, self.tag)
         self._library = project.linked(self.units)
         self.lock = lock_of(project.library._address_of("jaxbind_guard") or 0)

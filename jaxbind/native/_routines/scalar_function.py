@@ -7,8 +7,8 @@ from ... import _extension
 from ..._base.array_types import ArrayType
 from ..._base.kwargs import capture
 from ..._kernels.spec import KernelSpec
-from .._pointer import address_of, declared_types, lock_of
-from .._sources import Sources
+from .._building.sources import Sources
+from .._external.pointer import address_of, declared_types, lock_of
 from . import sizes
 from .caller import ADDRESS
 from .declaration import RETURN, Declaration, Parameter

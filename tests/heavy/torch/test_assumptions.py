@@ -15,7 +15,7 @@ from support.ops import assert_trees_close, run
 from support.requirements import require
 
 import jaxbind
-from jaxbind._kernels import objects
+from jaxbind._kernels.python import objects
 
 require("torch")
 import torch  # noqa: E402

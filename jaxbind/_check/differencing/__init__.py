@@ -1,0 +1,1 @@
+"""Compares a derivative with finite differences, and judges the gap."""

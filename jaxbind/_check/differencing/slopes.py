@@ -1,0 +1,152 @@
+"""A subject's slopes along some directions, by the search that `finite_differences=True` uses."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._derivatives.differences import Differences
+from ..._derivatives.differences.derivative import Derivative
+from ..._derivatives.differences.lines import Lines, Space, Target, Values
+from ..._derivatives.differences.options import tolerances
+from ..._derivatives.differences.packing import packing_of, types_of
+from ..._numerics.curves import Curves
+from ..._numerics.slopes import first_step
+from ..numerics import Arrays, finite
+from ..subject import Failure, Subject, replaced, run
+
+
+class Start(NamedTuple):
+    """A search's first step: a multiple of the usual one, for x itself or for an x of 1."""
+
+    factor: float
+    is_for_unit: bool = False
+
+
+# No fraction relates these to each other or to 1, the factor of an op's own differences. Otherwise
+# the steps of all searches could fit the same staircase of rounded values.
+_FIRST, FAR = Start(0.7**0.5), Start(1.3**0.5, is_for_unit=True)
+REPEATS = Start(0.22**0.5), Start(0.41**0.5), Start(1.93**0.5)
+
+
+class Measured(NamedTuple):
+    """A row for each direction, and a column for each number that is observed.
+
+    Attributes:
+        slope: NaN where the value is not finite, or where no probes succeeded.
+        error: Its estimated error.
+        size: The slope's size or, near a maximum or a minimum, how much it changes within a step.
+        is_flat: The number did not change at all.
+    """
+
+    slope: np.ndarray
+    error: np.ndarray
+    size: np.ndarray
+    is_flat: np.ndarray
+
+    def summed(self, weights: np.ndarray) -> "Measured":
+        """Of the real parts of sums, one for each row of weights. Their signs must be random."""
+
+        def column(row: np.ndarray) -> tuple[Any, ...]:
+            (used,) = np.nonzero(row)
+            slope, error, size = (each[:, used] * row[used] for each in self[:3])
+            error, size = (np.hypot.reduce(np.abs(each), axis=1) for each in (error, size))
+            return slope.sum(axis=1).real, error, size, self.is_flat[:, used].all(axis=1)
+
+        return Measured(*(np.transpose(field) for field in zip(*map(column, weights))))
+
+
+class Differencer:
+    """Of the results `outputs`, as the arguments `group` move."""
+
+    def __init__(self, subject: Subject, group: Sequence[int], outputs: Sequence[int]) -> None:
+        self.subject, self.group, self.outputs = subject, group, outputs
+
+    def along(
+        self, directions: Sequence[Arrays], start: Start = _FIRST, columns: np.ndarray | None = None
+    ) -> Measured:
+        """`columns` chooses among the elements of the results, by sorted flat indices."""
+        subject, group = self.subject, self.group
+        target = _Results(subject, group, self.outputs, columns)
+        # The search aims at about a thousandth of its tolerance.
+        usual = tolerances(Differences(noise=subject.noise), np.array(subject.tolerance.epsilon))
+        rtol = min(float(usual), 1000 * subject.tolerance.differences)
+        options = Differences(noise=subject.noise, rtol=rtol)
+        x, bounds = [np.asarray(subject.point[i])[None] for i in group], subject.bounds
+        if bounds:
+            bounds = [bounds[0][i] for i in group], [bounds[1][i] for i in group]
+        space = _Space(target, x, 1, range(len(x)), options, bounds, subject, start)
+        tangents = space.arguments.pack(list(map(np.stack, zip(*directions))), len(directions))
+        found = Derivative(space, target.centre).slopes_along(tangents[None])
+
+        slope, error, allowed, rounding = (each[0] for each in found)
+        is_flat = (slope == 0) & (error == 0)
+        # As in 1 - erf(9), a slope may be lost in the rounding of a number near 1.
+        speed = np.abs(finite(tangents / np.maximum(np.abs(space.x), 1))).max(axis=1, keepdims=True)
+        epsilon = subject.tolerance.epsilon
+        lost = np.fmax(error, rounding) + 2 * epsilon * speed / first_step(epsilon)
+        error = np.where(slope == 0, lost, error)
+        slope, error, size, changes = map(target.elements, (slope, error, allowed / rtol, ~is_flat))
+        return Measured(slope, np.abs(error), np.abs(size), changes == 0)
+
+
+class _Results(Target):
+    def __init__(
+        self,
+        subject: Subject,
+        group: Sequence[int],
+        outputs: Sequence[int],
+        columns: np.ndarray | None,
+    ) -> None:
+        self._subject, self._group = subject, group
+        self._parts: dict[int, Any] = dict.fromkeys(outputs, slice(None))
+        if columns is not None:
+            edges = np.cumsum([0, *(subject.results[k].size for k in outputs)])
+            for k, start, end in zip(outputs, edges, edges[1:]):
+                self._parts[k] = columns[(start <= columns) & (columns < end)] - start
+        values = self._chosen(subject.results)
+        self.results = packing_of(types_of(values))
+        self.centre = self.results.pack(values, 1)
+
+    def _chosen(self, results: Arrays) -> Arrays:
+        return [results[k].reshape(1, -1)[:, part] for k, part in self._parts.items()]
+
+    def __call__(self, operands: Arrays, count: int, *, must_succeed: bool = False) -> Values:
+        subject, values = self._subject, np.full((count, self.results.size), np.nan)
+        for row in range(count):
+            point = replaced(subject.point, self._group, [x[row, ...] for x in operands])
+            with contextlib.suppress(Failure):  # outside the domain
+                values[row] = self.results.pack(self._chosen(run(subject.function, point)), 1)
+        return Values(values)
+
+    def in_double(self, operands: Arrays) -> None:
+        return None
+
+    def elements(self, columns: np.ndarray) -> np.ndarray:
+        """With one column for each complex element."""
+        arrays = self.results.unpack(columns.astype(float), keep_wide=True)
+        return np.concatenate(arrays, axis=1)
+
+
+@dataclasses.dataclass
+class _Space(Space):
+    subject: Subject
+    start: Start
+
+    def curves(self, lines: Lines, centre: np.ndarray) -> Curves:
+        curves, subject = super().curves(lines, centre), self.subject
+        # The function may pass through a narrower float than its arguments and results have.
+        curves.epsilon = np.maximum(curves.epsilon, subject.tolerance.epsilon)
+        curves.noise = np.maximum(curves.noise, curves.epsilon)
+        curves.resolution = curves.resolution * max(
+            1, subject.tolerance.epsilon / self.arguments.epsilon.max()
+        )
+        step = np.minimum(first_step(curves.noise.min()), (subject.step or 1) / 2)
+        curves.first_step = np.full(len(centre), step * self.start.factor)
+        if subject.step:
+            curves.room = np.minimum(curves.room, 2 * subject.step * curves.unit)
+        if self.start.is_for_unit:
+            curves.size = curves.unit
+        return curves

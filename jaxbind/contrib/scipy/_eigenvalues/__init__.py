@@ -1,0 +1,1 @@
+"""Eigenpairs of dense and sparse Hermitian pencils, and their derivatives."""

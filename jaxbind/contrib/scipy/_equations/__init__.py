@@ -1,0 +1,1 @@
+"""Matrix equations, and the matrix functions that are solved like them."""

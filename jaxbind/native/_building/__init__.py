@@ -1,0 +1,1 @@
+"""Compiles and links source code, and keeps the builds in a cache."""
