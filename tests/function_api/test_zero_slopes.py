@@ -163,7 +163,7 @@ def test_the_pairs_of_probes_stop_once_the_jitter_is_too_large():
 
 def test_check_passes_a_model_with_such_zeros():
     report = jaxbind.check(box(decay), TIMES)
-    assert sum("agrees with differences" in each.name for each in report.passed) == 2
+    assert sum("mode by args[0] agrees" in each.name for each in report.passed) == 2
 
 
 def test_check_neither_accuses_nor_vouches_for_an_invariant_but_sees_a_wrong_rule():
