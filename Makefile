@@ -39,14 +39,14 @@ demo: $(VENV)/.extra-demo
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(TESTS)
 
-# The suites in tests/heavy, each with an extra of its own. For example: make test-torch
+# The heavy suites, each a folder with an extra of its own. For example: make test-torch
 test-%: $(VENV)/.extra-test-%
-	$(BIN)/python -m pytest -n 2 $(or $(TESTS),tests/heavy/$*)
+	$(BIN)/python -m pytest -n 2 $(or $(TESTS),$(wildcard tests/$* tests/*/$*),$(error tests has no folder $*))
 
 # Compiles with JAX's CUDA plugin, and needs no GPU. In the environment itself, the plugin would
 # look for a GPU in every other test.
 test-cuda: $(VENV)/.extra-test $(VENV)/cuda-plugin
-	JAXBIND_CUDA_PLUGIN="$(abspath $(VENV)/cuda-plugin)" $(BIN)/python -m pytest -n 2 tests/heavy/cuda
+	JAXBIND_CUDA_PLUGIN="$(abspath $(VENV)/cuda-plugin)" $(BIN)/python -m pytest -n 2 tests/gpu/cuda
 
 $(VENV)/cuda-plugin: $(VENV)/.extra-test
 	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)'); rm -rf $@; \

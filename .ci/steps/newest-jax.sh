@@ -11,4 +11,4 @@ run_outside_checkout "$venv"
 "$venv/bin/python" -P -m pytest -n 2
 # A peer of its own, with this environment's ducc0: each release grids with other errors.
 make peer VENV="$venv" --assume-old="$venv/.extra-test"
-JAXBIND_PEER_PYTHON=$venv/peer/bin/python "$venv/bin/python" -P -m pytest -n 2 tests/heavy/{contrib,demos}
+JAXBIND_PEER_PYTHON=$venv/peer/bin/python "$venv/bin/python" -P -m pytest -n 2 tests/{contrib,demos}

@@ -1,6 +1,6 @@
 """Values and three derivatives against mpmath, at ordinary points and at the edges.
 
-tests/heavy/special sweeps over every function.
+tests/contrib/special sweeps over every function.
 """
 
 import jax
