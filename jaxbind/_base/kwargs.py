@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .errors import Refusal, TracedValueError
+from .errors import Refusal, TracedValueError, ends_the_call
 from .static import Frozen, freeze, holds_object, thaw
 
 FrozenKwargs = tuple[tuple[str, Frozen], ...]
 
 MAX_COPIED_BYTES = 64 << 10  # a larger array is shared between calls, and read-only
+_SAMPLE_SIZE = 61
 
 
 def capture(kwargs: Mapping[str, Any], label: str) -> FrozenKwargs:
@@ -47,10 +48,35 @@ class Kwargs:
         )
 
     def applied_to(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        for name, value in self._values.items():
+            for array in _shared_arrays(value):
+                function = _guarding(function, name, array)
         if self._makers:
             fresh = self.fresh
             return lambda *args, **more: function(*args, **fresh(), **more)
         return functools.partial(function, **self._values) if self._values else function
+
+
+def _shared_arrays(value: Any) -> list[np.ndarray]:
+    if type(value) in (tuple, list, dict):
+        items = value.values() if type(value) is dict else value
+        return [array for item in items for array in _shared_arrays(item)]
+    return [value] if type(value) is np.ndarray and not _is_mutable(value) else []
+
+
+def _guarding(function: Callable[..., Any], name: str, array: np.ndarray) -> Callable[..., Any]:
+    """Compiled code such as LAPACK ignores the read-only flag, so each call compares a sample."""
+    sample = array.reshape(-1)[:: array.size // _SAMPLE_SIZE + 1]
+    before = sample.tobytes()
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if sample.tobytes() != before:
+            message = f"the function wrote into the kwarg {name!r}, which its calls share. Copy it."
+            raise ends_the_call(ValueError(message))
+        return result
+
+    return guarded
 
 
 def _decoded_anew(frozen: Frozen) -> Any:

@@ -77,7 +77,8 @@ def check(
             checker.test_use(use, is_solver=use.call.form.definition in solvers)
         for root in roots:
             test_root(Log(checker.report, root.rule.solver.label), root, rtol)
-        if not isinstance(op, Op) and not checker.report.findings:
+        # An op from `implicit` has derivatives that its solver lacks.
+        if (roots or not isinstance(op, Op)) and not checker.report.findings:
             checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
     if checker.report.findings:
         raise CheckError(checker.report)

@@ -143,6 +143,7 @@ class FunctionOp(PreparedOp):
         )
 
         described = outputs.Outputs(definition, tree, arguments, kwargs, keys)
+        described.refuse_traced_closure()
         out = described.declared_by_code() if self._out is None else self._out
         is_guessed = out is None or (outputs.is_infer(out) and self._has_rule())
         if out is None:

@@ -26,6 +26,7 @@ class Op(abc.ABC):
     """A JAX operation. Positional arguments are arrays; keyword arguments are static."""
 
     _is_bound_op = True  # as a kwarg of another op, it is not copied
+    _fixed: tuple[int, ...] = ()  # the positions in `fixed=`
 
     def __init__(self, definition: Definition, recipe: Recipe) -> None:
         self._definition = definition

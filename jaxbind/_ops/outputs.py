@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from .._kernels.definition import Definition
 from .._kernels.layout import invoke
 from .._kernels.python.device_arrays import ForeignArray
 from .._kernels.python.keys import generators_for
+from .._kernels.python.object_state import holds_tracer
 from .._kernels.python.python_code import Copies, PythonCode
 from .._kernels.python.result_objects import describe, is_result_object, remedy_for
 from .._kernels.role import F
@@ -49,6 +51,23 @@ class Outputs:
 
     def declared_by_code(self) -> Any:
         return self._definition.f.result_types(self._structs(), self._kwargs.fresh())
+
+    def refuse_traced_closure(self) -> None:
+        """JAX cannot see what `f` closes over, and may drop the very call that would fail on it.
+
+        The derivative with respect to such a value would then be zero. `f` may hold one without
+        using it, so only a trial can tell.
+        """
+        f = self._definition.f
+        if f.returns_results and not self._definition.workers and holds_tracer(f.function):
+            try:
+                self._trial_result  # noqa: B018
+            except (TypeError, ValueError) as error:
+                if re.search(r"(Tracer\w*|ConcretizationType)Error", str(error)):
+                    raise TypeError(
+                        f"{self._definition.label}: f closes over a value that JAX is tracing. "
+                        "Pass it as a positional argument."
+                    ) from error
 
     def _structs(self) -> Any:
         types = [self._keys.get(i, array) for i, array in enumerate(self._arguments)]

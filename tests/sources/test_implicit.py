@@ -1,5 +1,7 @@
 """`implicit`: SciPy's solvers against closed forms, and against Newton's method in JAX."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -215,11 +217,24 @@ def test_a_residual_in_numpy_is_told_to_use_jax():
         jax.grad(solve, 1)(1.0, 2.0)
 
 
+def test_it_returns_an_op():
+    solve = jaxbind.implicit(find_root, coupled)
+    again = jaxbind.implicit(solve, coupled)
+    assert copy.deepcopy(solve) is solve
+    assert_trees_close(jax.jacrev(again, 1)(np.ones(2), A), jax.jacrev(solve, 1)(np.ones(2), A))
+    with pytest.raises(TypeError, match="got an op"):
+        jaxbind.implicit(solve, coupled, name="other")
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="one equation for each unknown"):
         jax.jit(jaxbind.implicit(find_root, lambda x, a: coupled(x, a).sum()))(np.ones(2), A)
-    with pytest.raises(NotImplementedError, match="is fixed"):
-        jax.jacrev(jaxbind.implicit(find_root, coupled, fixed=1), 1)(np.ones(2), A)
+    for solve in (
+        jaxbind.implicit(find_root, coupled, fixed=1),
+        jaxbind.implicit(jaxbind.bind(find_root, fixed=1), coupled),
+    ):
+        with pytest.raises(NotImplementedError, match="is fixed"):
+            jax.jacrev(solve, 1)(np.ones(2), A)
     with pytest.raises(TypeError, match="must hold floats"):
         jax.jit(root)(np.ones(2, int), A)
 

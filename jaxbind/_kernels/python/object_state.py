@@ -89,6 +89,12 @@ def note_reuse(value: Any) -> None:
                 _claims.get(id(instance), _Claim()).is_valid = False
 
 
+def holds_tracer(value: Any) -> bool:
+    """Whether a function or an object refers to a value that JAX is tracing."""
+    holders = (part for part in _parts(value) if not isinstance(part, _VALUES))
+    return any(isinstance(held, jax.core.Tracer) for part in holders for held in _held_by(part))
+
+
 def _is_instance(part: Any) -> bool:
     # SciPy's sparse matrices are only arrays, and closures often share a constant one.
     is_sparse_matrix = type(part).__module__.startswith("scipy.sparse._")

@@ -5,6 +5,7 @@
 a failed test into an error.
 """
 
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -55,7 +56,8 @@ def implicit(
         options: Those of `bind`, for the solver.
 
     Returns:
-        `solve(x0, *params, **kwargs)`. Its derivative with respect to `x0` is zero.
+        The op `solve(x0, *params, **kwargs)`. Its derivative with respect to `x0` is zero, and
+        the solver's fixed arguments have none.
 
     Raises:
         TypeError: The options hold a derivative rule, or come with a solver that is an op.
@@ -76,7 +78,7 @@ def implicit(
     if isinstance(solver, Op) and options:
         raise TypeError(f"jaxbind.implicit got an op, so pass {min(options)}= where that is made.")
     op: Any = solver if isinstance(solver, Op) else bind(solver, **options)
-    return _Implicit(op, residual, linear_solve, rtol, options.get("fixed", ()))
+    return _Implicit(op, residual, linear_solve, rtol)
 
 
 def _is_positive_number(value: Any) -> bool:
@@ -84,8 +86,8 @@ def _is_positive_number(value: Any) -> bool:
     return is_number and 0 < value < float("inf")
 
 
-class _Implicit:
-    _rtol: float | None = None  # pickles of version 2.1 have none
+class _Implicit(Op):
+    """It shares the definition of its solver, and so that op's name and options."""
 
     def __init__(
         self,
@@ -93,12 +95,16 @@ class _Implicit:
         residual: Callable[..., Any],
         linear_solve: Callable[..., Any] | None,
         rtol: float | None,
-        fixed: Any,
     ) -> None:
+        recipe = functools.partial(implicit, op, residual, linear_solve=linear_solve, rtol=rtol)
+        super().__init__(op._definition, recipe)
         self._op, self._residual, self._linear_solve = op, residual, linear_solve
         self._rtol = None if rtol is None else float(rtol)
-        self._fixed = (fixed,) if isinstance(fixed, numbers.Integral) else tuple(fixed)
-        self._label, self.__name__ = op._definition.label, op.__name__
+        self._fixed, self._label = op._fixed, op._definition.label
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of version 2.1 hold the attributes, and no recipe."""
+        _Implicit.__init__(self, state["_op"], state["_residual"], state["_linear_solve"], None)
 
     def __repr__(self) -> str:
         return f"<implicit {self._label}>"
