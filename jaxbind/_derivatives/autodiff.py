@@ -39,7 +39,7 @@ class Autodiff:
         jvp: `jvp(g, primals, tangents)` returns `(g(*primals), tangents)`, as `jax.jvp` does.
             It serves first derivatives. Without it, forward mode is a `vjp` of the `vjp`.
         wrap: Makes the library's array of a NumPy or device array.
-        unwrap: Goes back.
+        unwrap: The inverse of `wrap`.
 
     Example:
         >>> Autodiff(vjp=library.vjp, wrap=library.array, unwrap=lambda array: array.numpy())
@@ -57,7 +57,7 @@ class Autodiff:
 
 
 class LibraryFunction(UserFunction):
-    """`f` on a library's arrays. It is the code of its own derivatives too.
+    """Runs `f` on another library's arrays. The same object is the code of all its derivatives.
 
     Attributes:
         keeps_pullback: Under `grad`, `f` runs inside the library's `vjp`, and its one residual is
@@ -75,7 +75,7 @@ class LibraryFunction(UserFunction):
     ) -> None:
         super().__init__(function)
         self._library, self._batcher, self.keeps_pullback = library, batcher, keeps_pullback
-        self._wrap, self._unwrap = library.wrap or _same, library.unwrap or _same
+        self._wrap, self._unwrap = library.wrap or _identity, library.unwrap or _identity
         self._pullbacks = Pullbacks(self.name)
 
     def trial(self, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -94,7 +94,8 @@ class LibraryFunction(UserFunction):
             n_outputs = len(spec.diff_arguments if spec.role.is_reverse else spec.diff_results)
             noun = "cotangents" if spec.role.is_reverse else "tangents"
             store = Store(jax.tree.structure([0] * n_outputs), noun, take_real=True)
-            # It copies what it hands to the library, which is not the point if a pullback is kept.
+            # `_derivative` copies the arrays that it hands to the library. If a kept pullback is
+            # used, the arguments are not handed over at all, and copying them here would be wasted.
             return PythonCall(
                 functools.partial(self._derivative, f, store), spec, copies=Copies.NONE
             )
@@ -139,12 +140,12 @@ class LibraryFunction(UserFunction):
     ) -> None:
         if spec.batch_rank and 0 in out[0].shape[: spec.batch_rank]:
             return
-        # A library's vjp returns floats alone.
+        # A library's vjp can only return floats, so it is not used if some result is not one.
         all_have_tangents = len(spec.diff_results) == spec.result_tree.num_leaves
         if self.keeps_pullback and spec.needs_residuals and all_have_tangents:
             g, primals = self._flat(f, spec, args)
             leaves, pullback = self._library.vjp(g, *primals)
-            # Measuring a pullback is slow, so one serves for all calls with these shapes.
+            # Measuring a pullback's size is slow, so it is done once for each set of shapes.
             shapes = tuple([array.shape for array in args])
             if shapes not in pullback_sizes:
                 arrays = sum(array.nbytes for array in (*args, *out))
@@ -161,18 +162,22 @@ class LibraryFunction(UserFunction):
         self, f: Callable[..., Any], store: Store, out: Arrays, args: Arrays, spec: KernelSpec
     ) -> None:
         starts = [*spec.seed_starts, len(args)]
-        groups = [list(map(_owned, args[start:end])) for start, end in itertools.pairwise(starts)]
+        groups = [
+            list(map(_copy_if_view, args[start:end])) for start, end in itertools.pairwise(starts)
+        ]
         cotangents = groups.pop() if spec.role.is_reverse else None
         point = list(args[: spec.n_primals])
-        is_widened = not spec.on_device and _widen(spec, point, groups, cotangents, out)
+        was_broadcast = not spec.on_device and _broadcast_to_seeds(
+            spec, point, groups, cotangents, out
+        )
 
-        if self.keeps_pullback and cotangents is not None and not groups and not is_widened:
-            values = self._with_kept(f, point, args, cotangents, spec)
+        if self.keeps_pullback and cotangents is not None and not groups and not was_broadcast:
+            values = self._use_kept_pullback(f, point, args, cotangents, spec)
         else:
             if self.keeps_pullback:
                 with self._pullbacks.lock:
                     self._pullbacks.drop(args[spec.seed_starts[0] - 1])
-            g, primals = self._flat(f, spec, list(map(_owned, point)))
+            g, primals = self._flat(f, spec, list(map(_copy_if_view, point)))
             tangents = [tuple(map(self._wrap, group)) for group in groups]
             if cotangents is None:
                 values = list(map(self._unwrap, self._forward(g, primals, tangents, out)))
@@ -181,7 +186,7 @@ class LibraryFunction(UserFunction):
                 values = self._pull_back(pullback, cotangents, out)
         store.fill(list(map(_summed_to, values, out)), out)
 
-    def _with_kept(
+    def _use_kept_pullback(
         self,
         f: Callable[..., Any],
         point: list[Any],
@@ -222,10 +227,11 @@ class LibraryFunction(UserFunction):
         *others, last = tangents
         if self._library.jvp and not others:
             return self._library.jvp(g, primals, last)[1]
-        # Reverse mode is linear in the cotangents, so its transpose is the same at any of them.
-        # These are small, so that code which clips its gradients leaves them alone.
-        anywhere = [self._wrap(np.full(array.shape, 2.0**-20, array.dtype)) for array in out]
-        transpose = self._library.vjp(lambda *w: self._reverse(g, primals, others, w), *anywhere)[1]
+        # Reverse mode is linear in the cotangents, so its vjp with respect to them is forward mode,
+        # whatever their values. Small values are chosen, so that code which clips its gradients
+        # does not clip these.
+        small = [self._wrap(np.full(array.shape, 2.0**-20, array.dtype)) for array in out]
+        transpose = self._library.vjp(lambda *w: self._reverse(g, primals, others, w), *small)[1]
         return transpose(last)
 
     def _pull_back(self, pullback: Any, cotangents: Arrays, others: Arrays) -> list[Any]:
@@ -243,16 +249,16 @@ class LibraryFunction(UserFunction):
         return complex(slope).imag < 0
 
 
-def _owned(array: Any) -> Any:
+def _copy_if_view(array: Any) -> Any:
     """A copy of a view of XLA's memory. An array on a GPU stays as it is."""
     return array.copy() if isinstance(array, np.ndarray) and not array.flags.writeable else array
 
 
-def _same(array: Any) -> Any:
+def _identity(array: Any) -> Any:
     return array
 
 
-def _widen(
+def _broadcast_to_seeds(
     spec: KernelSpec,
     point: list[Any],
     groups: list[list[Any]],
@@ -268,7 +274,7 @@ def _widen(
         related = [point[i], *(group[k] for group in groups), *([out[k]] if cotangents else [])]
         if len(shapes := {array.shape for array in related}) > 1:
             point[i] = _broadcast(point[i], np.broadcast_shapes(*shapes))
-    if n:  # a level that only the cotangents have must reach f all the same
+    if n:  # f must also be run along a level that only the cotangents have
         arrays = [
             *point,
             *(array for group in groups for array in group),
@@ -301,7 +307,7 @@ def _summed_to(value: Any, target: Any) -> Any:
 
 
 class LibrarySource(Source):
-    """Made from the op's keywords. Rules that the user wrote still get NumPy's arrays."""
+    """The source for `autodiff=`. Rules that the user wrote for the op still get NumPy arrays."""
 
     name = "autodiff"
 

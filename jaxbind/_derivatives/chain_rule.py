@@ -24,7 +24,10 @@ Derivative = Callable[..., Any] | None
 
 @dataclasses.dataclass(frozen=True)
 class ChainRule(Rule):
-    """`partial_form(i)` is the form of the partial derivative whose entry is None."""
+    """`derivatives[i]` is the user's partial derivative with respect to argument i.
+
+    Where it is None, the call of `partial_form(i)` computes that derivative with the op's source.
+    """
 
     derivatives: Sequence[Derivative]
     label: str
@@ -78,7 +81,11 @@ class ChainRule(Rule):
 def elementwise_form(
     f: Form, derivatives: Sequence[Derivative], is_tuple: bool, taken: tuple[int, ...] = ()
 ) -> Form:
-    """`f` with its rule, or its partial derivative by a kernel for the arguments `taken`."""
+    """Returns the form of `f` with its chain rule, or that of one of its partial derivatives.
+
+    `taken` lists the arguments that `f` has been differentiated with respect to, one for each
+    order.
+    """
     definition, order = f.definition, len(taken)
     slot, spec = f.slots[0], f.slots[0].plan.spec
     if taken:

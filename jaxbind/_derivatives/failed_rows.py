@@ -1,8 +1,9 @@
 """Derivatives that JAX computes around an op with `on_error="nan"`.
 
 A failed row's derivative is NaN unless its seed is zero, as it is where a loss masks the row. The
-extension holds kernels to that. JAX's own arithmetic would make NaN of zero times NaN, so here it
-stands between two selections, whose transposes drop what they did not select, NaN or not.
+extension enforces that for kernels. In a rule that JAX traces, zero times NaN would be NaN. So the
+rule's inputs and outputs both pass through `jnp.where`, whose transpose drops the values that it
+did not select, even if they are NaN.
 """
 
 from collections.abc import Callable
@@ -29,8 +30,8 @@ def tangent_unless_failed(
     failed = has_failed(results) if failed is None else failed
     seeds = jax.tree.map(lambda t: jnp.where(failed, jnp.zeros_like(t), t), tangents)
     computed = rule(_constant_if(failed, args), _constant_if(failed, results), seeds)
-    spoiled = _nan_tangent(computed, _only_if(failed, args), _only_if(failed, tangents), failed)
-    return _select(failed, spoiled, computed)
+    nan_tangent = _nan_tangent(computed, _only_if(failed, args), _only_if(failed, tangents), failed)
+    return _select(failed, nan_tangent, computed)
 
 
 def _floats(tree: Any) -> list[jax.Array]:
@@ -67,8 +68,9 @@ def _nan_tangent(
     point = _total(args)
 
     def nan_unless_zero(seed: jax.Array) -> jax.Array:
-        # A solve is linear to JAX whatever it computes. Its operator depends on `point` where the
-        # result is NaN, so that higher orders are NaN there too, and only there.
+        # JAX treats a linear solve as linear whatever its solver computes, so it can transpose
+        # this. The operator depends on `point` where the result is NaN, so that higher derivatives
+        # are NaN there too, and only there.
         return lax.custom_linear_solve(
             lambda v: v * jnp.where(v != 0, point, 0).astype(v.dtype),
             seed,
@@ -76,7 +78,8 @@ def _nan_tangent(
             symmetric=True,
         )
 
-    # On both sides of the sum, in which seeds could cancel, in either mode.
+    # Nonzero seeds could cancel in the sum. So they become NaN before it for forward mode, and
+    # after it for reverse mode, which runs these steps backwards.
     total = _total([nan_unless_zero(tangent) for tangent in tangents])
     return jax.tree.map(
         lambda x: nan_unless_zero(jnp.broadcast_to(total.astype(x.dtype), x.shape)), like

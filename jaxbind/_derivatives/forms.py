@@ -21,9 +21,9 @@ class Signature(abc.ABC):
 
     Attributes:
         definition: The op's code.
-        spec: That of `f`. The other roles' specs differ from it in a few fields.
+        spec: The spec of `f`. The other roles' specs differ from it in a few fields.
         arguments: The types of the arguments' leaves.
-        results: Those of the result's leaves, then of the residuals'.
+        results: The types of the result's leaves, then of the residuals' leaves.
         not_differentiable: For each argument that has no derivative, the error that says why.
         rules_get_results: The derivatives' kernels get the results after the arguments.
     """
@@ -79,7 +79,8 @@ def derivative_form(op: Signature, order: int = 0) -> Form:
             "For any order, use jaxbind.bind with jax_jvp=."
         )
         return Form(definition, primals, slots, dict.fromkeys(range(len(primals)), reason))
-    # The results among the primals depend on x, and the next kernel accounts for that itself.
+    # The primals may include the op's results, which depend on x. Their tangents are left out,
+    # since the next order's kernel gives the total derivative with respect to x.
     outputs = None if order else spec.diff_results
     rule = KernelRule(lambda: derivative_form(op, order + 1), spec.diff_arguments, outputs)
     return Form(definition, primals, slots, {} if order else op.not_differentiable, rule)

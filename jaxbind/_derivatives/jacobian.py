@@ -1,4 +1,4 @@
-"""`jacobian=`: both modes from the matrix that the user's code returns, once at each point."""
+"""`jacobian=`: the jvp and the vjp as products with the user's matrix, computed once per point."""
 
 import sys
 import threading
@@ -22,7 +22,7 @@ from .._kernels.source import Source
 from .._kernels.spec import KernelSpec
 
 MAX_BYTES = 256 << 20
-_BYTES_OF_OBJECTS = 1024  # for each point, beside its arrays
+_BYTES_OF_OBJECTS = 1024  # the Python overhead of a cached point, in addition to its arrays
 
 Blocks = list[list[np.ndarray]]  # for each result and each argument, a matrix
 
@@ -43,7 +43,10 @@ class JacobianSource(Source):
 
 
 class _JacobianProducts(UserFunction):
-    """A matrix is found by the point's contents, which are small beside it."""
+    """Multiplies by the Jacobian, which is cached under the contents of the arguments.
+
+    Those are small compared with the matrix.
+    """
 
     returns_results = takes_keys = takes_one_row = works_once_per_point = True
 

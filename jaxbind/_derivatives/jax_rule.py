@@ -71,7 +71,7 @@ class JaxRule(Rule):
 
 
 def conforming(tangent: Any, expected: ArrayType, subject: str) -> jax.Array:
-    """A traced rule's tangent, in its result's dtype."""
+    """Checks the shape of a traced rule's tangent, and casts it to the result's dtype."""
     if tangent is None or isinstance(tangent, tuple | list | dict):
         raise TypeError(f"{subject}: expected {expected}, got {type(tangent).__name__}.")
     array = jnp.asarray(tangent)

@@ -13,9 +13,10 @@ from .._primitive.form import Arrays, Form, Rule, Tangents
 
 
 class KernelRule(Rule):
-    """The next form has one more slot, in front: the tangents of the primals `diff_arguments`.
+    """Calls the form of the next order.
 
-    It computes the tangents of the results `diff_results`, or of all of them.
+    That form has one more slot, in front, for the tangents of the primals `diff_arguments`. It
+    computes the tangents of the results `diff_results`, or of all results if that is None.
     """
 
     def __init__(

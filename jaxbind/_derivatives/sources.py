@@ -11,7 +11,7 @@ from .jacobian import JacobianSource
 
 
 def sources_for(options: Mapping[str, Any], label: str) -> list[Source]:
-    """In the order in which they are asked for a role, after the user's own rules."""
+    """Returns the op's sources, in the order in which they are tried after the user's own rules."""
     sources: list[Source] = []
     if (jacobian := options.get("jacobian")) is not None:
         sources.append(JacobianSource(jacobian, label))

@@ -20,14 +20,15 @@ class Archive:
         return name
 
     def write(self, path: str, manifest: dict[str, Any]) -> None:
-        """A reader sees the old file or the whole new one, also after a crash."""
+        """Replaces the file atomically, so that no reader sees half of it, even after a crash."""
         text = json.dumps(manifest, ensure_ascii=False).encode(errors="replace")
         destination = Path(os.path.realpath(path))
         if destination.exists() and not destination.is_file():
             raise OSError(f"Cannot write a bundle to {path!r}, which is not a file. Name a file.")
         if not destination.parent.is_dir():
             raise FileNotFoundError(f"Cannot write a bundle to {path!r}. Create its folder first.")
-        # Not tempfile: its files are private, and a bundle should follow the umask.
+        # `tempfile` makes files that only their owner can read, and a bundle should follow the
+        # umask.
         partial = destination.with_name(f".jaxbind-{secrets.token_hex(8)}.partial")
         try:
             with partial.open("xb") as file:

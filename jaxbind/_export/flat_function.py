@@ -22,7 +22,8 @@ class FlatFunction:
         self.outputs: list[dict[str, Any]] = []
         tree = jax.tree.structure(tuple(example_args))
 
-        # A new function, so that JAX has no cached lowering whose keys belong to someone else.
+        # JAX caches lowerings by function. A new function is sure to be lowered again, with kernel
+        # keys that point into this bundle's manifest.
         def bundle(*arrays: jax.Array) -> list[Any]:
             results = _named("result", fn(*jax.tree.unflatten(tree, arrays)))
             self.outputs = [_describe(name, _type_of(name, leaf)) for name, leaf in results]
@@ -48,7 +49,7 @@ def _named(name: str, tree: Any) -> list[tuple[str, Any]]:
 
 
 def _type_of(name: str, leaf: Any) -> jax.ShapeDtypeStruct:
-    """Without a sharding: a bundle runs on one device."""
+    """The leaf's shape and dtype. Its sharding is dropped, since a bundle runs on one device."""
     try:
         aval = jax.eval_shape(lambda x: x, leaf)
     except TypeError:

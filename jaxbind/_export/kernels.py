@@ -11,7 +11,7 @@ from .._base.errors import Refusal
 from .._kernels.code import HasOrigin, Origin
 from .._kernels.definition import Definition
 from .._kernels.spec import KernelSpec
-from ..native._building import cpu_features as _cpu_features
+from ..native._building import cpu_features
 from ..native._external.kwargs import native_kwargs
 from ..native._routines.routine import Routine
 from ..native._routines.scalar_function import ScalarFunction
@@ -25,7 +25,7 @@ _REMEDY = (
 
 
 class Kernels:
-    """A kernel's key in the program is its index in the manifest."""
+    """The kernels that go into a bundle. A kernel's key is its index in the manifest."""
 
     def __init__(self) -> None:
         self._indices: dict[tuple[Definition, KernelSpec], int] = {}
@@ -54,7 +54,7 @@ class Kernels:
     def cpu_features(self) -> list[str]:
         """What the stored libraries need beyond the baseline of their architecture."""
         return sorted(
-            {name for path in self._libraries for name in _cpu_features.needed_by(path or "")}
+            {name for path in self._libraries for name in cpu_features.needed_by(path or "")}
         )
 
     def _link_routines(self) -> None:
@@ -126,7 +126,7 @@ def _read_library(definition: Definition, spec: KernelSpec, origin: Origin) -> b
         if b"\0PyInit_" in content or b"\0libpython3" in content:
             remedy = "Build the kernel into a library of its own, and use jaxbind.native.load."
             raise _refusal(definition, f"{subject}, which needs Python", remedy)
-        # Refuses a file that is no longer the one that this process runs.
+        # `load` refuses the file if it has changed since this process loaded it.
         current = getattr(native.load(path), origin.symbol or "")._origin
     except (OSError, AttributeError):
         current = None

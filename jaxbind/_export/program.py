@@ -14,7 +14,7 @@ from .kernels import Kernels
 
 STABLEHLO_VERSION = "1.13.3"  # the newest that the runtime's plugin reads
 
-# Ours, and those that XLA's compiler replaces with code of its own.
+# The custom calls that a bundle may hold: jaxbind's own, and those that XLA's compiler expands.
 _AVAILABLE = {
     TARGET,
     "ApproxTopK",
@@ -40,7 +40,7 @@ def lower(function: FlatFunction) -> tuple[bytes, Kernels]:
         )
     with mlir.make_ir_context() as context:
         module = stablehlo.deserialize_portable_artifact(context, exported.mlir_module_serialized)
-        # Locations name the author's files.
+        # Debug locations would reveal the paths of the author's source files.
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
         try:
             return stablehlo.serialize_portable_artifact(module, STABLEHLO_VERSION, True), kernels
@@ -62,7 +62,11 @@ def _collecting() -> Iterator[Kernels]:
 
 
 def _platform_for(function: FlatFunction) -> str:
-    """The CPU's is jit's own program, but may call jaxlib's LAPACK. The generic one does not."""
+    """Chooses the platform to lower for.
+
+    "cpu" gives the same program as `jax.jit`, but may call jaxlib's LAPACK, which the runtime
+    lacks. "generic" avoids those calls.
+    """
     if not (missing := _missing_calls(function, "cpu")):
         return "cpu"
     if not any("callback" in target for target in missing):

@@ -1,4 +1,4 @@
-"""From the primitive to XLA's custom call. Importing this package connects the two."""
+"""Lowers the primitive to XLA's custom call. Importing this package registers the lowering."""
 
 from . import lowering, startup
 

@@ -1,4 +1,4 @@
-"""The buffers of a custom call, and what the extension makes of each."""
+"""The buffers of a custom call, and how the extension divides each into rows."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -21,7 +21,8 @@ from .partitioning import Partitioning
 TARGET = "jaxbind"
 PARTITIONED_TARGET = "jaxbind_partitioned"  # XLA may split its leading dimensions over devices
 
-# Set while a bundle is lowered: its manifest, not a Python process, resolves the keys.
+# Set while a bundle is lowered. It makes keys that point into the bundle's manifest, since no
+# Python process will be there to look them up.
 key_maker: ContextVar[Callable[[Definition, KernelSpec], str] | None] = ContextVar(
     "key_maker", default=None
 )
@@ -44,7 +45,8 @@ def emit(
     key = _key(ctx, call, spec)
     partitioning = Partitioning.plan(ctx, call, spec.on_device)
     if partitioning is None:
-        # A bundle's runtime puts markers into outputs, which would spoil an operand.
+        # A bundle's runtime writes markers into the output buffers before a call. That would
+        # overwrite an operand that shares its buffer with an output, so bundles never share them.
         pairs = memory.in_place.items() if memory and key_maker.get() is None else ()
         aliases = {i: k for i, k in pairs if inputs[i] == outputs[k]}
         return _custom_call(

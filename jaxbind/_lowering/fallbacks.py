@@ -40,7 +40,7 @@ def looped_in_jax(
     inputs: Sequence[Buffer],
     outputs: Sequence[Buffer],
 ) -> Fallback:
-    """Does in JAX what the extension's loop does with a layout."""
+    """Loops over the rows in JAX, for code that runs inline, as the extension does for a kernel."""
     sizes = call.sizes[::-1] if call.plan.batching.loops and not call.spec.elementwise else ()
     row_types = tuple(
         ArrayType(viewed_shape(buffer)[len(sizes) :], buffer.kernel_dtype) for buffer in outputs

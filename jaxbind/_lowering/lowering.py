@@ -63,7 +63,11 @@ def lower(
 
 
 def _block_caller(ctx: mlir.LoweringRuleContext, definition: Definition) -> bool:
-    """XLA queues 32 programs for a device. One that a function starts waits behind them all."""
+    """Makes the program run on the calling thread if the op may call JAX, and says whether it did.
+
+    XLA queues at most 32 programs for a device. If the queue is full, a program that the user's
+    function starts waits behind all of them, while they wait for the function: a deadlock.
+    """
     is_offloaded = "cuda" in ctx.module_context.platforms  # by compute_on("device_host")
     if is_offloaded or jax_compat.is_exporting(ctx) or not definition.may_call_jax():
         return False
@@ -97,7 +101,7 @@ def _run(
 
 
 def _sum_in_xla(call: Call, *operands: jax.Array) -> list[jax.Array]:
-    """The extension cannot add up rows that are on a GPU."""
+    """Computes every row and lets XLA sum them, since the extension cannot add on a GPU."""
     full = [filled(axes) for axes in call.result_axes]
     rows = make_call(call.form, call.open_slot, call.sizes, call.operand_axes, full, call.needed)
     return [rearrange(*each, call.sizes) for each in zip(rows(*operands), full, call.result_axes)]

@@ -1,13 +1,14 @@
 """Lets XLA split a batched call over the devices of a mesh, so that each computes its own rows.
 
 XLA's batch partitioner slices the leading dimensions of every operand and result. So each array
-gets all levels in front. For a level that it lacks it gets a stand-in dimension, long enough that
-every device has a piece: an operand is repeated along it, and the kernel reads the first entry; a
-result gets a partial sum in the first entry and zeros in the others. Memory layouts keep the array
-itself, in its own order, at the start of its buffer.
+gets all levels in front. For a level that it lacks it gets a placeholder dimension, long enough
+that every device has a piece. An operand is repeated along it, and the kernel reads the first
+entry. A result gets a partial sum in the first entry and zeros in the others. Memory layouts keep
+the array itself, in its own order, at the start of its buffer.
 
-Where the device count does not divide a level, XLA may pad it with rows of junk. XLA leaves those
-out of its own sums, and a kernel could not, so there a summed result gets real rows.
+Where the device count does not divide a level's size, XLA may pad the level with meaningless rows.
+XLA leaves those out of its own sums, but a kernel cannot tell them from real ones. So in that case
+the kernel writes a result for every row, and XLA sums them.
 """
 
 import dataclasses
@@ -36,7 +37,9 @@ class Expanded:
     buffer: Buffer
     dims: list[int]  # where each of the original array's dimensions went
     result_dtype: np.dtype
-    has_unit_core: bool  # jaxlib 0.10's partitioner passes over an array with no core dimension
+    # jaxlib 0.10's partitioner skips an array that has only batch dimensions, so such an array gets
+    # one more dimension, of size 1.
+    has_unit_core: bool
 
     def expand(self, value: ir.Value) -> ir.Value:
         if self.dims == list(range(len(self.buffer.type.shape))):
@@ -101,16 +104,18 @@ class Partitioning:
         core = [dim for dim in batch_first_order(buffer.axes, len(old_shape)) if dim not in levels]
         sources = [*levels, *core]
         dims = [sources.index(dim) for dim in range(len(old_shape))]
-        stand_ins = [i for i in range(n_levels) if levels[i] is None and not real_rows[i]]
-        shape = [min(n, self.devices) if i in stand_ins else n for i, n in enumerate(self.sizes)]
+        placeholders = [i for i in range(n_levels) if levels[i] is None and not real_rows[i]]
+        shape = [min(n, self.devices) if i in placeholders else n for i, n in enumerate(self.sizes)]
         shape += [old_shape[dim] for dim in core] or [1]
 
-        # A LACKING entry of a view is the level of the same index.
+        # A view starts with the levels, so a LACKING entry at index i stands for level i.
         view = [
-            dims[dim] if dim != LACKING else LACKING if i in stand_ins else i
+            dims[dim] if dim != LACKING else LACKING if i in placeholders else i
             for i, dim in enumerate(buffer.view)
         ]
-        order = stand_ins + [dim for dim in view if dim != LACKING] + ([] if core else [n_levels])
+        order = (
+            placeholders + [dim for dim in view if dim != LACKING] + ([] if core else [n_levels])
+        )
         dtype = buffer.type.dtype if LACKING in view else buffer.kernel_dtype
         array = ArrayType(tuple(shape), dtype)
         expanded = Buffer(array, (0,) * n_levels, view, buffer.kernel_dtype, order)
@@ -138,7 +143,8 @@ class Partitioning:
             factors[name := next(names)] = size
             return name
 
-        # For each level, the factors of a dimension by its size. A stand-in shares the major one.
+        # For each level, this maps the size of a dimension to its Shardy factors. A placeholder
+        # dimension has only the major factor, which is the one that is split over the devices.
         levels: list[dict[int, str]] = []
         for size in self.sizes:
             if size > self.devices and size % self.devices == 0:

@@ -1,4 +1,4 @@
-"""Introduces the extension to XLA and to the interpreter. Starts no JAX backend."""
+"""Registers the extension with XLA, and its clean-up with `atexit`. Starts no JAX backend."""
 
 import atexit
 import contextlib
@@ -12,7 +12,8 @@ from .._base.array_types import DTYPE_CODES
 from .._kernels.registry import find_kernel
 from .custom_call import PARTITIONED_TARGET, TARGET
 
-# How long the exit leaves daemon threads to show that they call ops, and then to get out of JAX.
+# At exit, how long to wait for daemon threads: first to see whether any of them calls an op, and if
+# one does, for it to return from JAX.
 _SECONDS_TO_CALL = 0.05
 _SECONDS_TO_LEAVE = 2.0
 
@@ -21,7 +22,7 @@ def connect_extension() -> None:
     for dtype, code in DTYPE_CODES.items():
         _extension.define_dtype(code, dtype)
     _extension.set_kernel_finder(find_kernel)
-    # JAX holds these back until the platform's backend starts, if it ever does.
+    # JAX keeps these registrations pending until the platform's backend starts.
     handlers = {"cpu": _extension.host_handler(), "CUDA": _extension.cuda_handler()}
     for platform, handler in handlers.items():
         for target in (TARGET, PARTITIONED_TARGET):
@@ -32,8 +33,9 @@ def connect_extension() -> None:
 
 
 def _finish_calls() -> None:
-    # A thread that asks for the GIL during finalization is killed, and XLA's abort the process.
-    # JAX waits for programs with side effects at exit as well, but only after this has run.
+    # Python kills a thread that asks for the GIL during finalization, and if that is one of XLA's
+    # threads, the process aborts. So running calls must end first. JAX also waits at exit for
+    # programs with side effects, but only after this function has run.
     with contextlib.suppress(jax.errors.JaxRuntimeError):
         jax.effects_barrier()
     _extension.close()
@@ -45,7 +47,7 @@ def _let_daemon_threads_leave_jax() -> None:
     # being killed crashes the process. The refusal's error ends a thread that keeps calling.
     start = time.monotonic()
     while threading.active_count() > 1:
-        patience = _SECONDS_TO_LEAVE if _extension.exit_met_a_call() else _SECONDS_TO_CALL
-        if time.monotonic() - start > patience:
+        timeout = _SECONDS_TO_LEAVE if _extension.exit_met_a_call() else _SECONDS_TO_CALL
+        if time.monotonic() - start > timeout:
             return
         time.sleep(0.005)

@@ -1,7 +1,9 @@
 """Zeros for the rows whose seeds are zero, when a derivative gets a whole batch in one call.
 
-csrc/core/zero_seeds.h does this where the extension loops. Here the kernel has run on those rows
-too, and may have made NaN of them. It happens after differentiation, which needs a linear call.
+A row whose seeds are zero must have a derivative of zero. Where the extension loops over the rows,
+csrc/core/zero_seeds.h skips such rows. Here the kernel has run on them too and may have returned
+NaN, so its results are masked. That is done while lowering, after differentiation, because the mask
+is not linear in the seeds and JAX could not transpose it.
 """
 
 import functools
@@ -34,12 +36,12 @@ def masked(
         return results
 
     def mask(*arrays: jax.Array) -> list[jax.Array]:
-        is_live = jnp.ones(call.sizes[::-1], bool)
+        has_seeds = jnp.ones(call.sizes[::-1], bool)
         for group in groups:
             rows = [_any_in_row(arrays[i] != 0, inputs[i].axes) for i in group]
-            is_live &= functools.reduce(jnp.logical_or, rows)
+            has_seeds &= functools.reduce(jnp.logical_or, rows)
         pairs = zip(arrays[len(inputs) :], outputs)
-        return [_where(is_live, result, buffer.axes, call) for result, buffer in pairs]
+        return [_where(has_seeds, result, buffer.axes, call) for result, buffer in pairs]
 
     context = with_buffer_types(ctx, [*inputs, *outputs], outputs)
     # These types name no sharding, which a mesh with explicit axes would take for replicated.
@@ -48,17 +50,20 @@ def masked(
 
 
 def _any_in_row(flags: jax.Array, axes: Axes) -> jax.Array:
-    """With one axis for each level, the outermost first, of size 1 where the array lacks it."""
+    """Whether each row has a true flag.
+
+    The result has one axis for each level, the outermost first, of size 1 where the array lacks it.
+    """
     core = batch_first_order(axes, flags.ndim)
     n_present = sum(axis is not None for axis in axes)
     rows = jnp.any(flags.transpose(core), axis=tuple(range(n_present, flags.ndim)))
     return jnp.expand_dims(rows, [dim for dim, axis in enumerate(axes[::-1]) if axis is None])
 
 
-def _where(is_live: jax.Array, result: jax.Array, axes: Axes, call: Call) -> jax.Array:
+def _where(has_seeds: jax.Array, result: jax.Array, axes: Axes, call: Call) -> jax.Array:
     if None in axes:  # the kernel has summed the rows itself
         return result
     front = leading(filled(axes))
     rows = rearrange(result, axes, front, call.sizes)
-    is_live = jnp.expand_dims(is_live, range(is_live.ndim, rows.ndim))
-    return rearrange(jnp.where(is_live, rows, jnp.zeros((), rows.dtype)), front, axes, call.sizes)
+    has_seeds = jnp.expand_dims(has_seeds, range(has_seeds.ndim, rows.ndim))
+    return rearrange(jnp.where(has_seeds, rows, jnp.zeros((), rows.dtype)), front, axes, call.sizes)

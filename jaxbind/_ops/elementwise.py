@@ -75,12 +75,14 @@ def elementwise(
     """
     recipe = functools.partial(elementwise, **locals())
     f = next(filter(None, (adapt(f) for adapt in scalar_adapters)), f)
-    # Pickles of earlier versions pass None for both, where None was the default.
+    # Old pickles hold `thread_safe=None`, which then meant what "auto" means now. They are
+    # recognised by `_autodiff=None`, which _old_pickles.py passes.
     if thread_safe == "auto" or thread_safe is _autodiff is None:
         thread_safe = isinstance(f, np.ufunc)
     options = recipe.keywords | {"thread_safe": thread_safe, "autodiff": _autodiff or None}
     definition = define({F: f}, ufuncs.ElementwiseFunction, options)
-    if definition.f.returns_results:  # so it gets all the probes of differences in one call
+    # A Python function takes whole arrays, so it can get all the probes of differences in one call.
+    if definition.f.returns_results:
         definition.batching = "broadcast_all"
     if isinstance(f, np.ufunc) and f.signature is not None:
         raise ValueError(
@@ -195,15 +197,15 @@ class ElementwiseOp(Op):
     def _dtypes(
         self, avals: Sequence[Any], kwargs: FrozenKwargs
     ) -> tuple[ufuncs.Dtypes, Any, tuple[str, ...]]:
-        """What `f` gets, the result's dtype or dtypes, and the names of a ufunc's loop."""
-        # `result_type` sees weak types only in Python's numbers.
+        """The dtypes that `f` gets, those of its results, and those of a ufunc's loop, by name."""
+        # `jnp.result_type` treats only Python scalars as weakly typed, so weak arrays become those.
         kinds = [np.zeros((), a.dtype).item() if a.weak_type else a.dtype for a in avals]
         f, promoted = self._definition.f.function, np.dtype(jnp.result_type(*kinds))
         inputs, outputs, names = (promoted,) * len(avals), promoted, tuple[str, ...]()
         scalars = [jax.ShapeDtypeStruct((), aval.dtype) for aval in avals]
         declared = self._definition.f.result_types(scalars, Kwargs(kwargs).fresh())
         if declared is not None:
-            # Such code converts each argument to its own type, so an integer stays one.
+            # Code that declares its result converts each argument itself, so they are not promoted.
             inputs, outputs = tuple(a.dtype for a in avals), jax.tree.map(_scalar_dtype, declared)
         elif isinstance(f, np.ufunc):
             if (loop := ufuncs.resolve(f, avals, promoted)) is None:

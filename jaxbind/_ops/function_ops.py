@@ -47,18 +47,19 @@ class _TreeSignature(Signature):
             missing = f"{self.definition.label} {_MISSING.get(spec.role, f'has no {spec.role}.')}"
         if batching is STRATEGIES["expand_dims"] and spec.role.is_reverse:
             batching = Leading(broadcasts_seeds=True)
-        if spec.keys:  # a generator serves one row, so that no row's numbers depend on the others
+        # Each row gets its own generator, so that its random numbers do not depend on other rows.
+        if spec.keys:
             batching = SEQUENTIAL
         return SlotPlan(spec, batching, missing)
 
 
 @dataclasses.dataclass(frozen=True)
 class PreparedCall:
-    """What an op remembers of one signature.
+    """What an op caches for one signature.
 
     Attributes:
         call: The primitive's parameter.
-        leaves: The leaf that each operand is, if they are not in order.
+        leaves: For each operand, the index of its leaf among the arguments. None if in order.
         result: The pytree of the result. Residuals follow its leaves.
         keys: The arguments that are PRNG keys, if there are any.
     """
@@ -148,12 +149,12 @@ class FunctionOp(PreparedOp):
         is_guessed = out is None or (outputs.is_infer(out) and self._has_rule())
         if out is None:
             with_key = {owners[leaf] for leaf in keys}
-            if not (models := [position for position in free if position not in with_key]):
+            if not (candidates := [position for position in free if position not in with_key]):
                 raise TypeError(
                     f"{label} has no argument that is not fixed{' and holds no key' * bool(keys)}. "
                     "Describe its result: out=."
                 )
-            out = _argument(models[0])
+            out = _argument(candidates[0])
         results, result = described.describe("out", out, None if self._residuals is None else 0)
         if not results:
             raise ValueError(
@@ -171,7 +172,8 @@ class FunctionOp(PreparedOp):
             if leaf not in diff_arguments:
                 reasons[leaf] = fixed_reason(label, name, "take its position out of fixed=")
             elif is_guessed and not diff_results:
-                # Under jit, XLA may drop f, and with it the error that a float result would get.
+                # The guessed result holds no floats. If f really returns floats, running it would
+                # raise an error, but under jit XLA may never run it. So refuse now.
                 reasons[leaf] = (
                     f"{label}: its result is taken to be {', '.join(map(str, results))}, so "
                     f"its derivative by {name} would be zero. Describe the result with out=."

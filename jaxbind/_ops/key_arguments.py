@@ -16,7 +16,7 @@ from .._kernels.role import JVP, VJP
 
 
 class KeyArguments:
-    """For one signature. The primitive takes plain arrays, so each key is replaced by its data.
+    """The keys of one signature. The primitive takes plain arrays, so it gets each key's data.
 
     Attributes:
         types: By the position of its leaf, the type of each key. It is empty if the op's code
@@ -62,5 +62,6 @@ def _takes_keys(definition: Definition) -> bool:
         return False
     codes = definition.given_codes()
     codes += [code for role in (JVP, VJP) for code in definition.codes_of(role).values()]
-    # Code that takes all rows only passes the keys' data on to the other code.
+    # Code that takes all rows, such as finite differences, never reads a key. It only passes the
+    # key's data on to the op's other code.
     return all(code.takes_keys or code.takes_all_rows for code in codes)

@@ -1,7 +1,9 @@
-"""Refuses a `linear` op that adds an integer argument in, as in x + n.
+"""Detects a `linear` op that adds an integer argument to its result, as x + n does.
 
-Integers have no tangent, so forward mode passes them on as they are, which is right for indices and
-factors. An added one would end up in the tangent, and subtracting it again would round that away.
+Integers have no tangent, so forward mode calls the op with the tangents of the floats and with the
+integers as they are. That is right for indices and factors, but an integer that is added would end
+up in the tangent. Subtracting it again could lose a small tangent to rounding, so the op fails
+instead.
 """
 
 import functools

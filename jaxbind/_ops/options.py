@@ -1,4 +1,4 @@
-"""The keywords that ops share: what each may be, which do not go together, and what they make."""
+"""Validates the keywords that ops share, alone and in pairs, and makes a definition from them."""
 
 import concurrent.futures
 import math
@@ -26,7 +26,8 @@ Codes = Mapping[Role, UserCode | None]
 
 MAX_PROCESSES = 1024
 
-# Each of the first does not go with each of the second. docs/api.md shows this table.
+# In each entry, no option of the first group goes with any of the second, and the text says why.
+# docs/api.md shows this table.
 CONFLICTS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
     (
         ("jax_jvp=",),
@@ -173,10 +174,10 @@ def _pool(workers: int | concurrent.futures.Executor, timeout: float | None, lab
 
 
 def _warning_once() -> OnFailure:
-    unused = threading.Lock()
+    first_warning = threading.Lock()
 
     def warn(row: int, message: str) -> None:
-        if unused.acquire(blocking=False):
+        if first_warning.acquire(blocking=False):
             text = f"{message}\nThat row gives NaN. Later failures of this op do too, in silence."
             warnings.warn(text, FailedCallWarning, stacklevel=1)
 

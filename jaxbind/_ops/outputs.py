@@ -34,7 +34,11 @@ def is_infer(description: object) -> bool:
 
 
 class Outputs:
-    """For one signature. `keys` has the type of each leaf that is a PRNG key, and not its data."""
+    """Finds the result types for one signature.
+
+    `keys` maps the position of each PRNG key among the leaves to its type. `arguments` has the type
+    of the key's data there.
+    """
 
     def __init__(
         self,
@@ -46,7 +50,8 @@ class Outputs:
     ) -> None:
         self._definition, self._tree, self._arguments = definition, tree, arguments
         self._frozen, self._kwargs, self._keys = kwargs, Kwargs(kwargs), keys
-        # Results that are returned are cast, so 64 bits may become 32.
+        # jaxbind casts the results that a function returns, so with x64 off a declared 64-bit dtype
+        # can be narrowed to 32 bits. That is not possible for code that writes into buffers.
         self._narrow = all(code.returns_results for code in definition.given_codes())
 
     def declared_by_code(self) -> Any:
@@ -173,7 +178,7 @@ def _trial(
 def _evaluate_here(
     definition: Definition, function: Callable[[Arrays], Any], args: Arrays, spec: KernelSpec
 ) -> Any:
-    """As a kernel, so that it takes the op's lock."""
+    """Runs `function` in this process, wrapped in a kernel so that it holds the op's lock."""
     found = []
     kernel = _extension.python_kernel(
         definition.traits(definition.f, spec, False),

@@ -1,7 +1,8 @@
 """Attaches a derivative to values that have been computed already.
 
-`jax.custom_jvp` would not do. When JAX differentiates a loop, it replaces one by its body, and the
-next derivative would silently take the values for constants. It cannot drop a primitive.
+`jax.custom_jvp` cannot be used for this. When JAX differentiates a loop, it replaces a `custom_jvp`
+by the function's body, and the next derivative would silently treat the values as constants. A
+primitive of our own stays in the program.
 """
 
 import dataclasses
@@ -23,9 +24,10 @@ _attach_p.multiple_results = True
 
 
 def with_jvp(values: Arrays, args: Arrays, rule: JvpRule) -> list[jax.Array]:
-    """`values`, whose tangents are `rule(values, args, tangents of args)`. None is zero.
+    """Returns `values`, and gives them the tangents `rule(values, args, tangents of args)`.
 
-    The rule runs later, so it must not close over traced arrays.
+    A tangent that is None stands for zero. The rule runs later, so it must not close over traced
+    arrays.
     """
     return _attach_p.bind(*values, *args, n_values=len(values), rule=rule)
 
@@ -52,7 +54,7 @@ def rule_of(eqn: Any) -> JvpRule | None:
 
 
 def map_rows(function: Callable[[Arrays, Arrays], Any], eqn: Any, operands: Arrays) -> Any:
-    """`function(values, args)` for each row of such an equation's operands."""
+    """Applies `function(values, args)` to each row of an equation that `with_jvp` made."""
 
     def batched_like(rule: JvpRule) -> Callable[[Arrays, Arrays], Any]:
         if not isinstance(rule, _BatchedRule):
@@ -70,7 +72,7 @@ def _values(*operands: Any, n_values: int, rule: JvpRule) -> Sequence[Any]:
 def _jvp(
     primals: Arrays, raw_tangents: Sequence[Any], *, n_values: int, rule: JvpRule
 ) -> tuple[Arrays, list[Any]]:
-    # `jax.jvp` passes Python's numbers on as they are.
+    # `jax.jvp` does not convert Python scalars to arrays, and the rule expects arrays.
     args = [jnp.asarray(arg) for arg in primals[n_values:]]
     values = with_jvp(primals[:n_values], args, rule)
     seeds = nonzero_tangents(raw_tangents[n_values:])
@@ -83,7 +85,7 @@ def _jvp(
 
 
 def nonzero_tangents(tangents: Sequence[Any]) -> Tangents:
-    """What a primitive's JVP rule has got, as arrays, with None for each symbolic zero."""
+    """Converts the tangents that a JVP rule receives to arrays, and symbolic zeros to None."""
     return [
         None
         if type(tangent) is ad.Zero or jax.typeof(tangent).dtype == jax.dtypes.float0

@@ -1,7 +1,8 @@
 """The primitive's JVP and transpose rules.
 
-The JVP of a call is the same call with a tangent in a slot, plus the form's rule for its primals.
-The transpose opens the slot that JAX asks for.
+A call is linear in each slot, so its JVP is a sum: the same call with one slot replaced by its
+tangent, for each slot, plus the form's rule for the primals. The transpose is a call of the same
+form that computes ("opens") the slot whose cotangent JAX asks for.
 """
 
 import functools
@@ -63,7 +64,11 @@ def _linear_part(
     compute: Callable[..., list[jax.Array]],
     operands: Sequence[jax.Array],
 ) -> list[jax.Array]:
-    """`compute(*operands)`, made to depend on the form's check that it is linear."""
+    """Returns `compute(*operands)`, after testing that an op which may be affine is linear.
+
+    The test applies the op to zeros. Its result, which is zero if it passes, is subtracted so that
+    JAX cannot remove the test as dead code.
+    """
     results = compute(*operands)
     if (guard := form.offset_guard) is None or open_slot != len(form.slots) - 1:
         return results
@@ -97,7 +102,8 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
     ):
         seed = _dense_like(cotangent, array, aval)
         if call.repeats and None in axes:
-            # The result was counted once, not once in each row.
+            # The rows all gave the same result, of which the call returned one copy. Only the first
+            # row gets the cotangent, or it would be counted once for each row.
             require_rows(call)
             seed = rearrange(seed, axes, filled(axes), call.sizes)
             seed, axes = only_first_rows(seed, axes, filled(axes)), filled(axes)
@@ -129,17 +135,23 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
 
 
 def dense(tangent: jax.Array | None, array: ArrayType) -> jax.Array:
-    """An integer array's tangent is zeros of its own dtype."""
+    """Replaces None by zeros. For an integer array they have its own dtype, not `float0`."""
     return jnp.zeros(array.shape, array.dtype) if tangent is None else tangent
 
 
 def _dense_like(tangent: jax.Array | None, array: ArrayType, aval: Aval) -> jax.Array:
-    """Zeros may be all that shows how a level is sharded."""
+    """As `dense`, with the sharding of `aval`.
+
+    Even zeros need it, since they may be the only operand that shows how a level is sharded.
+    """
     return sharding.like(dense(tangent, array), aval)
 
 
 def _nonzero(tangents: Sequence[Any], types: Sequence[ArrayType]) -> list[jax.Array | None]:
-    """None for symbolic zeros. JAX lets a custom rule hand over another dtype; kernels do not."""
+    """Replaces symbolic zeros by None, and casts the other tangents to their arrays' dtypes.
+
+    JAX lets a custom rule return a tangent of another dtype, which a kernel would not accept.
+    """
     return [
         None
         if tangent is None or type(tangent) is ad.Zero or not array.inexact

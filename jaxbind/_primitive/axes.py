@@ -21,7 +21,7 @@ Sizes = tuple[Any, ...]
 
 
 def positions(axes: Axes) -> Axes:
-    """Each level's axis in the whole array."""
+    """Returns the position of each level's axis in the array with all its batch axes."""
     found: list[int | None] = []
     for axis in axes:
         if axis is not None:
@@ -48,12 +48,12 @@ def batched_type(core: ArrayType, axes: Axes, sizes: Sizes) -> ArrayType:
 
 
 def leading(axes: Axes) -> Axes:
-    """The same levels in front, the outermost first."""
+    """The axes after moving the array's batch axes to the front, the outermost level first."""
     return tuple(None if axis is None else 0 for axis in axes)
 
 
 def filled(axes: Axes) -> Axes:
-    """Batched at every level."""
+    """The axes after adding a leading axis for each level that the array lacks."""
     return tuple(axis or 0 for axis in axes)
 
 
@@ -70,9 +70,11 @@ def rearrange(
     sizes: Sizes,
     shardings: Sequence[NamedSharding | None] = (),
 ) -> jax.Array:
-    """Moves batch axes. It repeats along the levels that are new, and sums those that are gone.
+    """Moves the batch axes of `x` from `have` to `want`.
 
-    A new axis is born with its level's sharding. Resharding it later would transpose to a gather.
+    It repeats `x` along the levels that it gains, and sums over those that it loses. A new axis is
+    created with its level's sharding, since the transpose of a later reshard would gather the
+    array.
     """
     if have == want:
         return x

@@ -21,14 +21,14 @@ class Arrangement(NamedTuple):
     result_axes: Sequence[Axes]
 
 
-class Rows(NamedTuple):
-    """What a strategy may know of a call.
+class CallTypes(NamedTuple):
+    """What a strategy needs to know about a call in order to choose its batch axes.
 
     Attributes:
         sizes: The length of each level.
-        operand_types: Of one row.
-        result_types: Of one row, in the dtypes that the kernel writes.
-        n_primals: The operands after these belong to slots.
+        operand_types: The operands' types in one row.
+        result_types: The results' types in one row, with the dtypes that the kernel writes.
+        n_primals: The number of primals. The operands after them belong to slots.
         needed: For each result, whether anything reads it.
     """
 
@@ -40,7 +40,9 @@ class Rows(NamedTuple):
 
 
 class Strategy(abc.ABC):
-    """One for each value of `batching=`, and `OwnBatching` for `func_can_batch`.
+    """How a kernel gets the rows of a `vmap`.
+
+    There is a strategy for each value of `batching=`, and `OwnBatching` for `func_can_batch`.
 
     Attributes:
         loops: The extension loops over the rows, and the kernel sees one at a time.
@@ -57,15 +59,23 @@ class Strategy(abc.ABC):
     repeats_unbatched_results = False
 
     @abc.abstractmethod
-    def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
-        """The axes to call the kernel with, for operands that have and results that want these."""
+    def arrange(self, call: CallTypes, wanted: Arrangement) -> Arrangement:
+        """Chooses the batch axes with which the kernel is called.
+
+        `wanted` holds the axes that the operands have now, and those that the caller wants for the
+        results.
+        """
 
     @abc.abstractmethod
     def view(self, axes: Axes, ndim: int) -> View:
-        """What the extension makes of an array's buffer."""
+        """The dimensions of an array's buffer, in the order in which the extension reads them."""
 
-    def extend(self, rows: Rows, wanted: Arrangement) -> Arrangement | None:
-        """For one more `vmap`: axes that it may return as they are, if the kernel chooses them."""
+    def extend(self, call: CallTypes, wanted: Arrangement) -> Arrangement | None:
+        """Chooses the axes for one more `vmap`, if the kernel decides where its results have them.
+
+        `vmap` accepts a batch axis in any position, so those results need not be moved. None means
+        that `arrange` applies.
+        """
         return None
 
     def batch_axes(self, operand_axes: Sequence[Axes]) -> BatchAxes | None:
@@ -79,7 +89,8 @@ class Leading(Strategy):
 
     Attributes:
         broadcasts: Every operand gets every batch axis.
-        broadcasts_seeds: Cotangents do, so that products with them have the full batch shape.
+        broadcasts_seeds: The seeds get every batch axis, so that products with them have the full
+            batch shape.
         sums_rows: The kernel sums a result that lacks a level.
     """
 
@@ -90,9 +101,9 @@ class Leading(Strategy):
     tells_rank: bool = False
     sums_rows: bool = False
 
-    def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
+    def arrange(self, call: CallTypes, wanted: Arrangement) -> Arrangement:
         operand_axes = [
-            _in_front(axes, self.broadcasts or (self.broadcasts_seeds and i >= rows.n_primals))
+            _in_front(axes, self.broadcasts or (self.broadcasts_seeds and i >= call.n_primals))
             for i, axes in enumerate(wanted.operand_axes)
         ]
         # The loop sums as it goes, so a summed result takes no memory for each row.

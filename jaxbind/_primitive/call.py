@@ -1,4 +1,4 @@
-"""The primitive, and its one parameter. An op makes a `Call`, and every rule of JAX's reads it."""
+"""The primitive, and `Call`, its one parameter, which all of the primitive's rules read."""
 
 import dataclasses
 import functools
@@ -22,16 +22,17 @@ call_p.multiple_results = True
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Call:
-    """One use of a form. Made by `make_call`, which shares equal ones.
+    """One use of a form. `make_call` creates them, and returns the same object for equal calls.
 
     Attributes:
-        form: The op's calculus.
+        form: The op's operands, results and derivative rule.
         open_slot: The slot that is computed. The primals and the other slots are the operands.
         sizes: The length of each level. There is one for each `vmap`, the innermost first.
         operand_axes: Where each operand has each level: see axes.py.
-        result_axes: The same. A result that lacks a level is the sum over it, unless `repeats`.
+        result_axes: The same for each result. A result that lacks a level is the sum over that
+            level's rows, unless `repeats` is true.
         needed: For each result, whether anything reads it. Empty if all are read.
-        is_detached: It is the twin inside the executable that serves eager calls.
+        is_detached: This is the copy that `detached` makes for eager calls.
     """
 
     form: Form
@@ -42,14 +43,15 @@ class Call:
     needed: tuple[bool, ...]
     is_detached: bool = False
 
-    # JAX's caches hold a callable parameter weakly, which lets an unused op be freed.
+    # Being callable matters: JAX's caches keep only a weak reference to a callable parameter, so an
+    # op that is no longer used can be freed.
     def __call__(self, *operands: Any) -> list[jax.Array]:
         return self.bind(operands, [jax.typeof(operand) for operand in operands])
 
     def bind(self, operands: Sequence[Any], avals: Sequence[Aval]) -> list[jax.Array]:
         if sharding.mesh_of(avals) is not None:
             operands = sharding.align(self, operands, avals)
-        elif is_eager():  # spares a third of a small call's time
+        elif is_eager():  # skipping `call_p.bind` saves a third of a small call's time
             return self.evaluate(operands)
         with jax.named_scope(self.form.definition.scope):
             return call_p.bind(*operands, call=self)
@@ -57,7 +59,8 @@ class Call:
     def evaluate(self, operands: Sequence[Any]) -> list[jax.Array]:
         try:
             results = self._executable(*operands)
-            # XLA does not keep the caller waiting if the operands are still being computed.
+            # If the operands are still being computed, XLA queues the program and returns at once.
+            # A function that calls JAX could then stall behind programs queued later, so wait.
             return jax.block_until_ready(results) if self.form.definition.calls_jax else results
         except ValueError as error:
             raise as_runtime_error(error, self.form.definition.label) from None
@@ -108,10 +111,10 @@ class Call:
 
     @functools.cached_property
     def detached(self) -> "Call":
-        """A twin without a rule, for the executables that serve eager calls.
+        """A copy of this call without its derivative rule, for the jitted function of eager calls.
 
-        JAX keeps a trace until the traced function dies. A rule may lead back to the op, and
-        through it to that function, which would then never die.
+        JAX keeps a trace for as long as the traced function is alive. A rule may refer to the op,
+        and the op refers to that function, so with a rule in the trace neither would ever be freed.
         """
         self.plan.require()
         bare_form = Form(self.form.definition, self.form.primals, self.form.slots)
@@ -119,20 +122,26 @@ class Call:
 
     @functools.cached_property
     def _executable(self) -> Callable[..., list[jax.Array]]:
-        """Serves eager calls, and is freed with the op, which `apply_primitive`'s cache is not."""
-        twin = self.detached
+        """The jitted function that runs eager calls.
+
+        It is freed together with the op. `apply_primitive` would keep it in a global cache.
+        """
+        detached = self.detached
 
         def run(*operands: jax.Array) -> list[jax.Array]:
-            return call_p.bind(*operands, call=twin)
+            return call_p.bind(*operands, call=detached)
 
         run.__name__ = run.__qualname__ = self.form.definition.scope
         return jax.jit(run)
 
 
 def as_runtime_error(error: ValueError, label: str) -> Exception:
-    """From its second call on, a jitted function reports a kernel's failure as a ValueError."""
-    is_kernels = str(error).startswith(f"INTERNAL: {label}")
-    return jax.errors.JaxRuntimeError(str(error)) if is_kernels else error
+    """Gives a kernel's failure the type `JaxRuntimeError` in every call.
+
+    From its second call on, a jitted function reports that failure as a ValueError.
+    """
+    is_from_kernel = str(error).startswith(f"INTERNAL: {label}")
+    return jax.errors.JaxRuntimeError(str(error)) if is_from_kernel else error
 
 
 def make_call(
@@ -149,7 +158,11 @@ def make_call(
 
 
 def unbatched_call(form: Form, *, with_residuals: bool = True) -> Call:
-    """The call that computes the op's results. Outside a derivative, it keeps no object."""
+    """The call that computes the op's results, without batch axes.
+
+    The token of a Python object is marked as not needed, so that no object is kept unless JAX
+    differentiates the call. Without `with_residuals`, no residual is needed.
+    """
     last = len(form.slots) - 1
     count, skipped = (
         len(form.slots[last].types),

@@ -8,7 +8,7 @@ import jax
 from .._base.array_types import ArrayType
 from . import sharding
 from .axes import Axes, Sizes, filled, rearrange, reordered
-from .batching import Arrangement, Rows
+from .batching import Arrangement, CallTypes
 from .call import make_call
 from .form import Arrays, Form
 
@@ -34,7 +34,7 @@ class CallPlan:
             levels = self._levels_by_point()
             if levels != sorted(levels):
                 return self._reordered(levels).run(operands)
-        chosen = strategy.arrange(self._rows(), Arrangement(self.operand_axes, self.result_axes))
+        chosen = strategy.arrange(self._types(), Arrangement(self.operand_axes, self.result_axes))
         results, axes = self._bind(operands, chosen), chosen.result_axes
         if strategy.repeats_unbatched_results:
             full = [filled(each) for each in axes]
@@ -42,14 +42,21 @@ class CallPlan:
         return self._moved(results, axes, self.result_axes, operands)
 
     def run_for_vmap(self, operands: Arrays) -> tuple[list[jax.Array], Axes]:
-        """The last level is new, and its axis may end up anywhere. Also returns where."""
+        """As `run`, for a `vmap` that has just added the last level.
+
+        `vmap` accepts that level's axis in any position, so this also returns each result's
+        position.
+        """
         strategy = self.form.slots[self.open_slot].plan.batching
-        chosen = strategy.extend(self._rows(), Arrangement(self.operand_axes, self.result_axes))
+        chosen = strategy.extend(self._types(), Arrangement(self.operand_axes, self.result_axes))
         results = self._bind(operands, chosen) if chosen else self.run(operands)
         return results, tuple(axes[-1] for axes in (chosen or self).result_axes)
 
     def _levels_by_point(self) -> list[int]:
-        """The levels, with those innermost along which only the seeds change."""
+        """Orders the levels so that those along which only the seeds change are innermost.
+
+        Rows with the same primals then follow one another, and can share work.
+        """
         point = self.operand_axes[: len(self.form.primals)]
         levels = range(len(self.sizes))
         return sorted(levels, key=lambda level: any(axes[level] is not None for axes in point))
@@ -62,13 +69,13 @@ class CallPlan:
             result_axes=[reordered(axes, levels) for axes in self.result_axes],
         )
 
-    def _rows(self) -> Rows:
+    def _types(self) -> CallTypes:
         slot = self.form.slots[self.open_slot]
         dtypes = slot.plan.writes or [array.dtype for array in slot.types]
         written = tuple(ArrayType(array.shape, dtype) for array, dtype in zip(slot.types, dtypes))
         needed = self.needed or [True] * len(written)
         operand_types = self.form.operand_types(self.open_slot)
-        return Rows(self.sizes, operand_types, written, len(self.form.primals), needed)
+        return CallTypes(self.sizes, operand_types, written, len(self.form.primals), needed)
 
     def _bind(self, operands: Arrays, chosen: Arrangement) -> list[jax.Array]:
         call = make_call(self.form, self.open_slot, self.sizes, *chosen, self.needed)

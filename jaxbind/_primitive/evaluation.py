@@ -42,7 +42,7 @@ def _vmap(
 
 
 def _drop_dead_code(is_used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
-    """Tells the kernel which cotangents and residuals the program has no use for after all."""
+    """Marks the cotangents and residuals that the program never reads as not needed."""
     if not any(is_used):
         return [False] * len(eqn.invars), None
     call, count = eqn.params["call"], len(is_used)

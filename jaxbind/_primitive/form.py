@@ -1,4 +1,4 @@
-"""An op's calculus, for one combination of argument types and kwargs.
+"""Describes an op to JAX's transformations, for one combination of argument types and kwargs.
 
 A form has primals and slots. A slot is a group of arrays, and the last slot holds the op's
 results. One slot is open in a call: its kernel computes it from the primals and the other slots,
@@ -33,13 +33,14 @@ class SlotPlan:
     For `linear(f, transpose=g)`, the result's plan runs `f` and the argument's plan runs `g`.
 
     Attributes:
-        spec: Names the code, and tells it about the call.
+        spec: Selects the code to run, and describes the call to it.
         batching: How the kernel gets the rows of a `vmap`.
         missing: The error to raise, if the op has no code for it.
-        order: The operands that the kernel gets, if not all in their order.
-        writes: The dtypes that the kernel writes, if not the slot's.
+        order: The indices of the operands that the kernel gets. None means all, in order.
+        writes: The dtypes that the kernel writes. None means those of the slot.
         conjugated: The kernel is an adjoint: slots are conjugated on their way in and out.
-        works_once_per_point: Rows that differ only in their seeds should follow one another.
+        works_once_per_point: The code reuses work between rows that have the same primals, so
+            such rows should follow one another.
     """
 
     spec: KernelSpec
@@ -56,7 +57,10 @@ class SlotPlan:
 
 
 class Slot:
-    """The plan is made when first needed, since that may call a user's abstract function."""
+    """A group of arrays that a form is linear in, and the plan for computing them.
+
+    The plan is made on first use, since making it may call a user's abstract function.
+    """
 
     def __init__(self, types: Types, make_plan: Callable[[], SlotPlan]) -> None:
         self.types = types
@@ -68,7 +72,7 @@ class Slot:
 
 
 class Rule(abc.ABC):
-    """The derivative of a call with respect to its primals. _derivatives has the kinds.
+    """The derivative of a call with respect to its primals. The subclasses are in _derivatives.
 
     Attributes:
         is_elementwise: Each element of a result depends on one element of each argument.
@@ -78,7 +82,7 @@ class Rule(abc.ABC):
 
     @functools.cached_property
     def form(self) -> "Form | None":
-        """The derivative's own form, if kernels compute it, and not code that JAX traces."""
+        """The form of the derivative if kernels compute it, or None if JAX traces it."""
         return None
 
     @abc.abstractmethod
@@ -90,7 +94,7 @@ class Rule(abc.ABC):
 
 @dataclasses.dataclass(eq=False)
 class Form:
-    """Types are those of one row, without batch axes.
+    """An op's primals, slots and derivative rule. Types are those of one row, without batch axes.
 
     Attributes:
         definition: The op's code.
@@ -98,11 +102,12 @@ class Form:
         slots: The groups of arrays that it is linear in.
         not_differentiable: For each operand that has no derivative, the error that says why.
         rule: The derivative with respect to the other primals.
-        offset_guard: If the op may be affine: gets what a tangent of zeros gives, and returns
-            zeros or fails.
+        offset_guard: Set if the op may be affine rather than linear. It gets the op's result for
+            an input of zeros, and fails unless that is zero too.
         n_residuals: How many of the last results `f` may skip unless the rule reads them.
         has_token: The last result stands for a Python object, and differs from call to call.
-        calls: The `Call`s made of it so far. JAX's caches hit only for the very same one.
+        calls: The `Call`s made from this form. They are reused, since JAX's caches compare them
+            by identity.
     """
 
     definition: Definition

@@ -1,8 +1,9 @@
 """A linear solve that JAX can transpose and differentiate, whatever computes it.
 
-This is the calculus of `lax.custom_linear_solve`, which would not do for two reasons. It traces
-both directions at once and keeps what they close over, while here only the direction that runs is
-traced, from operands. And under `shard_map` it fails if a solve closes over a replicated array.
+It has the same rules as `lax.custom_linear_solve`, which cannot be used for two reasons. That
+traces both directions at once and keeps what they close over, while here only the direction that
+runs is traced, from operands. And under `shard_map` it fails if a solve closes over a replicated
+array.
 """
 
 import dataclasses
@@ -41,9 +42,11 @@ class System:
 def linear_solve(
     system: System, b: jax.Array, args: Arrays, seeds: Arrays = (), transposed: bool = False
 ) -> jax.Array:
-    """A⁻¹ b. `seeds` are the tangents that `b` was computed from, which only this solve sees.
+    """Returns A⁻¹ b.
 
-    Under `shard_map`, `b` must vary over every mesh axis that the other operands vary over.
+    `seeds` are the tangents that `b` was computed from. They are passed to this solve, but not to
+    the solves of its transpose or its derivative. Under `shard_map`, `b` must vary over every mesh
+    axis that the other operands vary over.
     """
     return _solve_p.bind(b, *args, *seeds, system=system, n_args=len(args), transposed=transposed)
 
@@ -73,7 +76,7 @@ def _jvp(
 def of_positions(
     function: Callable[[Arrays], Any], args: Arrays, positions: Sequence[int]
 ) -> Callable[[Arrays], Any]:
-    """`function` of a list of the arrays at `positions`. The others are those of `args`."""
+    """Makes `function` depend only on the arrays at `positions`. `args` has the others."""
 
     def partial(arrays: Arrays) -> Any:
         given = dict(zip(positions, arrays))

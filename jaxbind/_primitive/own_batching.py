@@ -7,21 +7,22 @@ from .._base.array_types import ArrayType, Types
 from .._kernels.layout import View
 from .._kernels.spec import BatchAxes
 from .axes import Axes, batched_type, positions
-from .batching import Arrangement, Rows, Strategy
+from .batching import Arrangement, CallTypes, Strategy
 
-# For operands with these batch axes: each result's type, and its axis for the latest `vmap`.
+# Asks the user's abstract function about operands with these types and batch axes. It returns each
+# result's type, and the position of its axis for the latest `vmap`.
 Ask = Callable[[Types, BatchAxes], Sequence[tuple[ArrayType, int | None]]]
 
 
 @dataclasses.dataclass(frozen=True)
 class OwnBatching(Strategy):
     ask: Ask
-    subject: str  # the abstract function, for errors
+    subject: str  # names the abstract function in error messages
     # An unbatched result of a transpose is the sum over the rows. Others are the same in each row.
     is_transpose: bool
-    # Operands from here on are broadcast if a result comes back unbatched. That tells a result that
-    # needs no rows from an answer that only overlooked some operands.
-    doubt_from: int | None = None
+    # If the abstract function says that a result is unbatched, the operands from this index on are
+    # broadcast and it is asked again. It may have looked at the batch axes of only some operands.
+    retry_from: int | None = None
     tells_axes = True
 
     @property
@@ -35,33 +36,33 @@ class OwnBatching(Strategy):
         found = tuple(tuple(p for p in positions(axes) if p is not None) for axes in operand_axes)
         return found if any(found) else None
 
-    def extend(self, rows: Rows, wanted: Arrangement) -> Arrangement:
+    def extend(self, call: CallTypes, wanted: Arrangement) -> Arrangement:
         inner_axes = [axes[:-1] for axes in wanted.result_axes]
-        return self._settle(rows, wanted, wanted.operand_axes, inner_axes)
+        return self._add_level(call, wanted, wanted.operand_axes, inner_axes)
 
-    def arrange(self, rows: Rows, wanted: Arrangement) -> Arrangement:
+    def arrange(self, call: CallTypes, wanted: Arrangement) -> Arrangement:
         chosen = Arrangement([()] * len(wanted.operand_axes), [()] * len(wanted.result_axes))
-        for level in range(len(rows.sizes)):
+        for level in range(len(call.sizes)):
             pairs = zip(chosen.operand_axes, wanted.operand_axes)
             given = [(*axes, all_[level]) for axes, all_ in pairs]
-            chosen = self._settle(rows, wanted, given, chosen.result_axes)
+            chosen = self._add_level(call, wanted, given, chosen.result_axes)
         return chosen
 
-    def _settle(
+    def _add_level(
         self,
-        rows: Rows,
+        call: CallTypes,
         wanted: Arrangement,
         operand_axes: Sequence[Axes],
         inner_axes: Sequence[Axes],
     ) -> Arrangement:
-        """Adds a level to the results' axes. `operand_axes` has it already."""
+        """Asks where the results have one more level, which `operand_axes` already includes."""
         level = len(operand_axes[0]) - 1
 
         def lacking_rows(result_axes: Sequence[Axes]) -> list[int]:
             return [
                 i
                 for i, (axes, want) in enumerate(zip(result_axes, wanted.result_axes))
-                if axes[-1] is None and want[level] is not None and rows.needed[i]
+                if axes[-1] is None and want[level] is not None and call.needed[i]
             ]
 
         def broadcast_from(start: int) -> list[Axes]:
@@ -69,11 +70,11 @@ class OwnBatching(Strategy):
             return [*operand_axes[:start], *spread]
 
         if all(axes[-1] is None for axes in operand_axes):
-            operand_axes = broadcast_from(rows.n_primals)
-        result_axes = self._answer(rows, operand_axes, inner_axes)
-        if lacking_rows(result_axes) and self.doubt_from is not None:
-            operand_axes = broadcast_from(self.doubt_from)
-            result_axes = self._answer(rows, operand_axes, inner_axes)
+            operand_axes = broadcast_from(call.n_primals)
+        result_axes = self._ask_result_axes(call, operand_axes, inner_axes)
+        if lacking_rows(result_axes) and self.retry_from is not None:
+            operand_axes = broadcast_from(self.retry_from)
+            result_axes = self._ask_result_axes(call, operand_axes, inner_axes)
         if self.is_transpose and (lacking := lacking_rows(result_axes)):
             raise ValueError(
                 f"{self.subject} gave the batch axis None for cotangent {lacking[0]}, which means "
@@ -82,22 +83,22 @@ class OwnBatching(Strategy):
             )
         return Arrangement(operand_axes, result_axes)
 
-    def _answer(
-        self, rows: Rows, operand_axes: Sequence[Axes], inner_axes: Sequence[Axes]
+    def _ask_result_axes(
+        self, call: CallTypes, operand_axes: Sequence[Axes], inner_axes: Sequence[Axes]
     ) -> list[Axes]:
-        cores = rows.operand_types
-        types = tuple(batched_type(*each, rows.sizes) for each in zip(cores, operand_axes))
+        cores = call.operand_types
+        types = tuple(batched_type(*each, call.sizes) for each in zip(cores, operand_axes))
         answers = self.ask(types, self.batch_axes(operand_axes) or ())
-        if len(answers) != len(rows.result_types):
+        if len(answers) != len(call.result_types):
             raise ValueError(
                 f"{self.subject} gave {len(answers)} results under vmap, but "
-                f"{len(rows.result_types)} without. Give the same number."
+                f"{len(call.result_types)} without. Give the same number."
             )
         result_axes = [(*inner, axis) for inner, (_, axis) in zip(inner_axes, answers)]
         for i, (core, axes, (given, axis)) in enumerate(
-            zip(rows.result_types, result_axes, answers)
+            zip(call.result_types, result_axes, answers)
         ):
-            expected = batched_type(core, axes, rows.sizes)
+            expected = batched_type(core, axes, call.sizes)
             if given != expected:
                 raise ValueError(
                     f"{self.subject} gave {given} with batch axis {axis} for result {i}, with "

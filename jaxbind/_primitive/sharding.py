@@ -30,7 +30,7 @@ def align(call: Batched, operands: Sequence[Any], avals: Sequence[Aval]) -> Sequ
 
 
 def like(value: Any, aval: Aval) -> Any:
-    """Gives a tangent or cotangent the sharding of its primal."""
+    """Gives a tangent or cotangent the sharding of its primal, whose type is `aval`."""
     if aval.sharding.mesh.empty:
         return value
     return _cast(value, aval.sharding, jax_compat.varying_axes(aval))
@@ -93,7 +93,10 @@ def mesh_of(avals: Sequence[Aval]) -> Any:
 
 
 def _can_reshard() -> bool:
-    """Eagerly and outside `jax.set_mesh`, JAX does not know a mesh's devices. XLA then slices."""
+    """False in eager code outside `jax.set_mesh`, where JAX does not know a mesh's devices.
+
+    The operands are then left as they are, and XLA slices them.
+    """
     return not (jax_compat.is_eager() and jax.sharding.get_abstract_mesh().empty)
 
 
@@ -117,7 +120,8 @@ def _cast(value: Any, sharding: NamedSharding, varying: frozenset[Any]) -> Any:
     return value
 
 
-# Under jit, as in jnp.add. The bare cast refuses a tangent that varies where its primal does not.
+# This is jitted, as `jnp.add` is. Outside jit, `lax.pcast` refuses a tangent that varies over a
+# mesh axis where its primal does not.
 @functools.partial(jax.jit, static_argnums=1, inline=True)
 def _vary(value: jax.Array, names: tuple[Any, ...]) -> jax.Array:
     return lax.pcast(value, names, to="varying")

@@ -69,13 +69,13 @@ class BufferSignature(Signature):
         return Slot(wanted, lambda: self._transpose(spec, known, wanted))
 
     def plan(self, spec: KernelSpec) -> SlotPlan:
-        if spec.source != GIVEN:  # no abstract function describes it
+        if spec.source != GIVEN:  # the user gave no abstract function for a derived rule
             writes = self.plan(spec.replace(role=VJP, source=GIVEN)).writes or ()
             return SlotPlan(spec.replace(vjp_dtypes=tuple(d.name for d in writes)), SEQUENTIAL)
         if spec.role.is_reverse:
             wanted = tuple(self.arguments[i] for i in spec.diff_arguments)
             return self._transpose(spec, self.arguments, wanted)
-        batching = self._batching(spec.role, doubt_from=None if spec.role == F else 0)
+        batching = self._batching(spec.role, retry_from=None if spec.role == F else 0)
         return SlotPlan(spec, batching, self._missing(spec.role))
 
     def _transpose(self, spec: KernelSpec, known: Types, wanted: Types) -> SlotPlan:
@@ -84,11 +84,11 @@ class BufferSignature(Signature):
             writes = self.abstracts[spec.role].cotangent_dtypes(known + self.results, wanted)
         return SlotPlan(spec, self._batching(spec.role, len(known)), missing, writes=writes)
 
-    def _batching(self, role: Role, doubt_from: int | None) -> Strategy:
+    def _batching(self, role: Role, retry_from: int | None) -> Strategy:
         if not self.batches_itself or role not in self.abstracts:
             return SEQUENTIAL
         abstract = self.abstracts[role]
-        return OwnBatching(abstract.batched, abstract.subject, role.is_reverse, doubt_from)
+        return OwnBatching(abstract.batched, abstract.subject, role.is_reverse, retry_from)
 
     def _missing(self, role: Role) -> str | None:
         if role in self.definition.given:

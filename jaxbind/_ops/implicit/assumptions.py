@@ -26,19 +26,20 @@ from .equation import Equation, LinearMap, can_evaluate, linearize
 from .linear_solvers import Solve
 from .probes import largest, probes, random_rows, term_sizes
 
-# A move by this fraction of the solution's size should be seen by the residual.
+# A move of this fraction of the solution's size is expected to change the residual measurably.
 _SMALL_MOVE = 1e-2
 
 
 class RootMeasures(NamedTuple):
-    """What is known of a solution before any tangent is. The first five are relative errors.
+    """Measures of a solution that depend on no tangent. The first five are relative errors.
 
     Attributes:
         distance: The Newton step, over the larger of the solution and the guess.
         change: How much the residual's derivatives change along that step.
         rounding: How far rounding in A may move a solve's result. It is zero without factors.
         step_error: The relative residual of the linear solve that gave the step.
-        remainder: What that solve left of r, over the size of the equations' terms.
+        remainder: The part of r that this solve left unsolved, over the size of the equations'
+            terms.
         unknown_sizes: A positive size for each unknown.
         equation_sizes: The size of each equation's terms, for unknowns of those sizes.
     """
@@ -92,7 +93,11 @@ class _Evaluation(NamedTuple):
 
 
 def _step(residual: jax.Array, eps: float, terms: jax.Array, solve: Solve) -> jax.Array:
-    """The Newton step, by a solver for which it costs as much as the derivative itself."""
+    """The Newton step, for a solver without factors, or zero if the residual is negligible.
+
+    With such a solver the step costs as much as the derivative itself, so it is skipped if
+    possible.
+    """
 
     def newton_step() -> jax.Array:
         # An iterative solver with an absolute tolerance would take a small residual for zero.
@@ -190,15 +195,18 @@ def _figures(
     by_equation = jnp.minimum(
         _ratio(largest(changes[1:4]), own_terms), _ratio(largest(changes[4:]), common_terms)
     )
-    # A derivative of zero has no relative error, so a change must also matter beside the solution.
+    # A derivative that is zero has no relative error. So its change is compared with the sum of its
+    # own size and that of the equation's terms.
     by_param = _ignoring_nan(_ratio(slopes[1] - slopes[0], jnp.abs(slopes[0]) + common_terms))
-    # A root at zero gives an unknown no size to compare its step with, unless the guess does.
+    # If an unknown's root and guess are both zero, there is no size to compare its step with, so it
+    # is left out of the distance.
     ends_at_zero = (guess == 0) & (jnp.abs(x + step) <= 1e-2 * jnp.abs(step))
     x_size, guess_size, step_size, root_size, sized_step, in_x, in_params = _norms(
         x, guess, step, x + step, jnp.where(ends_at_zero, 0, step), by_equation, by_param
     )
     left = residual + products[0]
-    # Near a fold, a small change of A is a large one of its inverse, and the step points that way.
+    # Near a fold, where two roots meet, A is almost singular in the direction of the step. A small
+    # change of A along the step is then a large change of its inverse, so it is measured apart.
     along_step, step_error, remainder = _relative_norms(
         [changes[0], left, left], [products[0], residual, common_terms], [own_terms, common_terms]
     )
@@ -226,7 +234,7 @@ def measure_solve(
 
 
 def _relative_norms(errors: Arrays, references: Arrays, units: Arrays) -> jax.Array:
-    """Each error's norm over its reference's, in those of the two `units` that make it smaller."""
+    """Each error's norm over its reference's norm, in whichever of the two `units` gives less."""
     vectors = jnp.vstack([*errors, *references])
     norms = _norm_of_rows(_ratio(vectors, jnp.vstack(units)[:, None]))
     ratios = _ratio(norms[:, : len(errors)], norms[:, len(errors) :])
@@ -251,5 +259,5 @@ def _ratio(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
 
 
 def _ignoring_nan(change: jax.Array) -> jax.Array:
-    """NaN comes from a step that leaves the residual's domain, as one from 0 to -1e-17 may."""
+    """Replaces NaN by zero. A tiny step may leave the residual's domain, as from 0 to -1e-17."""
     return jnp.where(jnp.isnan(change), 0, change)

@@ -68,8 +68,9 @@ def _basis(x: jax.Array) -> jax.Array:
 
 @jax.jit
 def _factorise(columns: jax.Array, terms: jax.Array) -> tuple[Any, jax.Array]:
-    # An equation whose terms are far smaller than another's is scaled up, or their units would
-    # choose the pivots. The others are left alone, since their `terms` are only estimates.
+    # An equation whose terms are far smaller than another's is scaled up, so that the choice of
+    # pivots does not depend on the equations' units. The others are left alone, since their `terms`
+    # are only estimates.
     largest = terms.max(initial=0)
     row_scales = jnp.where(terms > 0, jnp.maximum(1, largest / (100 * terms)), 1)
     return lu_factor((columns * row_scales[None]).T), row_scales

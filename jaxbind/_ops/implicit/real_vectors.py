@@ -15,7 +15,7 @@ from ..._base.jax_compat import TreeDef
 
 @dataclasses.dataclass(frozen=True)
 class RealVectors:
-    """Converts between pytrees of one type and vectors. A complex number takes two neighbours."""
+    """Converts between pytrees of one type and real vectors. A complex number is two elements."""
 
     tree: TreeDef
     types: Types

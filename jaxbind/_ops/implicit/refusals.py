@@ -48,13 +48,15 @@ def judge(
     """`linear_error` is that of the derivative's own solve. A figure that is NaN fails."""
     is_far = ~(root.distance <= rtol) | ~(root.change <= rtol)
     if is_direct:
-        # Factors leave only the residual that rounding causes, which grows with the condition
-        # number. Where they leave more, that number has been underrated.
+        # A solve with LU factors leaves only the residual that rounding causes, which grows with
+        # the condition number. A larger residual means that the condition number was
+        # underestimated.
         expected = 10 * jnp.sqrt(root.unknown_sizes.size * root.rounding**2)
         rounding = jnp.where(linear_error > expected, linear_error, root.rounding)
         is_unsolved = jnp.array(False)
     else:
-        # The Newton step need not be accurate while both it and what it leaves are negligible.
+        # An inaccurate Newton step does no harm if both the step and the residual that it leaves
+        # are negligible.
         step_is_unsolved = ~(root.step_error <= rtol) & (is_far | ~(root.remainder <= rtol))
         linear_error = jnp.where(step_is_unsolved, root.step_error, linear_error)
         rounding, is_unsolved = root.rounding, ~(linear_error <= rtol)
@@ -96,9 +98,10 @@ def explain(verdict: Verdict, rtol: float) -> tuple[str, str]:
 
 
 def report(verdict: Verdict, applies: jax.Array, solver: Definition, rtol: float) -> jax.Array:
-    """Whether a test has failed where it `applies`. If so this raises, or warns for `on_error`.
+    """Returns whether a test has failed where it `applies`, and reports the failure at run time.
 
-    The result comes from the op that raises, so JAX cannot drop that op while the result is used.
+    That is an error, or a warning if the solver has `on_error="nan"`. The result comes from the op
+    that reports, so JAX cannot remove that op as dead code while the result is used.
     """
     _solvers[solver.name, solver.ordinal] = solver
     row = _as_row(verdict, applies)

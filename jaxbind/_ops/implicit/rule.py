@@ -49,8 +49,8 @@ class _Point(NamedTuple):
         params: The equation's traced arrays.
         guess: The leaves of the guess.
         solver_arrays: The linear solver's traced arrays.
-        number: The call's number, or 0 if the solution is not finite.
-        measures: The root's, if they have been taken already.
+        number: The number from `call_number`, or 0 if the solution is not finite.
+        measures: The result of `measure_root`, if it has been computed already.
     """
 
     x: jax.Array
@@ -101,9 +101,10 @@ class RootRule:
         if not moving:
             return [None] * len(solution)
         point = self._point(solution, args)
-        # Reverse mode keeps what is computed here until its backward pass, and for a long loop that
-        # must not be a matrix for each step. So the tests wait for the factors, which the solve
-        # makes. Without factors they are better done once here than in each solve.
+        # Reverse mode stores what is computed here until its backward pass, and in a long loop a
+        # matrix for each step would be too much. So with a direct solver the tests are put off
+        # until the solve, which factorises the matrix anyway. With any other solver it is cheaper
+        # to do them once here than in each solve.
         if self.solver.on_failure or not self.linear_solver.is_direct:
             point = point._replace(measures=self._measure(point, self._prepare(point), moving))
         tangent = functools.partial(self._tangent, point, moving)
@@ -166,7 +167,7 @@ class RootRule:
         y = solve(b, transposed)
         with _numpy_promotion():
             error = measure_solve(self._product(point, y, transposed), b, measures, transposed)
-        # Away from a root, b may be zero by accident, so the seeds count too.
+        # If x is not a root, b may be zero although the seeds are not. The tests must still apply.
         is_used = _any_nonzero([b, *seeds])
         # A solution that is not finite shows its failure by itself, and is not tested. Nor is a row
         # of `vmap(grad(cond))` that took the other branch. The backward pass runs for that row too,
@@ -222,5 +223,5 @@ def _any_nonzero(arrays: Arrays) -> jax.Array:
 
 @jax.jit
 def _result(y: jax.Array, b: jax.Array, is_refused: jax.Array) -> jax.Array:
-    """Zeros give zeros, whatever the solver has made of them."""
+    """The solve's result: NaN if a test failed, and else exactly zero if `b` is zero."""
     return jnp.where(is_refused, jnp.nan, jnp.where(jnp.any(b != 0), y, 0))
