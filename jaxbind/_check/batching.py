@@ -21,7 +21,7 @@ _SIZES = (2, 3)
 @dataclasses.dataclass
 class BatchingTests:
     subject: Subject
-    is_own: bool  # the kernels are told where the axes lie, and may refuse some places
+    is_own: bool  # `func_can_batch`: the code is told where the axes lie, and may refuse some
 
     @functools.cached_property
     def _points(self) -> list[Arrays]:
@@ -66,10 +66,10 @@ class BatchingTests:
             where = " inside ".join(f"vmap(in_axes={tuple(axes)})" for axes in pattern)
             try:
                 expected = _loop(one_row, rows, pattern)
-            except Failure:  # operands of different rows do not go together
+            except Failure:  # f may reject a mix of operands from different points
                 continue
             operands, found = _stacked(rows, pattern), []
-            for batched, wanted in self._forms(function, pattern, expected, group):
+            for batched, wanted in self._batched_functions(function, pattern, expected, group):
                 try:
                     is_traced = False
                     jitted = jax.jit(batched)
@@ -81,20 +81,24 @@ class BatchingTests:
                     if failure.is_refusal or (self.is_own and not is_traced and not is_plain):
                         log.skipped(f"{role} under {where}", failure.__cause__)
                         continue
-                    self._accuse(np.nan, f"Under {where}, {role} fails with {failure}")
+                    self._fail(np.nan, f"Under {where}, {role} fails with {failure}")
                     return False
             worst = np.nanmax([worst, *found]) if found else worst
             if worst > self.subject.tolerance.exact:
-                self._accuse(worst, f"Under {where}, {role} is off by {worst:.1e} from a loop.")
+                self._fail(worst, f"Under {where}, {role} is off by {worst:.1e} from a loop.")
                 return False
         if not np.isnan(worst):
             log.passed(f"{role} under vmap agrees with a loop", worst, self.subject.tolerance.exact)
         return True
 
-    def _forms(
+    def _batched_functions(
         self, function: Function, pattern: Pattern, expected: Arrays, group: Sequence[int]
     ) -> Iterator[tuple[Function, Arrays]]:
-        """vmap(grad), and for own batching grad(vmap), which may be all that a transpose serves."""
+        """Yields each batched function to test, with the results that it should give.
+
+        That is `vmap` of the function. Under `func_can_batch`, a transpose may support only a
+        gradient of a `vmap`, where it sums over the rows, so that is tested too.
+        """
         yield _vmapped(function, pattern), expected
         n_point, axes = len(self.subject.point), pattern[0]
         is_plain = len(pattern) == 1 and set(axes[n_point:]) == {0} and 0 in axes[:n_point]
@@ -106,7 +110,7 @@ class BatchingTests:
             ]
             yield dataclasses.replace(self.subject, function=batched).vjp(group), sums
 
-    def _accuse(self, error: float, detail: str) -> None:
+    def _fail(self, error: float, detail: str) -> None:
         remedy = (
             "Work on each row alone, wherever batch_axes says that the rows lie, or pass "
             "func_can_batch=False."
@@ -147,14 +151,14 @@ def _stacked(rows: Sequence[Arrays], pattern: Pattern) -> Arrays:
 
 
 def full_operands(call: Call, operands: Arrays) -> Arrays:
-    """With every batch axis, in front."""
+    """Returns the operands with a leading axis for every level of the call."""
     full = (0,) * len(call.sizes)
     pairs = zip(operands, call.operand_axes)
     return [np.asarray(rearrange(x, axes, full, call.sizes)) for x, axes in pairs]  # type: ignore[arg-type]
 
 
 def is_elementwise(subject: Subject, call: Call) -> bool:
-    """Whether an element's result stays when the others move, change or go."""
+    """Whether each element's result is unchanged if the others are reordered, added or removed."""
     flat = jax.jit(jax.vmap(unbatched_call(call.form)))
     rng, worst = subject.sampler.rng, 0.0
     x = [np.concatenate(pair, axis=None) for pair in zip(subject.point, subject.neighbour())]

@@ -17,7 +17,7 @@ from .subject import Failure, Function, Subject, attempt, run
 from .tracing import dependent_outputs
 from .transposes import Map, Mismatch, TransposeTest, common_factor, conjugates
 
-_MOST_DIFFERENCED = 100  # elements, for reverse mode by differences
+_MOST_DIFFERENCED = 100  # reverse mode by differences is only tested up to this many elements
 # For each order: what to call its two modes, and what they are compared with.
 _WORDS = {
     1: ("forward mode", "reverse mode", "differences of f"),
@@ -40,8 +40,8 @@ class Mode(NamedTuple):
 
     Attributes:
         role: What to call its rule.
-        tolerance: What it is held to.
-        source: The source that serves it, if that is inexact.
+        tolerance: How far its results may be off.
+        source: The source that computes it, if that source is only approximate. Otherwise None.
     """
 
     role: str
@@ -50,7 +50,7 @@ class Mode(NamedTuple):
 
     @classmethod
     def of(cls, source: Source | None, role: str, tolerance: Tolerance) -> "Mode":
-        """For a rule that `source` serves, and that would be held to `tolerance` if it is exact."""
+        """The mode of a rule from `source`. An approximate source loosens `tolerance`."""
         if source is None or (accuracy := source.accuracy(tolerance.epsilon)) is None:
             return cls(role, tolerance)
         loose = max(tolerance.differences, accuracy)
@@ -64,7 +64,8 @@ class DerivativeTests:
     forward: Mode
     reverse: Mode | None  # None if it needs no test
     is_elementwise: bool = False
-    # The whole of a function, which may leave out derivatives in ways that we cannot tell apart.
+    # The subject is a user's whole JAX function, not one op. JAX has many ways to say that such a
+    # function has no derivative, so any error while differentiating it only skips the test.
     is_composite: bool = False
     order: int = 1  # at 2, the subject's function is a first derivative of the op
 
@@ -81,25 +82,28 @@ class DerivativeTests:
                 subject.log.skipped(name, "JAX takes it to be zero")
                 return False
         except Failure as failure:
-            self.excuse(name, failure)
+            self.skip_or_raise(name, failure)
             return False
         return True
 
     def reached(self, group: Sequence[int]) -> list[bool]:
-        """Which results have a derivative by these arguments, unlike those after stop_gradient."""
+        """Which results have a derivative with respect to these arguments.
+
+        A result behind `stop_gradient`, for example, has none.
+        """
         point = self.subject.point
         trace = jax.make_jaxpr(self.subject.jvp(group))
         jaxpr = attempt(trace, *point, *(point[i] for i in group)).jaxpr
         return dependent_outputs(jaxpr, len(point))
 
-    def excuse(self, name: str, failure: Failure) -> None:
+    def skip_or_raise(self, name: str, failure: Failure) -> None:
         if not (self.is_composite or failure.is_refusal):
             raise failure
         self.subject.log.skipped(name, failure.__cause__)
 
 
 class _Group:
-    """The derivative by a few arguments, usually one."""
+    """Tests the derivative with respect to a few arguments, usually one."""
 
     def __init__(self, tests: DerivativeTests, group: Sequence[int]) -> None:
         self.tests, self.subject, self.group = tests, tests.subject, group
@@ -130,7 +134,7 @@ class _Group:
         if jvp and is_right and not (forward.source or reverse.source):
             test = TransposeTest(subject, jvp, vjp, self.x, self.names)
             if mismatch := test.mismatch():
-                return self._accuse_vjp(mismatch, reverse.role, self.forward_name)
+                return self._fail_vjp(mismatch, reverse.role, self.forward_name)
             if not np.isnan(test.error):
                 name = f"{self.reverse_name} {self.by} agrees with forward"
                 return self.log.passed(name, test.error, test.sensitivity)
@@ -149,7 +153,7 @@ class _Group:
         try:
             run(jitted, [*point, *map(self.subject.sampler.like, seeds)])
         except Failure as failure:
-            self.tests.excuse(mode, failure)
+            self.tests.skip_or_raise(mode, failure)
             return None
         return lambda values: run(jitted, [*point, *values])
 
@@ -160,19 +164,23 @@ class _Group:
         return self._vjp([self.subject.sampler.like(y) for y in self.y])
 
     @contextlib.contextmanager
-    def _heeding(self, mode: Mode) -> Iterator[list[tuple[str, str]]]:
-        """What the op's own differences would warn of is a fault, whatever ours find."""
+    def _reporting_warnings(self, mode: Mode) -> Iterator[list[tuple[str, str]]]:
+        """Collects the warnings of the op's own finite differences, and reports the first.
+
+        At first order, such a warning is a finding even if the result agrees with `check`'s
+        differences.
+        """
         with contextlib.ExitStack() as stack:
             doubts = stack.enter_context(mode.source.checking()) if mode.source else []
             yield doubts
-        if doubts and self.tests.order > 1:  # whoever takes that order is warned then
+        if doubts and self.tests.order > 1:  # a user who takes that order gets the warning then
             self.log.skipped(f"second differences {self.by}", doubts[0][0])
         elif doubts:
             detail, remedy = doubts[0]
             self.log.failed(f"inexact {mode.role}", np.nan, f"T{detail[1:]}", remedy)
 
     def _test_jvp(self, comparison: Comparison, jvp: Map, mode: Mode) -> None:
-        with self._heeding(mode) as doubts:
+        with self._reporting_warnings(mode) as doubts:
             table = comparison.forward(jvp, mode.tolerance)
         if doubts:
             return
@@ -193,7 +201,7 @@ class _Group:
         )
         remedy = _REMEDIES.get(mode.role, _REMEDIES["derivative"])
         factor = common_factor(*_known(table), 1e-3)
-        if factor and not mode.source:  # differences have no formula to lose it from
+        if factor and not mode.source:  # differences have no formula that could lack a factor
             remedy = f"It is {factor:.4g} times what it should be: look for a lost factor or sign."
         self.log.failed(f"wrong {mode.role}", error, detail, remedy)
 
@@ -210,7 +218,7 @@ class _Group:
         )
 
     def _example(self, comparison: Comparison, table: Table, row: int, column: int) -> str:
-        """One wrong entry. Slopes are easier to read than tangents."""
+        """Describes one wrong entry, as a slope, which is easier to read than a tangent."""
         direction, unit, along = comparison.directions[row], 1, " along a random tangent"
         if comparison.rows:
             unit = max(np.abs(wide(d)).max() for d in direction)
@@ -224,11 +232,11 @@ class _Group:
 
     def _test_vjp(self, comparison: Comparison, vjp: Map, mode: Mode) -> None:
         seeds, columns = comparison.seeds(is_costly=mode.source is not None)
-        with self._heeding(mode) as doubts:
-            backs = [vjp(c) for c in seeds]
+        with self._reporting_warnings(mode) as doubts:
+            gradients = [vjp(c) for c in seeds]
         if doubts:
             return
-        table = comparison.reverse(seeds, backs, columns, mode.tolerance)
+        table = comparison.reverse(seeds, gradients, columns, mode.tolerance)
         if not table.verdict.is_wrong.any():
             return comparison.conclude(f"{self.reverse_name} {self.by}", table, mode.tolerance)
         row, column, error = table.worst()
@@ -241,9 +249,9 @@ class _Group:
             )
             factor = common_factor(*_known(table), 1e-3)
         example = self._example(comparison, table, row, column)
-        self._accuse_vjp(Mismatch(error, is_conjugate, factor, example), mode.role, self.reference)
+        self._fail_vjp(Mismatch(error, is_conjugate, factor, example), mode.role, self.reference)
 
-    def _accuse_vjp(self, mismatch: Mismatch, role: str, reference: str) -> None:
+    def _fail_vjp(self, mismatch: Mismatch, role: str, reference: str) -> None:
         name, remedy = f"wrong {role}", _REMEDIES.get(role, _REMEDIES["derivative"])
         if mismatch.is_conjugate:
             name = "adjoint given as transpose"
@@ -255,7 +263,10 @@ class _Group:
 
 
 def _known(table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """The claims that differences can judge, and their slopes. Each column has a size of 1."""
+    """The rule's slopes and those by differences, where the latter can be trusted.
+
+    Each column is scaled so that its largest entry is 1.
+    """
     pair = np.where(table.is_known, [table.claims, table.verdict.estimate], 0)
     pair = pair / np.fmax(np.abs(finite(pair)).max(axis=(0, 1)), np.finfo(float).tiny)
     return pair[0][table.is_known], pair[1][table.is_known]

@@ -17,7 +17,7 @@ _FINDINGS = {
 
 
 def test_root(log: Log, root: Root, rtol: float | None) -> None:
-    """Runs the tests that a derivative would, and holds the distance to `check`'s tolerance."""
+    """Runs the tests that a derivative would run, with `check`'s stricter limit on the distance."""
     if root.operands is None:
         return log.skipped("the residual", "no values reach it that can be seen; check it alone")
     operands = [jnp.asarray(operand) for operand in root.operands]

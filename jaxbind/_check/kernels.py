@@ -26,15 +26,18 @@ def slot_call(form: Form, slot: int) -> Call:
     )
 
 
-def _soil_free_memory(like: np.ndarray) -> None:
-    """A function that returns an array from `np.empty` is likely to get one of these blocks."""
+def _prefill_free_memory(like: np.ndarray) -> None:
+    """Frees a few copies of `like`, so that `np.empty` is likely to return memory with its values.
+
+    That exposes a function which returns such an array without writing all of it.
+    """
     if like.nbytes <= 1 << 20:
         blocks = [like.copy() for _ in range(8)]
         blocks.clear()
 
 
 class Runner:
-    """One kernel on given operands. Those that cannot run outside XLA run inside it."""
+    """Runs one kernel on given operands: outside XLA if possible, and otherwise as a JAX call."""
 
     def __init__(self, call: Call, operands: Arrays) -> None:
         self.call, self.operands, self.role = call, operands, call.spec.title
@@ -47,7 +50,8 @@ class Runner:
         codes = definition.codes(spec.role, spec.source)
         code = None if "cuda" in codes and jax.default_backend() == "gpu" else codes.get("cpu")
         if code and not (isinstance(code, RunsInline) and code.inline(spec)):
-            # Markers would stop a kernel that accumulates before we could see it.
+            # The usual markers in the outputs would make a kernel that adds to them fail with a
+            # general error, before `check` could tell what it does wrong.
             self.kernel = attempt(lambda: definition.build(spec, with_markers=False))
 
     def __call__(self, fills: Sequence[complex] | None = None) -> list[np.ndarray]:
@@ -62,7 +66,7 @@ class Runner:
         n_loops = len(self.call.sizes) if self.call.plan.batching.loops else 0
         layout = encode_layout(n_loops, [(a.dtype, range(a.ndim)) for a in (*args, *out)])
         for array in out:
-            _soil_free_memory(array)
+            _prefill_free_memory(array)
         attempt(invoke, self.kernel, args, out, layout)
         for i, arg in zip(order, args):
             if arg.tobytes() != self.operands[i].tobytes():
@@ -77,11 +81,11 @@ class KernelTests:
 
     def of_forward(self) -> bool:
         f = Runner(self.forward, self.subject.point)
-        f()  # a first call gets copies, which use up the soiled memory
+        f()  # a first call copies its arguments, which would use up the prefilled free blocks
         first = f()
         if not self._writes_all(f, first, lambda: None):
             return False
-        self._run_elsewhere()
+        self._run_at_other_point()
         return self._repeats(f, first, f())
 
     def of_rule(self, call: Call, operands: Arrays) -> bool:
@@ -93,7 +97,7 @@ class KernelTests:
         if not self._writes_all(rule, first, f):
             return False
         f()
-        self._run_elsewhere()
+        self._run_at_other_point()
         error = distance(first, rule())
         if error > self.subject.tolerance.exact:
             self.subject.log.failed(
@@ -109,41 +113,42 @@ class KernelTests:
         self.subject.log.passed(name, error, self.subject.tolerance.exact)
         return True
 
-    def _run_elsewhere(self) -> None:
+    def _run_at_other_point(self) -> None:
         run(self.forward, self.subject.neighbour())
 
-    def _repeats(self, kernel: Runner, first: Arrays, second: Arrays) -> bool:
+    def _repeats(self, runner: Runner, first: Arrays, second: Arrays) -> bool:
         error = distance(first, second)
         if error > self.subject.tolerance.exact:
             self.subject.log.failed(
                 "not repeatable",
                 error,
-                f"Two calls of {kernel.role} on the same values differ by {error:.1e} of the "
+                f"Two calls of {runner.role} on the same values differ by {error:.1e} of the "
                 "result's size. JAX may merge, repeat and reorder calls.",
                 "Pass seeds and state as arguments, and reset scratch space in each call.",
             )
             return False
         return True
 
-    def _writes_all(self, kernel: Runner, first: Arrays, prepare: Callable[[], object]) -> bool:
+    def _writes_all(self, runner: Runner, first: Arrays, prepare: Callable[[], object]) -> bool:
         def again(fills: Sequence[complex] | None = None) -> Arrays:
             prepare()
-            return kernel(fills)
+            return runner(fills)
 
         log = self.subject.log
-        if kernel.overwritten is not None:
+        if runner.overwritten is not None:
             log.failed(
                 "overwritten argument",
                 np.nan,
-                f"{kernel.role} writes into its operand {kernel.overwritten}, which JAX goes on "
+                f"{runner.role} writes into its operand {runner.overwritten}, which JAX goes on "
                 "using.",
                 "Work on a copy.",
             )
             return False
-        if not self._repeats(kernel, first, again()):
+        if not self._repeats(runner, first, again()):
             return False
-        if kernel.kernel is not None:
-            # Each as large as its output, so that neither hides the other in a sum.
+        if runner.kernel is not None:
+            # Each output is filled with values of its own size. If the kernel adds to the fill,
+            # neither term is then lost in rounding.
             sizes = [float(np.max(np.abs(finite(array)), initial=0)) or 1.0 for array in first]
             floats = [is_inexact(array.dtype) for array in first]
             for fills in (
@@ -152,12 +157,12 @@ class KernelTests:
             ):
                 for k, (clean, dirty, fill) in enumerate(zip(first, again(fills), fills)):
                     if distance([clean], [dirty]) > min(self.subject.tolerance.exact, 0.1):
-                        self._accuse(kernel, kernel.needed[k], wide(clean), wide(dirty), fill)
+                        self._fail(runner, runner.needed[k], wide(clean), wide(dirty), fill)
                         return False
         return True
 
-    def _accuse(
-        self, kernel: Runner, k: int, clean: np.ndarray, dirty: np.ndarray, fill: complex
+    def _fail(
+        self, runner: Runner, k: int, clean: np.ndarray, dirty: np.ndarray, fill: complex
     ) -> None:
         changed = ~(np.abs(dirty - clean) <= 1e-3 * np.nan_to_num(abs(fill), nan=np.inf))
         changed = (changed & np.isfinite(clean)) if changed.any() else dirty != clean
@@ -173,4 +178,4 @@ class KernelTests:
             remedy = (
                 "Assign instead, or set the output to zero first: it starts as arbitrary memory."
             )
-        self.subject.log.failed(name, np.inf, f"{kernel.role} {verb} {where}.", remedy)
+        self.subject.log.failed(name, np.inf, f"{runner.role} {verb} {where}.", remedy)

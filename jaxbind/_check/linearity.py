@@ -17,7 +17,7 @@ class LinearSlot:
         self.members = form.operand_ranges(len(form.slots) - 1)[slot]
         self.example = [subject.point[i] for i in self.members]
         self.names = [subject.names[i] for i in self.members]
-        self._excused = 0.0  # the largest relative gap that rounding would have explained
+        self._rounding_gap = 0.0  # the largest relative gap that rounding would have explained
 
     def transpose_operands(self, cotangents: Arrays) -> Arrays:
         others = [x for i, x in enumerate(self.subject.point) if i not in self.members]
@@ -61,11 +61,15 @@ class LinearSlot:
                 "Bind the linear part alone, and add the constant in JAX.",
             )
             return False
-        subject.log.passed(f"linear in {names}", error, max(subject.tolerance.exact, self._excused))
+        sensitivity = max(subject.tolerance.exact, self._rounding_gap)
+        subject.log.passed(f"linear in {names}", error, sensitivity)
         return True
 
     def _nonlinearity(self) -> float:
-        """With real factors: JAX asks no more, so conjugation is linear."""
+        """The largest relative gap between f(u + b v) and f(u) + b f(v).
+
+        The factor b is real, since JAX needs only real linearity. So conjugation counts as linear.
+        """
         subject, example, worst = self.subject, self.example, 0.0
         like, floats = subject.sampler.like, inexact(example)
         large = 1024 if subject.tolerance.epsilon < 1e-5 else 4
@@ -82,14 +86,15 @@ class LinearSlot:
             f_u, f_v, f_w = map(self._linear_part, (u, v, w))
             for k in subject.diff_results:
                 parts = [wide(f_u[k]), b * wide(f_v[k]), -wide(f_w[k])]
-                # NaN where the example gives a number. The large factor may overflow instead.
+                # NaN where the example gives a number shows that f is not linear. With the large
+                # factor it may come from overflow, so it does not count there.
                 is_lost = np.isnan(parts[1]) & np.isfinite(wide(subject.results[k]))
                 if b != -large and is_lost.any():
                     return np.inf
                 gap, scale = norm(np.sum(parts, 0)), max(map(norm, [*parts, self._offset[k]]))
                 if gap > subject.tolerance.exact * scale:
                     noise = max(self._noise(w, f_w, k), self._noise(u, f_u, k))
-                    self._excused = max(self._excused, ratio(NOISE_MARGIN * noise, scale))
+                    self._rounding_gap = max(self._rounding_gap, ratio(NOISE_MARGIN * noise, scale))
                     gap = gap if gap > NOISE_MARGIN * noise else 0
                 worst = max(worst, ratio(gap, scale))
         return worst

@@ -14,7 +14,7 @@ Arrays = Sequence[np.ndarray]
 
 class Tolerance(NamedTuple):
     epsilon: float
-    exact: float  # between two results that only rounding should part
+    exact: float  # between two results that should differ only by rounding
     differences: float  # between an element of a derivative and differences
     floor: float  # added to that, times the size of the whole derivative
 
@@ -32,14 +32,14 @@ class Tolerance(NamedTuple):
 
 
 def finite(array: np.ndarray) -> np.ndarray:
-    """In 64 bits, with zeros for what is not finite."""
+    """The array in 64 bits, with zeros in place of the elements that are not finite."""
     array = wide(array)
     is_finite = np.isfinite(array)
     return array if is_finite.all() else np.where(is_finite, array, 0)
 
 
 def norm(array: np.ndarray) -> float:
-    """Of the finite elements. Squares alone would overflow in a badly scaled array."""
+    """The 2-norm of the finite elements. They are scaled first, so that squares cannot overflow."""
     sizes = np.abs(finite(array))
     largest = float(np.max(sizes, initial=0))
     return largest and largest * float(np.linalg.norm(sizes.ravel() / largest))
@@ -66,8 +66,11 @@ def distance(first: Arrays, second: Arrays) -> float:
     return worst
 
 
-def levelling(samples: Arrays, tolerance: Tolerance) -> np.ndarray:
-    """Weights under which small elements count as much as large ones, unless they are rounding."""
+def even_weights(samples: Arrays, tolerance: Tolerance) -> np.ndarray:
+    """Weights that make small elements count as much as large ones.
+
+    The weights are capped, so that elements which are mere rounding error are not amplified.
+    """
     sizes = np.max([np.abs(finite(sample)) for sample in samples], axis=0)
     span = tolerance.epsilon**0.75
     least = rms(sizes) * span or 1
@@ -79,13 +82,17 @@ def element(name: str, shape: Sequence[int], flat_index: int) -> str:
 
 
 def only(arrays: Arrays, kept: Iterable[int]) -> list[np.ndarray]:
-    """Zeros in place of the other arrays."""
+    """Keeps the arrays at the indices `kept`, and replaces the others by zeros."""
     indices = set(kept)
     return [array if i in indices else np.zeros_like(array) for i, array in enumerate(arrays)]
 
 
 def groups(indices: Sequence[int], most: int = 8) -> list[list[int]]:
-    """Each index alone, so that a small array is not lost beside a large one, if they are few."""
+    """Splits the indices into at most `most` groups, which are tested separately.
+
+    If there are few, each is alone, so that a mistake in a small array is not hidden by a large
+    one.
+    """
     count = min(len(indices), most)
     return [list(indices[start::count]) for start in range(count)]
 
@@ -95,7 +102,7 @@ class Sampler:
         self.rng = np.random.default_rng(seed)
 
     def like(self, array: Any, scale: Any = 1.0) -> np.ndarray:
-        """No element is near zero, so each has a say in a sum. Integers get zeros."""
+        """Random values away from zero, so that each affects a sum. Integers get zeros."""
         if not is_inexact(array.dtype):
             return np.zeros(array.shape, array.dtype)
         values: Any = self.rng.uniform(-0.5, 0.5, array.shape)
@@ -105,7 +112,7 @@ class Sampler:
         return np.asarray(values * scale, array.dtype)
 
     def nearby(self, point: Arrays, moving: Iterable[int], reach: float) -> list[np.ndarray]:
-        """Moves towards zero, which leaves most domains last."""
+        """Moves the arrays `moving` towards zero, which is least likely to leave f's domain."""
         moved = list(point)
         for i in moving:
             x, shift = wide(point[i]), reach * self.rng.uniform(0.2, 1, point[i].shape)

@@ -1,4 +1,4 @@
-"""Chooses the tests for one bound op. A fault ends them, since it would fail the later ones too."""
+"""Chooses the tests for one op. They stop at the first fault, which would fail later ones too."""
 
 import dataclasses
 import itertools
@@ -104,8 +104,8 @@ def _test_elementwise(subject: Subject, call: Call, given: Mode) -> None:
         test_second_order(DerivativeTests(subject, given, None, is_elementwise=True), loosest)
 
 
-def _is_given(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
-    """None if the rule is missing, is inexact or refuses to run, or else whether it passes."""
+def _test_if_exact(subject: Subject, rule: Call, test: Callable[[], bool]) -> bool | None:
+    """Runs `test` on a rule. Returns None if the rule is missing, approximate or refuses to run."""
     source = rule.form.definition.sources[rule.spec.source]
     try:
         return None if rule.plan.missing or source.accuracy(subject.tolerance.epsilon) else test()
@@ -122,8 +122,8 @@ def _test_linear(linear: LinearSlot, call: Call, batching: BatchingTests | None)
         return
     transpose = slot_call(call.form, linear.slot)
     operands = linear.transpose_operands([subject.sampler.like(y) for y in subject.results])
-    kernels, role = KernelTests(subject, call), transpose.spec.title
-    is_sound = _is_given(subject, transpose, lambda: kernels.of_rule(transpose, operands))
+    kernel_tests, role = KernelTests(subject, call), transpose.spec.title
+    is_sound = _test_if_exact(subject, transpose, lambda: kernel_tests.of_rule(transpose, operands))
     if is_sound is None:
         subject.log.skipped("reverse mode", f"it has no {role}")
     elif is_sound and linear.test_transpose() and batching:
@@ -137,10 +137,10 @@ def _test_kernel_rule(
         return
     vjp, jvp = (slot_call(derivative, slot) for slot in (0, 1))
     primals = [*subject.point, *subject.results][: len(derivative.primals)]
-    kernels, given = KernelTests(subject, call), []
+    kernel_tests, given = KernelTests(subject, call), []
     for each in (jvp, vjp):
         operands = [*primals, *map(subject.sampler.like, each.operand_types[len(primals) :])]
-        is_sound = _is_given(subject, each, lambda: kernels.of_rule(each, operands))  # noqa: B023
+        is_sound = _test_if_exact(subject, each, lambda: kernel_tests.of_rule(each, operands))  # noqa: B023
         if is_sound is False:
             return
         given.append(bool(is_sound))

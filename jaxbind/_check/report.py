@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Finding(NamedTuple):
-    """A broken promise. `error` is relative, and NaN where nothing could be measured."""
+    """A test that failed. `error` is relative, and NaN where nothing could be measured."""
 
     name: str
     subject: str
@@ -28,7 +28,7 @@ class _Outcome(NamedTuple):
 
 
 class Passed(_Outcome):
-    """A promise that held. `sensitivity` is the relative mistake that the test would have seen."""
+    """A test that passed. `sensitivity` is the relative mistake that it would have detected."""
 
     sensitivity: float
 
@@ -105,5 +105,5 @@ class Log:
 
 
 def _rounded_up(value: float) -> float:
-    """To one digit."""
+    """Rounds up to one significant digit."""
     return float(decimal.Context(1, decimal.ROUND_CEILING).create_decimal(f"{value:.3g}"))

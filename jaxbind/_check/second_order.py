@@ -16,13 +16,14 @@ from .subject import Failure, Subject, run
 @dataclasses.dataclass(frozen=True)
 class _SecondOrderLog(Log):
     def skipped(self, name: str, reason: object) -> None:
-        # A first derivative that stays the same is common, and its derivative was found to be zero.
+        # A constant first derivative is common, and not worth a line in the report: the rule and
+        # the differences agree that the second derivative is zero.
         if reason != UNCHANGED:
             super().skipped(name, reason)
 
 
 def test_second_order(first: DerivativeTests, mode: Mode) -> None:
-    """`mode` has the tolerance of the second order, and its differences if any serve it."""
+    """Tests the second derivatives. `mode` holds their tolerance, and their source if inexact."""
     subject, mode = first.subject, mode._replace(role="second derivative")
     wrt = [i for i in subject.wrt if _has_derivative(first, i)]
     # Each argument of an elementwise op has a rule of its own, with or without a second order.
@@ -44,7 +45,10 @@ def _has_derivative(tests: DerivativeTests, i: int) -> bool:
 
 
 def _first_derivatives(first: DerivativeTests, moving: Sequence[int]) -> Iterator[Subject]:
-    """Along a random seed, in each mode that the op serves. A rule comes before differences."""
+    """Yields the first derivative along a random seed as a new subject, once for each mode.
+
+    A mode that has a rule comes before one that uses differences.
+    """
     subject = first.subject
     x, like = [subject.point[i] for i in moving], subject.sampler.like
     results = subject.diff_results

@@ -1,4 +1,4 @@
-"""A JAX function at a point: what each test is given."""
+"""`Subject`, the JAX function and the point that each test works on."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ class Failure(Exception):
 
     @property
     def is_refusal(self) -> bool:
-        """Whether the code says that it does not serve this, in JAX or in a host function."""
+        """Whether the code raised to say that it does not support this use, which is no fault."""
         cause = self.__cause__
         is_declined = isinstance(cause, NotImplementedError | Refusal)
         return is_declined or "raised NotImplementedError" in str(cause)
@@ -53,7 +53,7 @@ class Subject:
     step: float | None
     sampler: Sampler
     log: Log
-    noise: float | None = None  # as `Differences` declares them
+    noise: float | None = None  # this and `bounds` come from the op's `Differences`
     bounds: tuple[Arrays, Arrays] | None = None
 
     @functools.cached_property

@@ -73,7 +73,7 @@ class Program:
         jaxpr, first = self.jaxpr.jaxpr, dict[Any, Use]()
         names = dict(zip(map(id, jaxpr.outvars), self.result_names))
         names |= dict(zip(map(id, jaxpr.invars), self.names))
-        for eqn, operands in _sought(_form_of, jaxpr, self.jaxpr.consts, self.values):
+        for eqn, operands in _find_equations(_form_of, jaxpr, self.jaxpr.consts, self.values):
             call = eqn.params["call"]
             if call.form not in first or first[call.form].operands is None:
                 first[call.form] = Use(
@@ -86,7 +86,7 @@ class Program:
 
     def roots(self) -> list[Root]:
         """Each call of a solver under `implicit`."""
-        found = _sought(_root_rule_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
+        found = _find_equations(_root_rule_of, self.jaxpr.jaxpr, self.jaxpr.consts, self.values)
         return [Root(_root_rule_of(eqn), eqn, operands) for eqn, operands in found]
 
 
@@ -100,7 +100,7 @@ def _root_rule_of(eqn: Any) -> Any:
 
 
 def _choices(leaves: Sequence[Any]) -> list[list[int]]:
-    """Which leaves to trace, the most first. Python's integers and strings are always static."""
+    """The sets of leaves to try tracing, largest first. Python's ints and strings stay static."""
     arrays = [i for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray | np.inexact)]
     floats = [i for i in arrays if is_inexact(leaves[i].dtype)]
     numbers = [i for i, leaf in enumerate(leaves) if type(leaf) in (float, complex)]
@@ -117,19 +117,23 @@ def _inner(eqn: Any) -> Iterator[tuple[Any, Sequence[Any]]]:
                 yield value, ()
 
 
-def _holds(key_of: Callable[[Any], Any], eqn: Any) -> bool:
+def _contains(key_of: Callable[[Any], Any], eqn: Any) -> bool:
     inner = (each for jaxpr, _ in _inner(eqn) for each in jaxpr.eqns)
-    return key_of(eqn) is not None or any(_holds(key_of, each) for each in inner)
+    return key_of(eqn) is not None or any(_contains(key_of, each) for each in inner)
 
 
-def _sought(
+def _find_equations(
     key_of: Callable[[Any], Any], jaxpr: Any, consts: Sequence[Any], values: Sequence[Any] | None
 ) -> Iterator[tuple[Any, Sequence[Any] | None]]:
-    """The equations that have a key, with their operands. Lazily: those may need earlier ops."""
+    """Yields each equation for which `key_of` is not None, with its operands' values if known.
+
+    It is a generator because computing those values runs the earlier ops, which the caller may want
+    to check first.
+    """
     seen = set()
     for position, eqn in enumerate(jaxpr.eqns):
         key = key_of(eqn)
-        if key in seen or not _holds(key_of, eqn):
+        if key in seen or not _contains(key_of, eqn):
             continue
         operands = None
         if values is not None:
@@ -142,11 +146,15 @@ def _sought(
             seen.add(key)
             yield eqn, operands
         for index, (inner, inner_consts) in enumerate(_inner(eqn)):
-            yield from _sought(key_of, inner, inner_consts, _entering(eqn, index, inner, operands))
+            arguments = _inner_arguments(eqn, index, inner, operands)
+            yield from _find_equations(key_of, inner, inner_consts, arguments)
 
 
-def _entering(eqn: Any, index: int, inner: Any, operands: Sequence[Any] | None) -> Any:
-    """The arguments of a body: of the branch that is taken, or of a loop's first pass."""
+def _inner_arguments(eqn: Any, index: int, inner: Any, operands: Sequence[Any] | None) -> Any:
+    """The arguments of an equation's inner jaxpr, or None if it does not run or they are unknown.
+
+    For a loop they are those of its first iteration.
+    """
     name = eqn.primitive.name
     if operands is None or (name == "cond" and index != operands[0]):
         return None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.array_types import is_complex
-from .numerics import Arrays, element, finite, groups, levelling, norm, only, ratio, wide
+from .numerics import Arrays, element, even_weights, finite, groups, norm, only, ratio, wide
 from .subject import Subject, inexact
 
 Map = Callable[[Arrays], Arrays]
@@ -17,7 +17,7 @@ NOISE_MARGIN = 10
 
 class Mismatch(NamedTuple):
     error: float
-    is_conjugate: bool  # it would be right between two conjugations
+    is_conjugate: bool  # it would be right with its input and its output conjugated
     factor: float | None  # it is this many times too large
     worst: str
 
@@ -31,7 +31,7 @@ class Mismatch(NamedTuple):
 
 
 def terms(first: Arrays, second: Arrays) -> np.ndarray:
-    """The terms of a pairing. A zero in `first` wins over anything in `second`."""
+    """The terms of sum(first * second). A term is zero where `first` is, even beside a NaN."""
     products = [np.where(a != 0, wide(a) * wide(b), 0).ravel() for a, b in zip(first, second)]
     return np.concatenate([*products, np.zeros(0)])
 
@@ -54,7 +54,10 @@ def common_factor(got: np.ndarray, wanted: np.ndarray, rtol: float) -> float | N
 
 
 def rounding_noise(subject: Subject, linear: Map, v: Arrays, image: Arrays) -> Arrays:
-    """A second difference over so short a way that it shows rounding, and no curvature."""
+    """Estimates the rounding error of `linear` at `v`, whose result is `image`.
+
+    It takes a second difference with steps so short that curvature adds nothing to it.
+    """
     reach = max(1e-5, 8 * subject.tolerance.epsilon)
     s, t = ([reach * wide(a) * wide(subject.sampler.like(a)) for a in v] for _ in range(2))
     by_s, by_t, by_both = (
@@ -93,7 +96,8 @@ class TransposeTest:
     sensitivity: float = 0.0  # the largest error that would have passed
 
     def mismatch(self) -> Mismatch | None:
-        # One wrong element among n shows as 1 / sqrt(n), so a large map needs more strictness.
+        # One wrong element among n changes a random sum by about 1 / sqrt(n) of its size, so a
+        # large map needs a tighter tolerance.
         tolerance, size = self.subject.tolerance, sum(np.prod(a.shape) for a in self.inputs)
         allowed = np.clip(0.05 / np.sqrt(size), tolerance.exact, tolerance.differences)
         # An infinite slope in one map gives NaN in the other.
@@ -119,21 +123,20 @@ class TransposeTest:
                 for v, image in zip(draws, images):
                     yield self._probe(v, image, only([like(y) for y in image], outputs))
             # Weighted, so that small elements count too: first the result's, then the argument's.
-            weighted = [like(ys[0], levelling(ys, tolerance)) for ys in zip(*images)]
+            weighted = [like(ys[0], even_weights(ys, tolerance)) for ys in zip(*images)]
             yield self._probe(draws[0], images[0], weighted)
             plain = [[like(y) for y in images[0]] for _ in range(2)]
-            backs = [self.backward(c) for c in plain]
-            v = only(
-                [like(a, levelling(g, tolerance)) for a, *g in zip(self.inputs, *backs)], group
-            )
-            yield _Probe(v, self.forward(v), plain[0], backs[0])
+            gradients = [self.backward(c) for c in plain]
+            weights = [even_weights(g, tolerance) for g in zip(*gradients)]
+            v = only([like(a, w) for a, w in zip(self.inputs, weights)], group)
+            yield _Probe(v, self.forward(v), plain[0], gradients[0])
 
     def _probe(self, v: Arrays, image: Arrays, c: Arrays) -> _Probe:
         c = [np.where(np.isfinite(wide(y)), a, np.zeros_like(a)) for a, y in zip(c, image)]
         return _Probe(v, image, c, self.backward(c))
 
     def _rounding(self, probe: _Probe) -> float:
-        """An ill-conditioned map rounds far worse than its dtype does."""
+        """Measures how much of a gap rounding explains. For an ill-conditioned map it is large."""
         noise = 0.0
         for _ in range(3):
             forward = rounding_noise(self.subject, self.forward, probe.v, probe.image)

@@ -1,1 +1,1 @@
-"""Compares a derivative with finite differences, and judges the gap."""
+"""Compares a derivative with finite differences, and decides whether they agree."""

@@ -1,4 +1,4 @@
-"""Compares one mode of a derivative with differences, and says what that could not test."""
+"""Compares one mode of a derivative with differences, and reports what it could not test."""
 
 import dataclasses
 import functools
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ..numerics import Arrays, Tolerance, element, finite, levelling, norm, only, rms, wide
+from ..numerics import Arrays, Tolerance, element, even_weights, finite, norm, only, rms, wide
 from ..subject import Subject
 from ..transposes import Map, pairing, terms
 from . import directions
@@ -21,14 +21,17 @@ _UNRESOLVED = (
 )
 UNCHANGED = "f does not change here, so the slope is zero or lost in rounding"
 _MOST_RESULTS_FOR_BANDS = 2**16
-_BLUNT = 0.2  # a comparison that would miss a relative mistake of this size is no test
+# A comparison that would miss a relative mistake of this size does not count as a test.
+_MAX_SENSITIVITY = 0.2
 
 
 class Table(NamedTuple):
     """A mode's slopes, with a row for each direction and a column for each number observed.
 
     Attributes:
-        columns: Names an element of the results by its index. None for sums of them.
+        claims: The slopes that the rule gives.
+        verdict: What differences say about each of them.
+        columns: Names the result element of a column. None if the columns are sums of results.
     """
 
     claims: np.ndarray
@@ -46,17 +49,20 @@ class Table(NamedTuple):
 
     @property
     def is_known(self) -> np.ndarray:
-        return self.verdict.is_wrong | (self.verdict.sensitivity < _BLUNT)
+        return self.verdict.is_wrong | (self.verdict.sensitivity < _MAX_SENSITIVITY)
 
 
 @dataclasses.dataclass
 class Comparison:
-    """For the arguments `group`, and those of the results with derivatives that are `outputs`.
+    """Compares the derivative of some results with respect to some arguments.
 
     Attributes:
-        gradient: Of a random sum of the results, if that is cheap. It only chooses directions.
-        directions: The tangents.
-        rows: The element that each moves, if they move alone.
+        group: The positions of those arguments.
+        outputs: The positions of those results, among the results that have derivatives.
+        gradient: Returns the gradient of a random sum of the results, or None if that is costly.
+            It is only used to choose directions.
+        directions: The tangents along which the slopes are compared.
+        rows: If each direction moves a single element, the names of those elements.
     """
 
     subject: Subject
@@ -97,31 +103,34 @@ class Comparison:
         )
 
     def seeds(self, is_costly: bool) -> tuple[list[Arrays], Callable[[int], str] | None]:
-        """The cotangents, and what names the result that each picks, if they pick single ones."""
+        """Returns the cotangents to test with, and a function that names each by its index.
+
+        The function is None unless each cotangent picks a single element of the results.
+        """
         if not is_costly and directions.is_small(self._kept, self.directions[0]):
             picks = [each for each in directions.basis(self.y) if each[0] in self.outputs]
             names = [self._element(k, index) for k, index, _ in picks]
             return [vector for _, _, vector in picks], names.__getitem__
         like, edges = self.subject.sampler.like, np.cumsum([y.size for y in self._kept])[:-1]
         seeds = [[like(y) for y in self.y] for _ in range(1 if is_costly else 3)]
-        # One more, in which small slopes count as much as large ones.
+        # One more cotangent is weighted so that small slopes count as much as large ones.
         seeds.append([np.zeros_like(y) for y in self.y])
         for k, slopes in zip(self.outputs, np.split(self._first.size, edges, axis=1)):
-            weights = levelling(list(slopes), self.subject.tolerance)
+            weights = even_weights(list(slopes), self.subject.tolerance)
             seeds[-1][k] = like(self.y[k], weights.reshape(self.y[k].shape))
         return [only(c, self.outputs) for c in seeds if self.flat(c).any()], None
 
-    def pairings(self, backs: Sequence[Arrays]) -> np.ndarray:
-        return np.array([[pairing(d, back) for back in backs] for d in self.directions])
+    def pairings(self, gradients: Sequence[Arrays]) -> np.ndarray:
+        return np.array([[pairing(d, back) for back in gradients] for d in self.directions])
 
     def reverse(
         self,
         seeds: Sequence[Arrays],
-        backs: Sequence[Arrays],
+        gradients: Sequence[Arrays],
         columns: Callable[[int], str] | None,
         tolerance: Tolerance,
     ) -> Table:
-        weights, claims = np.array([self.flat(c) for c in seeds]), self.pairings(backs)
+        weights, claims = np.array([self.flat(c) for c in seeds]), self.pairings(gradients)
 
         first = self._first.summed(weights)
 
@@ -129,8 +138,8 @@ class Comparison:
             (used,) = np.nonzero(weights[chosen].any(axis=0))
             return self._measure(rows, used, start).summed(weights[np.ix_(chosen, used)])
 
-        # A sum may cancel by chance, so its terms set what is allowed.
-        sizes = np.array([[norm(terms(d, back)) for back in backs] for d in self.directions])
+        # A sum may be small because its terms cancel, so the tolerance is relative to the terms.
+        sizes = np.array([[norm(terms(d, back)) for back in gradients] for d in self.directions])
         if columns is None:
             sizes = np.fmax(sizes, finite(first.size))
             allowed = tolerance.differences * sizes
@@ -138,19 +147,22 @@ class Comparison:
             owners = np.array([next(k for k in self.outputs if c[k].any()) for c in seeds])
             allowed = self._allowed(sizes, tolerance, owners)
         lengths = np.array([max(map(norm, d)) for d in self.directions])
-        typical = np.array([min(map(rms, back)) for back in backs])
+        typical = np.array([min(map(rms, back)) for back in gradients])
         allowed += self.subject.tolerance.epsilon * np.outer(lengths, typical)
         return self._table(first, measure, claims, allowed, columns)
 
     def conclude(self, mode: str, table: Table, tolerance: Tolerance) -> None:
-        """Each row and each column is tested as sharply as its best entry."""
+        """Reports a comparison that found no mistake: what passed, and what could not be tested.
+
+        A row or a column counts as tested with the sensitivity of its most sensitive entry.
+        """
         log, verdict = self.subject.log, table.verdict
-        blunt = max(_BLUNT, 20 * tolerance.differences)
-        is_sharp, sensitivity = verdict.sensitivity < blunt, 0.0
+        limit = max(_MAX_SENSITIVITY, 20 * tolerance.differences)
+        is_sensitive, sensitivity = verdict.sensitivity < limit, 0.0
         lines = {1: self.rows and self.rows.__getitem__, 0: table.columns}
         unresolved, unchanged = [], []
         for axis, name in lines.items():
-            is_tested, is_zero = is_sharp.any(axis=axis), verdict.is_zero.all(axis=axis)
+            is_tested, is_zero = is_sensitive.any(axis=axis), verdict.is_zero.all(axis=axis)
             if name or (axis == 1 and table.columns is None):
                 best = verdict.sensitivity.min(axis=axis)
                 sensitivity = max(sensitivity, best[is_tested].max(initial=0))
@@ -158,12 +170,13 @@ class Comparison:
                 unresolved += _listed(name, ~is_tested & ~is_zero)
             elif axis == 1 and not (is_tested | is_zero).all() and not self.is_elementwise:
                 unresolved.append("some of the argument's elements")
-            # In double precision, what rounding can hide beside other slopes is negligible.
+            # In double precision, a slope small enough to be lost in rounding is negligible, so
+            # only lower precisions list the elements that changed nothing.
             if name and axis == 1 and self.subject.tolerance.epsilon > 1e-10:
                 unchanged = _listed(name, is_zero)
-        if not is_sharp.any():
+        if not is_sensitive.any():
             return log.skipped(mode, UNCHANGED if verdict.is_zero.all() else _UNRESOLVED)
-        is_best = is_sharp & (verdict.sensitivity <= sensitivity)
+        is_best = is_sensitive & (verdict.sensitivity <= sensitivity)
         is_alone = self.rows or self.is_elementwise
         how = "" if is_alone else f", along {len(self.directions)} random directions"
         error = verdict.gap[is_best].max(initial=0)
@@ -182,7 +195,10 @@ class Comparison:
     def _allowed(
         self, claims: np.ndarray, tolerance: Tolerance, owners: np.ndarray | None = None
     ) -> np.ndarray:
-        """An entry may be off by a fraction of its row's or its column's largest, the smaller."""
+        """How far each entry may be off.
+
+        That is a fraction of the largest entry in its row or in its column, whichever is smaller.
+        """
         sizes = np.abs(finite(claims))
         if self.is_elementwise:
             return tolerance.differences * sizes
@@ -204,7 +220,12 @@ class Comparison:
         allowed: np.ndarray,
         columns: Callable[[int], str] | None,
     ) -> Table:
-        """XLA flushes tiny numbers to zero, and a rule overflows before f does."""
+        """Judges the claims, with allowance for the limits of the dtype's range.
+
+        XLA flushes tiny numbers to zero, so a tiny gap always passes. A rule may overflow where f
+        does not, so a claim that is not finite is wrong only if the true slope is far from
+        overflow.
+        """
         limits = jnp.finfo(np.float64 if self.subject.tolerance.epsilon < 1e-10 else np.float32)
         verdict = judge(first, measure, claims, allowed + float(limits.tiny / limits.eps))
         if not np.isfinite(claims).all():
@@ -214,7 +235,11 @@ class Comparison:
         return Table(claims, verdict, columns)
 
     def _is_smooth(self) -> np.ndarray:
-        """Where a derivative must be finite. One infinite slope may spread NaN to all elements."""
+        """Where f is smooth, so that its derivative must be finite.
+
+        Unless the op is elementwise, that must hold for all results, since one infinite slope may
+        turn every element of a derivative into NaN.
+        """
         subject = self.subject
         x = [subject.point[i] for i in subject.wrt]
         direction = list(map(subject.sampler.like, x, directions.own_sizes(x)))

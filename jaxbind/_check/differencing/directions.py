@@ -1,7 +1,8 @@
 """The tangents and cotangents on which a derivative is tested.
 
-Along one random direction, a mistake in a small term would hide behind a large one. So each
-element of a small array moves alone, and those of a large one move in bands of like effect.
+Along one random direction, a mistake in a small term would be hidden by a large term. So each
+element of a small array is moved alone. The elements of a large array are sorted into bands by the
+size of their effect on the result, and each band is moved alone.
 """
 
 import numpy as np
@@ -11,12 +12,12 @@ from ..numerics import Arrays, Sampler, finite, rms
 
 _MOST_ALONE = 24
 _MOST_ENTRIES = 2**20  # of a Jacobian that is held in memory
-_BAND = 100
+_BAND = 100  # the ratio between the largest and the smallest effect in a band
 _MOST_BANDS = 4
 
 
 def is_small(arrays: Arrays, others: Arrays) -> bool:
-    """Whether each element of `arrays` can have a row of the Jacobian with `others` to itself."""
+    """Whether it is affordable to test each element of `arrays` alone against all of `others`."""
     count = sum(array.size * len(_units(array)) for array in arrays)
     return count <= _MOST_ALONE and count * sum(other.size for other in others) <= _MOST_ENTRIES
 
@@ -34,7 +35,7 @@ def basis(arrays: Arrays) -> list[tuple[int, int, list[np.ndarray]]]:
 
 
 def own_sizes(arrays: Arrays) -> list[np.ndarray]:
-    """How far each element can move before much changes, as far as its value tells."""
+    """A scale for each element's move: its own size or, if it is zero, its array's typical size."""
     sizes = [np.abs(finite(array)) for array in arrays]
     sizes = [np.where(size > 0, size, rms(size) or 1) for size in sizes]
     largest = min(max(size.max() for size in sizes), 1)  # XLA would flush tiny tangents to zero
@@ -42,7 +43,11 @@ def own_sizes(arrays: Arrays) -> list[np.ndarray]:
 
 
 def random_directions(sampler: Sampler, x: Arrays, gradient: Arrays | None) -> list[Arrays]:
-    """Each element moves by its own size, then at least by its array's, then by bands."""
+    """Random tangents for large arrays.
+
+    The first scales each element by its own size, and the second by at least its array's typical
+    size. Each further one moves only the elements of one band.
+    """
     own = own_sizes(x)
     scales = [own, [np.maximum(size, rms(size)) for size in own]]
     if gradient is not None:
@@ -50,7 +55,7 @@ def random_directions(sampler: Sampler, x: Arrays, gradient: Arrays | None) -> l
         largest = max(effect.max() for effect in effects) or 1
         depths = [np.log(largest / effect) // np.log(_BAND) for effect in effects]
         bands = [np.fmin(depth, _MOST_BANDS - 1) for depth in depths]
-        for band in range(1, _MOST_BANDS):  # the largest effects have a say as it is
+        for band in range(1, _MOST_BANDS):  # band 0 dominates the first two directions already
             if any((each == band).any() for each in bands):
                 scales.append([size * (each == band) for size, each in zip(own, bands)])
     return [list(map(sampler.like, x, sizes)) for sizes in scales]

@@ -19,14 +19,18 @@ from ..subject import Failure, Subject, replaced, run
 
 
 class Start(NamedTuple):
-    """A search's first step: a multiple of the usual one, for x itself or for an x of 1."""
+    """The first step of a search, as `factor` times the usual one.
+
+    The usual step is relative to x, or to 1 if `is_for_unit` is set.
+    """
 
     factor: float
     is_for_unit: bool = False
 
 
-# No fraction relates these to each other or to 1, the factor of an op's own differences. Otherwise
-# the steps of all searches could fit the same staircase of rounded values.
+# The ratios between these factors are irrational, and so are their ratios to 1, which an op's own
+# differences use. Otherwise the steps of all searches could line up with the same rounding steps of
+# f, and agree on a wrong slope.
 _FIRST, FAR = Start(0.7**0.5), Start(1.3**0.5, is_for_unit=True)
 REPEATS = Start(0.22**0.5), Start(0.41**0.5), Start(1.93**0.5)
 
@@ -47,7 +51,10 @@ class Measured(NamedTuple):
     is_flat: np.ndarray
 
     def summed(self, weights: np.ndarray) -> "Measured":
-        """Of the real parts of sums, one for each row of weights. Their signs must be random."""
+        """The slopes of weighted sums of the columns, one for each row of `weights` (real parts).
+
+        Errors are added in quadrature, so the weights must have random signs.
+        """
 
         def column(row: np.ndarray) -> tuple[Any, ...]:
             (used,) = np.nonzero(row)
@@ -59,7 +66,7 @@ class Measured(NamedTuple):
 
 
 class Differencer:
-    """Of the results `outputs`, as the arguments `group` move."""
+    """Measures the slopes of the results `outputs` with respect to the arguments `group`."""
 
     def __init__(self, subject: Subject, group: Sequence[int], outputs: Sequence[int]) -> None:
         self.subject, self.group, self.outputs = subject, group, outputs
@@ -125,7 +132,7 @@ class _Results(Target):
         return None
 
     def elements(self, columns: np.ndarray) -> np.ndarray:
-        """With one column for each complex element."""
+        """Merges the real and imaginary columns of each complex element into one column."""
         arrays = self.results.unpack(columns.astype(float), keep_wide=True)
         return np.concatenate(arrays, axis=1)
 

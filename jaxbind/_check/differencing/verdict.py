@@ -1,7 +1,8 @@
-"""Judges the slopes that a rule claims: right, wrong, or beyond what differences can tell.
+"""Judges the slopes that a rule gives (its claims): right, wrong, or too close to call.
 
-One search may underrate its error by chance. So a claim is wrong only if searches from four
-first steps agree with each other and not with it, and one from far away does not support it.
+One search for a step size may underestimate its error by chance. So a claim is wrong only if
+searches from four different first steps agree with each other and not with the claim, and a fifth
+search, with long steps, does not support the claim either.
 """
 
 from collections.abc import Callable
@@ -12,10 +13,12 @@ import numpy as np
 from .slopes import FAR, REPEATS, Measured, Start
 
 _MARGIN = 4  # times the estimated error
-_FEW = 4096
-_CLOSE = 30  # searches that agree this much better than their errors say have overrated them
+_FEW = 4096  # up to this many claims, the searches are repeated even for those that pass
+# A repeated search's error counts as at most this many times the spread between the searches. If
+# they agree much better than their error estimates say, the estimates are too large.
+_CLOSE = 30
 
-# The slopes in the rows and the columns with these indices.
+# Measures the slopes in the rows and the columns with these indices, from this first step.
 Measure = Callable[[np.ndarray, np.ndarray, Start], Measured]
 
 
@@ -24,8 +27,8 @@ class Verdict(NamedTuple):
 
     Attributes:
         estimate: The slope by differences.
-        is_wrong: It refutes the claim.
-        gap: Between the two, relative to the slope.
+        is_wrong: The estimate shows that the claim is wrong.
+        gap: The difference between the claim and the estimate, relative to the slope.
         sensitivity: A relative mistake of this size would show. Infinite if none would.
         is_zero: The number does not change, and the rule says so.
     """
@@ -38,11 +41,12 @@ class Verdict(NamedTuple):
 
 
 def judge(first: Measured, measure: Measure, claims: np.ndarray, allowed: np.ndarray) -> Verdict:
-    """`allowed` is how far each claim may be off. One that is not finite is not judged."""
+    """`allowed` is how far each claim may be off. A claim that is not finite is not judged."""
     slope, error, size, is_flat = first
     bound = _MARGIN * error + allowed
     is_wrong = (np.abs(claims - slope) > bound) & np.isfinite(claims)
-    # Repeats may widen the bound, so a pass knows exactly what it would see only if it has them.
+    # Repeated searches may widen the bound. So they are also run for claims that pass, if those are
+    # few, to make the reported sensitivity exact.
     is_repeated = is_wrong | (np.isfinite(bound) & ~is_flat & (claims.size <= _FEW))
     if is_repeated.any():
         rows, columns = (np.nonzero(is_repeated.any(axis=axis))[0] for axis in (1, 0))
@@ -54,13 +58,15 @@ def judge(first: Measured, measure: Measure, claims: np.ndarray, allowed: np.nda
         bound[part] = np.where(is_repeated[part], _MARGIN * worst + allowed[part], bound[part])
         is_wrong[part] &= gaps > bound[part]
         if is_wrong.any():
-            # At x = 1e-9, short steps see exp(x) - 1 - x as a clean line of slope -1.
+            # Short steps can agree on a wrong slope. At x = 1e-9, exp(x) rounds to a constant over
+            # them, so exp(x) - 1 - x looks like a straight line of slope -1.
             far = measure(rows, columns, FAR)
             slack = _MARGIN * far.error + allowed[part]
             is_wrong[part] &= ~((np.abs(claims[part] - far.slope) <= slack) & (2 * slack < gaps))
 
     gaps, sizes = np.abs(claims - slope), np.abs(claims)
-    # A slope of zero has no relative error, so its change within a step is the yardstick.
+    # A slope of zero has no relative error, so the gap is taken relative to how much the slope
+    # changes within a step.
     sizes = np.where(sizes > bound, sizes, np.maximum(size, sizes))
     sensitivity = np.where(gaps <= bound, (bound + gaps) / sizes, np.inf)
     is_zero = is_flat & (np.abs(claims) <= allowed)
