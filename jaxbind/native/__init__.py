@@ -1,4 +1,4 @@
-"""Compiled code. Each goes wherever a host function goes, and runs without Python."""
+"""Ways to use compiled code. What they return goes wherever a Python function goes in an op."""
 
 from .._kernels.code import scalar_adapters
 from ._building.sources import include_dir

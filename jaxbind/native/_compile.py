@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 
 from ._building.build import build
-from ._building.sources import Source, Sources, anchored
+from ._building.sources import SourceCode, Sources, with_absolute_paths
 from ._external.library import Library
 
 
 def compile(
-    source: Source,
+    source: SourceCode,
     *,
     language: str | None = None,
     flags: Sequence[str] = (),
@@ -38,7 +38,7 @@ def compile(
     Example:
         >>> negate = jaxbind.bind(jaxbind.native.compile(Path("kernels.c")).negate)
     """
-    arguments = {"language": language, **anchored(source, flags, libraries)}
+    arguments = {"language": language, **with_absolute_paths(source, flags, libraries)}
     sources = Sources.of(**arguments)
     built = build(sources)
     remake = functools.partial(compile, **arguments)

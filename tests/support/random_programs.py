@@ -332,7 +332,7 @@ def judge(seed):
         jacobian, cases = jax.jacfwd(twin)(x), {}
     cases |= {"jvp": (jax.jacfwd(ours), jacobian), "vjp": (jax.jacrev(ours), jacobian)}
     verdicts = {}
-    with mock.patch("jaxbind.native._enzyme.derivative.Derivatives._admit", return_value=True):
+    with mock.patch("jaxbind.native._enzyme.derivative.Derivatives._verify", return_value=True):
         for name, (f, expected) in cases.items():
             try:
                 error = np.abs(jax.jit(f)(x) - expected).max() / max(1, np.abs(expected).max())

@@ -1,8 +1,9 @@
 """Builds a shared library, or finds it in the cache.
 
-A build's key holds all that the preprocessor makes of its sources. Its record lists the other files
-that the compiler and the linker said they read, and it is built again when one of them changes. A
-build whose inputs cannot all be listed gets no record, and so is made afresh each time.
+A build's cache key is a hash of its preprocessed sources, its commands and its compilers. The
+record under that key lists the other files that the compiler and the linker reported reading, and
+the library is built again when one of them changes. If not all inputs can be listed, no record is
+written, and the library is built afresh each time.
 """
 
 import hashlib
@@ -15,8 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._external.library import FileVersion, file_version
-from . import cache, cpu_features, toolchain
-from . import fortran as _fortran
+from . import cache, cpu_features, fortran, toolchain
 from .sources import LIBRARY_SUFFIXES, Sources, Unit, folders_after
 from .toolchain import LANGUAGES, run
 
@@ -46,11 +46,12 @@ def _cached_or_new(sources: Sources, modules: Mapping[str, bytes] | None) -> Bui
     if (record := cache.recall(key)) and _is_current(found := Build(*record)):
         return found
     with cache.scratch() as folder:
-        _fortran.write_modules(modules or {}, folder)
+        fortran.write_modules(modules or {}, folder)
         objects = {unit: os.path.join(folder, f"{i}.o") for i, unit in enumerate(sources.units)}
         _compile(objects, folder)
-        # Now, since `_files_read` writes them again, from what the preprocessor makes of a source.
-        made = _fortran.modules_in(folder)
+        # Collect the module files before `_files_read` runs, since that writes them again, from the
+        # preprocessed sources.
+        made = fortran.modules_in(folder)
         read = _files_read(sources.units, folder)
         library = Path(folder, "library.so")
         trace = run([*link[0], *objects.values(), "-o", str(library), *link[1]])
@@ -61,7 +62,8 @@ def _cached_or_new(sources: Sources, modules: Mapping[str, bytes] | None) -> Bui
         path = cache.stored(library.read_bytes(), ".so", key)
         built = Build(path, made, inputs)
     is_complete &= read is not None and not _has_hidden_inputs(sources.libraries, inputs)
-    if is_complete and key == _key(sources, link)[0]:  # or a file was saved during the build
+    # If the key has changed, a source was edited during the build, so the build is not recorded.
+    if is_complete and key == _key(sources, link)[0]:
         cache.remember(key, tuple(built))
     return built
 
@@ -93,18 +95,18 @@ def _compile(objects: Mapping[Unit, str], folder: str) -> None:
         cwd = folder if unit.language == "fortran" else None  # where module files go
         run([*unit.command(), "-c", "-o", objects[unit]], cwd)
 
-    fortran = [unit for unit in objects if unit.language == "fortran"]
-    _fortran.in_module_order(fortran, compile, folder)
+    fortran_units = [unit for unit in objects if unit.language == "fortran"]
+    fortran.in_module_order(fortran_units, compile, folder)
     for unit in objects:
-        if unit not in fortran:
+        if unit not in fortran_units:
             compile(unit)
 
 
 def _files_read(units: Sequence[Unit], folder: str) -> list[str] | None:
-    """Those that the key lacks, or None if they are unknown."""
+    """The files that gfortran read and that the key does not cover, or None if unknown."""
     read = []
     for unit in filter(_is_gfortran, units):
-        if (files := _fortran.files_read(unit, folder)) is None:
+        if (files := fortran.files_read(unit, folder)) is None:
             return None
         read += [path for path in files if path != unit.path]
     return read
@@ -117,7 +119,8 @@ def _is_gfortran(unit: Unit) -> bool:
 def _key(sources: Sources, link: Sequence[Sequence[str]]) -> tuple[str, bool]:
     """The key, and whether it covers all that the sources include."""
     arguments = [word for part in link for word in part]
-    # A library that appears earlier on the search path takes the place of the one that was read.
+    # Which candidates exist is part of the key, since a new library earlier on the search path
+    # would replace the one that was linked.
     candidates = [
         os.path.join(folder, f"lib{word[2:]}{suffix}")
         for folder in _library_folders(arguments)
@@ -139,7 +142,7 @@ def _key(sources: Sources, link: Sequence[Sequence[str]]) -> tuple[str, bool]:
 
 
 def _files_named(flags: Sequence[str]) -> list[str]:
-    """Those that a flag is or holds, as in `-specs=FILE` and `-Wl,--version-script,FILE`."""
+    """The existing files that flags name, as in `-specs=FILE` and `-Wl,--version-script,FILE`."""
     parts = [part for flag in flags for part in (flag, *re.split("^-T|[,=@]", flag))]
     return list(filter(os.path.isfile, dict.fromkeys(parts)))
 
@@ -148,30 +151,31 @@ def _fingerprint(unit: Unit) -> tuple[object, bool]:
     command = unit.command()
     context: list[object] = [command, toolchain.version(toolchain.compiler(unit.language))]
     if unit.language == "fortran":
-        context += [(file, file_version(file)) for file in _fortran.visible_modules(unit)]
+        context += [(file, file_version(file)) for file in fortran.visible_modules(unit)]
         context += [platform.node() for flag in command if flag.endswith("=native")]
         # gfortran's preprocessor does not follow `include` lines: see `files_read`.
         text = Path(unit.path).read_bytes() if _is_gfortran(unit) else run([*command, "-E"])
     else:
-        # With every macro, so that the CPU counts under -march=native.
+        # `-dD` lists the macros too. Under -march=native they differ by CPU, and so does the key.
         text = run([*command, "-E", *(["-Xcompiler"] if unit.language == "cuda" else []), "-dD"])
     return (context, hashlib.sha256(text).digest()), not _ASSEMBLER_INCLUDE.search(text)
 
 
 def _link_command(sources: Sources) -> tuple[list[str], list[str]]:
-    """What comes before the object files, and what after."""
+    """The parts of the link command before the object files and after them."""
     present = {unit.language for unit in sources.units}
     language = next(each for each in ("cuda", "fortran", "c++", "c") if each in present)
     flags = [flag for flag in sources.flags if flag not in _FAST_MATH]
     links = [*sources.libraries, "-lm"]
     if language == "fortran" and "c++" in present:
         links.append("-lc++" if sys.platform == "darwin" else "-lstdc++")
-    # What the linker found, the loader must find too.
+    # Each folder in which the linker finds a library becomes an rpath, for the dynamic loader.
     folders = [os.path.dirname(link) for link in links if os.path.isabs(link)]
     settings = [word for path in (*folders, *_library_folders(flags)) for word in ("-rpath", path)]
     settings.append("-t")  # prints each file that it reads
     if sys.platform == "linux":  # macOS binds names like this by itself
-        # Or the library's own `step` or `index` would be the C library's function of that name.
+        # Otherwise the library's calls of its own `step` or `index` would go to the C library's
+        # function of that name.
         settings.append("-Bsymbolic")
     start = [*toolchain.compiler(language), *LANGUAGES[language].flags, "-shared"]
     return start, [*flags, *links, *linker_flags(*settings)]

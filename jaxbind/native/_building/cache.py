@@ -43,7 +43,10 @@ def digest(*parts: object) -> str:
 
 
 def stored(content: bytes, suffix: str, key: str = "") -> str:
-    """The path of a file with this content. One that is there already may be loaded, and stays."""
+    """Stores `content` in the cache, and returns its path.
+
+    An existing file is never rewritten, since a process may have loaded it.
+    """
     path = folder() / (digest(key, hashlib.sha256(content).digest()) + suffix)
     if not path.exists():
         _write(path, content)
@@ -75,6 +78,6 @@ def remembered(key: str, make: Callable[[], T]) -> T:
 
 
 def code_version(package: Path) -> str:
-    """Changes with the code in a folder, and so keeps out what an older release recorded."""
+    """A hash of the code in a folder. As part of a key, it invalidates older releases' records."""
     files = (file for file in sorted(package.rglob("*")) if file.suffix in (".py", ".c", ".h"))
     return digest([file.read_bytes() for file in files])

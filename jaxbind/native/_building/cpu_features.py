@@ -1,4 +1,4 @@
-"""The extensions of x86-64 that a build may use, as its compiler tells them."""
+"""Asks the compiler which x86-64 extensions a build may use, for a bundle's manifest."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _queries: dict[str, set[Query]] = {}  # for each library that this process has b
 
 
 def record(library: str, units: Iterable[Unit]) -> None:
-    """Notes how to ask the compilers. Only a bundle needs the answer, so they do not run yet."""
+    """Remembers the commands that would list a library's features. Only a bundle runs them."""
     _queries[library] = {query for unit in units if (query := _query(unit))}
 
 

@@ -1,4 +1,4 @@
-"""What a Fortran build needs beyond C's: module files, which put the sources in an order."""
+"""Fortran's module files. A source can only be compiled after the modules that it uses."""
 
 import os
 import re
@@ -25,7 +25,10 @@ def visible_modules(unit: Unit) -> list[Path]:
 
 
 def in_module_order(units: Sequence[Unit], compile: Callable[[Unit], object], folder: str) -> None:
-    """Compiles each unit once the modules that it uses are in `folder`, where `compile` works."""
+    """Compiles each Fortran unit once the modules that it uses exist, by trial and error.
+
+    `compile` must write the module files into `folder`.
+    """
     foreign = {file.name for unit in units for file in visible_modules(unit)}
     for _ in units:
         before, waiting = modules_in(folder), list(units)
@@ -37,16 +40,20 @@ def in_module_order(units: Sequence[Unit], compile: Callable[[Unit], object], fo
                 except CompileError as error:
                     errors[unit] = error
             if len(errors) == len(waiting):
-                # A file that only lacks the module of a broken one is not the cause.
+                # Report the error of the broken file, not of one that only lacks its module.
                 raise min(errors.values(), key=lambda error: "module file" in str(error))
             waiting = list(errors)
-        # A unit may have read an old module file from the user's own build, in place of ours.
+        # A unit may have read a stale module file from the user's own build before ours existed. In
+        # that case compile everything again, until the module files stop changing.
         if (after := modules_in(folder)) == before or not foreign & after.keys():
             return
 
 
 def files_read(unit: Unit, folder: str) -> list[str] | None:
-    """As gfortran tells, or None. It tells only with its preprocessor, which may fail."""
+    """The files that gfortran reads for a unit, or None if it cannot list them.
+
+    It lists them only with its preprocessor on, which fails for some valid sources.
+    """
     try:
         rule = os.fsdecode(run([*unit.command(), "-cpp", "-M"], folder))
     except CompileError:

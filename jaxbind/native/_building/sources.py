@@ -1,4 +1,4 @@
-"""What to build: the arguments of `compile`, checked, and free of the current directory."""
+"""What to build: the arguments of `compile`, validated, and with absolute paths."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import cache, toolchain
 from .toolchain import FIXED_FORM, LANGUAGES, language_of
 
-Source = str | os.PathLike[str] | Sequence[os.PathLike[str]]
+SourceCode = str | os.PathLike[str] | Sequence[os.PathLike[str]]
 
 LIBRARY_SUFFIXES = (".a", ".o", ".so", ".dylib")
 
@@ -42,7 +42,7 @@ class Unit(NamedTuple):
         return cls(path, language, tuple(flags))
 
     def command(self, compiler: Sequence[str] | None = None) -> list[str]:
-        """Lacks only what to do with the file, such as `-c`."""
+        """The compiler's command for this file. The caller adds the action, such as `-c`."""
         compiler = compiler or toolchain.compiler(self.language)
         folder, suffix = os.path.dirname(self.path), os.path.splitext(self.path)[1]
         flags = [*LANGUAGES[self.language].flags, f"-I{include_dir()}"]
@@ -55,7 +55,7 @@ class Unit(NamedTuple):
             if not {"-ffixed-form", "-ffree-form"} & set(self.flags):
                 flags.append("-ffixed-form" if suffix.lower() in FIXED_FORM else "-ffree-form")
         elif self.language == "c++" and toolchain.is_gnu(compiler):
-            # Or every later build in the process would get the first one's inline variables.
+            # Otherwise all libraries in the process would share the first one's inline variables.
             flags.append("-fno-gnu-unique")
         return [*compiler, *flags, *self.flags, *last, "-x", kind, self.path]
 
@@ -69,7 +69,7 @@ class Sources(NamedTuple):
     def of(
         cls, source: Any, language: str | None, flags: Sequence[str], libraries: Sequence[str]
     ) -> "Sources":
-        """Takes what `anchored` returns."""
+        """Takes what `with_absolute_paths` returns."""
         if language is not None and language not in LANGUAGES:
             raise _unknown(language)
         kept, more, links = [], [], []
@@ -99,7 +99,9 @@ class Sources(NamedTuple):
         return cls(tuple(dict.fromkeys(units)), tuple(kept), tuple(links))
 
 
-def anchored(source: Source, flags: Sequence[str], libraries: Sequence[str]) -> dict[str, Any]:
+def with_absolute_paths(
+    source: SourceCode, flags: Sequence[str], libraries: Sequence[str]
+) -> dict[str, Any]:
     """These arguments with absolute paths, so that a pickle means the same in any directory."""
     for keyword, value in (("flags", flags), ("libraries", libraries)):
         if isinstance(value, str):
@@ -121,7 +123,7 @@ def anchored(source: Source, flags: Sequence[str], libraries: Sequence[str]) -> 
     names = map(os.fspath, libraries)
     return {
         "source": source,
-        "flags": [_anchored_flag(*pair) for pair in zip(["", *words], words)],
+        "flags": [_absolute_flag(*pair) for pair in zip(["", *words], words)],
         "libraries": [os.path.abspath(name) if _is_file_name(name) else name for name in names],
     }
 
@@ -144,7 +146,7 @@ def _with_response_files(words: Sequence[str], depth: int = 0) -> list[str]:
     return expanded
 
 
-def _anchored_flag(before: str, word: str) -> str:
+def _absolute_flag(before: str, word: str) -> str:
     if before in _FOLDER_OPTIONS or (not word.startswith("-") and os.path.isfile(word)):
         return os.path.abspath(word)
     for option in _FOLDER_OPTIONS:
@@ -158,7 +160,7 @@ def _is_file_name(library: str) -> bool:
 
 
 def _language(path: Path, language: str | None) -> str:
-    path.stat()  # names a missing file better than a compiler does
+    path.stat()  # a missing file raises here, with a clearer error than the compiler's
     if found := language or (language_of(path.suffix) if path.suffix else "c"):
         return found
     raise _unknown(path.suffix)

@@ -39,7 +39,7 @@ class CompileError(RuntimeError):
 
 
 def language_of(suffix: str) -> str | None:
-    if suffix == ".C":  # as compilers have it
+    if suffix == ".C":  # compilers treat a capital C as C++
         return "c++"
     return next((name for name, each in LANGUAGES.items() if suffix.lower() in each.suffixes), None)
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base.errors import Refusal
-from .._building import cache
-from .._building import fortran as _fortran
+from .._building import cache, fortran
 from .._building.sources import Unit
 from .._building.toolchain import CompileError, run
 from .._routines.routine import Routine
@@ -21,11 +20,13 @@ _DROPPED = re.compile(
     r"|fbacktrace|ffpe-|fsanitize|flto|funroll|ftree-|fallow-|ffree-line-length|frecursive"
     r"|fmax-stack|fstack-|fimplicit-none|std=(f|legacy|gnu$))"
 )
-# A loop that copies shows Enzyme the type of what it copies, and `memcpy` does not.
+# Keeps LLVM from turning a loop into `memcpy`. Enzyme can see which type a loop copies, but not
+# which type a `memcpy` copies.
 _NO_MEMCPY = "-disable-loop-idiom-all"
 _COMMON = ("-O2", "-w", "-gline-tables-only", "-ffp-contract=off", "-emit-llvm", "-c")
 _CLANG = (*_COMMON, "-fno-math-errno", "-U_FORTIFY_SOURCE", "-Xclang", "-disable-llvm-passes")
-# Enzyme's time grows with the size of an array on the stack, and each shadow needs as much again.
+# Large local arrays go on the heap. Enzyme's run time grows with the size of an array on the stack,
+# and each shadow of the array needs the same stack space again.
 _FLANG = (
     *_COMMON,
     *("-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops", "-mllvm", _NO_MEMCPY),
@@ -33,19 +34,20 @@ _FLANG = (
 )
 _LOCAL_ARRAY = re.compile(r"^  (%\S+) = alloca (\[.*\]), align (?:[1248]|16)$", re.M)
 _MOST_ON_STACK = 256  # elements
-# Stops short of vectorising, which the wheel does after Enzyme has run.
+# This pipeline does not vectorise. Enzyme's wheel does that after differentiating.
 _SIMPLIFY = ("-passes=thinlto-pre-link<O2>", "-inline-threshold=1000", _NO_MEMCPY)
 
 
 def module_of(routine: Routine) -> str:
-    """Its IR, as text. Raises a `Refusal` for what Enzyme must not be given."""
+    """Returns the routine's LLVM IR as text. Raises a `Refusal` for code that Enzyme gets wrong."""
     project, interface = routine.project, routine.interface
     primal = Unit.of_text(driver.primal_source(interface, routine.tag), "c", ["-std=gnu11"])
     own = [*project.sources.units, primal]
     callers = project.caller_units(interface, routine.tag)
     with cache.scratch() as folder:
         paths = _compile([*own, *callers], folder)
-        # The caller of a static function has its whole file again.
+        # The caller of a static function includes that function's whole file, so its definitions
+        # must override those of the first copy.
         again = [f"--override={paths[unit]}" for unit in callers]
         link = [tools.llvm("llvm-link"), "-S", *(paths[unit] for unit in own), *again]
         # Enzyme marks its functions as always inlined, and aborts if they are also never inlined.
@@ -54,7 +56,8 @@ def module_of(routine: Routine) -> str:
         link = [tools.llvm("llvm-link"), "-S", *_compile(rules, folder).values()]
         text = whole = _filter(link, text, folder)
 
-        # While every routine is still there, a variable that none of them writes becomes constant.
+        # Simplify before the other routines are removed, so that a variable becomes a constant only
+        # if no routine writes it.
         opt = [tools.llvm("opt"), "-S"]
         text = _filter([*opt, *_SIMPLIFY], _with_internal_variables(text), folder)
         text = re.sub(r"^@llvm\.(global_[cd]tors|(compiler\.)?used) = .*", "", text, flags=re.M)
@@ -64,7 +67,8 @@ def module_of(routine: Routine) -> str:
         text = _filter([*opt, *_SIMPLIFY], text, folder)
     screening.require_known_calls(text)
     text = _with_large_arrays_on_heap(text)
-    # Enzyme takes every call to return, and so drops the path to `stop`, unless that may throw.
+    # Enzyme assumes that a call which cannot throw returns, and would then drop the path that leads
+    # to `stop`. Without `nounwind`, any call may throw.
     text = _without("nounwind", text).replace("= { }", '= { "jaxbind" }')
     text = _with_loops_kept(_with_loads_cached(externals.with_attributes(text)))
     return _with_types(text, routine)
@@ -80,10 +84,10 @@ def _compile(units: Sequence[Unit], folder: str) -> dict[Unit, str]:
         options = _FLANG if is_fortran else _CLANG
         run([*command, *options, "-o", paths[unit]], folder if is_fortran else None)
 
-    fortran = [unit for unit in paths if unit.language == "fortran"]
+    fortran_units = [unit for unit in paths if unit.language == "fortran"]
     try:
-        _fortran.in_module_order(fortran, compile, folder)
-        for unit in paths.keys() - fortran:
+        fortran.in_module_order(fortran_units, compile, folder)
+        for unit in paths.keys() - fortran_units:
             compile(unit)
     except CompileError as error:
         details = str(error).partition("\n")[2]
@@ -129,13 +133,16 @@ def _with_large_arrays_on_heap(text: str) -> str:
 
 
 def _with_loads_cached(text: str) -> str:
-    """Enzyme misjudges which values reverse mode can read again, in stencils that work in place."""
+    """Makes reverse mode store each loaded value, and not load it again in the backward pass.
+
+    Enzyme misjudges which memory is still unchanged by then, in stencils that work in place.
+    """
     load = r"^  %\S+ = load (?:double|float|i\d+|<\d+ x \w+>),.*"
     return re.sub(load, r"\g<0>, !enzyme_mustcache !{}", text, flags=re.M)
 
 
 def _with_loops_kept(text: str) -> str:
-    """As `_NO_MEMCPY`, for the passes that the wheel runs before Enzyme."""
+    """Keeps loops from becoming `memcpy` in the passes that the wheel runs. See `_NO_MEMCPY`."""
     attributes = " ".join(f'"no-builtin-mem{name}"' for name in ("cpy", "move", "set"))
     return re.sub(r"^(define .* #\d+)", rf"\1 {attributes}", text, flags=re.M)
 

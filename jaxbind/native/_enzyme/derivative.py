@@ -25,15 +25,16 @@ from .._external.kwargs import native_kwargs, native_signature
 from .._external.library import Library
 from .._routines.routine import Routine
 from .._routines.wrapper import kernel_symbol
-from . import generation, kernel, rehearsal, verification
+from . import generation, kernel, trial_run, verification
 from .kernel import Wanted
 
 ALTERNATIVES = (
     'In place of autodiff="_enzyme", you can pass jvp= and vjp=, or finite_differences=True. For a '
     "solver, use jaxbind.implicit."
 )
-_MAX_ELEMENTS = 1000  # of an elementwise op, to verify at
-_PATIENCE_SECONDS, _PATIENCE_FACTOR = 10, 1000  # the factor is on the longest run so far
+_MAX_ELEMENTS = 1000  # an elementwise op is verified at no more elements than this
+# A trial run may take this many seconds, plus this factor times the longest run so far.
+_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 10, 1000
 
 Arrays = Sequence[np.ndarray]
 
@@ -89,7 +90,7 @@ class Derivatives(GeneratedCode):
             address = self.address(self._tested(spec).replace(diff_results=every))
         else:
             address = self.address(spec)
-        verifier = functools.partial(self._admit, self._tested(spec))
+        verifier = functools.partial(self._verify, self._tested(spec))
         return _extension.verified_kernel(traits, signature, address, verifier)
 
     def _tested(self, spec: KernelSpec) -> KernelSpec:
@@ -97,15 +98,19 @@ class Derivatives(GeneratedCode):
         if not spec.partials:
             return spec
         outputs = self.routine.interface.outputs
-        floats = tuple(k for k, slot in enumerate(outputs) if is_inexact(slot.dtype))
+        floats = tuple(k for k, var in enumerate(outputs) if is_inexact(var.dtype))
         return spec.replace(diff_arguments=tuple(sorted({*spec.partials})), diff_results=floats)
 
     def _generate_all(self, spec: KernelSpec) -> None:
         for role in verification.roles_needed(spec.role):
             self.address(self._tested(spec).replace(role=role))
 
-    def _admit(self, spec: KernelSpec, call: int) -> bool | str:
-        """False if this point cannot tell, and the next one should. A string ends the call."""
+    def _verify(self, spec: KernelSpec, call: int) -> bool | str:
+        """Verifies the derivative at the point of the call at address `call`, once per signature.
+
+        Returns True if it is verified, and False if this point cannot tell, so that the next call
+        tries again. A string is an error message, with which the call fails.
+        """
         point = _primals(call)
         if spec.elementwise:
             chosen = slice(None, None, math.ceil(point[0].size / _MAX_ELEMENTS) or 1)
@@ -144,12 +149,12 @@ class _Runner(verification.Runner):
         self._code, interface = code, code.routine.interface
         self._spec = spec.replace(n_results=0, needed=(), elementwise=False, batch_axes=None)
         self._is_elementwise = spec.elementwise
-        # The call that is being verified holds the locks.
+        # These kernels take no locks, since the call that is being verified holds them already.
         self._traits = _extension.KernelTraits("it", [], False, [], "", False, [], "", None)
         self.name, self.inputs, self.outputs = code.name, interface.inputs, interface.outputs
         self.diff_arguments, self.diff_results = spec.diff_arguments, spec.diff_results
         self.epsilon = generation.epsilon_of(code.routine)
-        self._rehearsed, self._seconds = {F}, 0.0
+        self._tried, self._seconds = {F}, 0.0
 
     def run(self, role: Role, point: Arrays, seeds: Arrays) -> tuple[Arrays, Arrays]:
         spec, routine = self._spec.replace(role=role), self._code.routine
@@ -165,29 +170,29 @@ class _Runner(verification.Runner):
             if role.open_slot != RESULTS:
                 like = [point[i] for i in spec.diff_arguments]
             out = [np.empty(array.shape, array.dtype) for array in like]
-        if role not in self._rehearsed:
-            self._rehearse(spec, [*point, *seeds], [*out, *values])
-            self._rehearsed.add(role)
+        if role not in self._tried:
+            self._try_in_subprocess(spec, [*point, *seeds], [*out, *values])
+            self._tried.add(role)
         start = time.perf_counter()
         invoke(built, [*point, *seeds], [*out, *values])
         self._seconds = max(self._seconds, time.perf_counter() - start)
         return out or [values[k] for k in spec.diff_results], values
 
-    def _rehearse(self, spec: KernelSpec, args: Arrays, out: Arrays) -> None:
-        def plain(arrays: Arrays) -> list[rehearsal.Array]:
+    def _try_in_subprocess(self, spec: KernelSpec, args: Arrays, out: Arrays) -> None:
+        def plain(arrays: Arrays) -> list[trial_run.Array]:
             return [(DTYPE_CODES[each.dtype], each.shape, each.tobytes()) for each in arrays]
 
         library, symbol = self._code.place(spec)
         kwargs = {each.name: each[1:] for each in native_kwargs(spec.kwargs, self.name)}
         call = (plain(args), spec.n_primals, plain(out), kwargs)
-        patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * self._seconds
-        if ending := rehearsal.rehearse((library._path, symbol), *call, patience):
-            raise RuntimeError(f"tried in another process, its {spec.role} {ending}.")
+        timeout = _TIMEOUT_SECONDS + _TIMEOUT_FACTOR * self._seconds
+        if failure := trial_run.run((library._path, symbol), *call, timeout):
+            raise RuntimeError(f"tried in another process, its {spec.role} {failure}.")
 
     def _result_types(self, point: Arrays) -> list[ArrayType]:
         if self._is_elementwise:
-            return [ArrayType(point[0].shape, slot.dtype) for slot in self.outputs]
+            return [ArrayType(point[0].shape, var.dtype) for var in self.outputs]
         order = -1 if self._spec.column_major else 1
         types = [ArrayType(array.shape[::order], array.dtype) for array in point]
-        shapes = self._code.routine.resolve(types, Kwargs(self._spec.kwargs).fresh()).shapes
-        return [ArrayType(shapes[slot][::order], slot.dtype) for slot in self.outputs]
+        shapes = self._code.routine.resolve(types, Kwargs(self._spec.kwargs).fresh())
+        return [ArrayType(shapes[var][::order], var.dtype) for var in self.outputs]

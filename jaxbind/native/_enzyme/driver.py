@@ -2,7 +2,7 @@
 
 Each takes the static integers `v`, then pointers. A derivative takes its function's pointers, then
 a shadow for each active one: its tangent in forward mode, its cotangent in reverse mode. So the
-derivative of order k has 2**k copies of each active slot. With the shadows of the second order
+derivative of order k has 2**k copies of each active variable. With the shadows of the second order
 written d(...), they are x, dx, d(x), d(dx).
 """
 
@@ -18,21 +18,21 @@ DERIVATIVE = "jaxbind_derivative"  # a variable that points to `void (const int6
 
 _TYPES = {"float32": "Float@float", "float64": "Float@double"}
 _MARKERS = ("const", "dup", "strong_zero", "runtime_activity")
-_ANY_CPU = '"target-cpu"="x86-64"'  # not this machine's own, since others may share the cache
+_ANY_CPU = '"target-cpu"="x86-64"'  # the baseline CPU, since other machines may share the cache
 
 
 class Pointer(NamedTuple):
-    slot: int  # the strings count as slots after the last
+    var: int  # an index into the interface's variables, which the strings follow
     copy: int
 
 
-def active_slots(interface: Interface, diff_arguments: Sequence[int]) -> tuple[int, ...]:
-    """The slots that may depend on these inputs."""
+def active_variables(interface: Interface, diff_arguments: Sequence[int]) -> tuple[int, ...]:
+    """The variables that may depend on these inputs."""
     varied = [interface.inputs[i] for i in diff_arguments]
     return tuple(
         k
-        for k, slot in enumerate(interface.slots)
-        if slot.storage.name in _TYPES and (slot.role != "in" or slot in varied)
+        for k, var in enumerate(interface.variables)
+        if var.storage.name in _TYPES and (var.role != "in" or var in varied)
     )
 
 
@@ -53,15 +53,18 @@ def primal_source(interface: Interface, tag: str) -> str:
 
 def type_attributes(interface: Interface, given: Sequence[Pointer]) -> list[str]:
     """For `v` and each pointer. Enzyme cannot copy memory without knowing what it holds."""
-    kinds = dict(enumerate(_TYPES.get(slot.storage.name) for slot in interface.slots))
-    contents = ["Integer", *(kinds.get(each.slot) or "Integer" for each in given)]
+    kinds = dict(enumerate(_TYPES.get(var.storage.name) for var in interface.variables))
+    contents = ["Integer", *(kinds.get(each.var) or "Integer" for each in given)]
     return [f'"enzyme_type"="{{[-1]:Pointer, [-1,-1]:{kind}}}"' for kind in contents]
 
 
 def requests(
     interface: Interface, active: Sequence[int], role: Role, runtime_activity: bool
 ) -> str:
-    """LLVM IR. Reverse mode is innermost, so that its derivative is forward over reverse."""
+    """The LLVM IR that asks Enzyme for a derivative.
+
+    Reverse mode is applied first, so that a second derivative is forward over reverse.
+    """
     lines = [
         f"declare void @{PRIMAL}(ptr{', ptr' * len(pointers(interface, active, 0))})",
         *(f"@enzyme_{word} = external global i32" for word in _MARKERS),
@@ -71,19 +74,21 @@ def requests(
     ]
     inner = PRIMAL
     for order in range(1, role.order + 1):
-        # Without strong zeros, an argument that has no tangent could add 0 * inf. But they are
-        # branches, and their own derivative is wrong where a tangent just happens to be zero.
+        # `strong_zero` makes 0 * inf zero, which an argument without a tangent needs. It is only
+        # used at the last order: it adds branches, whose own derivative is wrong where a tangent
+        # happens to be zero.
         options = ["strong_zero"] * (order == role.order) + ["runtime_activity"] * runtime_activity
         arguments = [f"ptr @{inner}", *map(_marker, options), _marker("const"), "ptr %v"]
         for each in pointers(interface, active, order - 1):
-            shadow = Pointer(each.slot, each.copy + 2 ** (order - 1))
-            is_active = each.slot in active
+            shadow = Pointer(each.var, each.copy + 2 ** (order - 1))
+            is_active = each.var in active
             arguments += [_marker("dup" if is_active else "const"), f"ptr {_name(each)}"]
             arguments += [f"ptr {_name(shadow)}"] * is_active
         listed = ", ".join(arguments)
         body = [f"call void (ptr, ...) @__enzyme_fwddiff({listed})"]
         if order == 1 and role.is_reverse:
-            # In one piece, as __enzyme_autodiff, it reads arrays again that have been overwritten.
+            # The forward and the backward pass are requested separately. The combined
+            # `__enzyme_autodiff` reads arrays again after they have been overwritten.
             body = [
                 f"%tape = call ptr (ptr, ...) @__enzyme_augmentfwd({listed})",
                 f"call void (ptr, ...) @__enzyme_reverse({listed}, ptr %tape)",
@@ -107,7 +112,7 @@ def requests(
 
 
 def _name(pointer: Pointer) -> str:
-    return f"%s{pointer.slot}.{pointer.copy}"
+    return f"%s{pointer.var}.{pointer.copy}"
 
 
 def _marker(word: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-# blas.c and substitutes.c have these, in place of the libraries' own.
+# blas.c and substitutes.c replace these functions with versions that Enzyme can differentiate.
 _BLAS = r"[sd](?:dot|axpy|copy|scal|gemv|gemm)"
 _OWN_RULES = rf"[lt]gammaf?|{_BLAS}_|cblas_{_BLAS}"
 _MATHS = (
@@ -15,7 +15,7 @@ _EXCEPTIONS = (
     r"__cxa_(?:allocate_exception|free_exception|throw)|__gxx_personality_v0|_ZSt\d+__throw_\w+"
     r"|_ZNSt\d+\w+(?:error|argument|range)(?:C[12]EPKc|D[12]Ev)|__cxa_begin_catch|_ZSt9terminatev"
 )
-# Nothing that these are given comes back as a number.
+# No derivative flows through these functions: no float that they get affects a result.
 _INACTIVE = (
     r"jaxbind_inactive_\w+|f?printf|f?puts|f?putc|putchar|fwrite|fflush|strlen|strn?cmp|bcmp|memcmp"
     r"|exit|abort|__assert_fail|_FortranA(?:Stop\w+|Exit|ReportFatalUserError|CharacterCompare\w+)"
@@ -36,7 +36,7 @@ def is_known_variable(name: str) -> bool:
 
 
 def sources_of_own_rules(text: str) -> list[str]:
-    """For a module that `with_own_rules` has returned."""
+    """The files in support/ that define the functions which `with_own_rules` has put in `text`."""
     return ["substitutes.c", *["blas.c"] * bool(re.search(f"@jaxbind_(cblas_)?{_BLAS}", text))]
 
 

@@ -37,30 +37,23 @@ _ALLOCATORS = {
 _HARMLESS = re.compile(
     r"|warning: linking module .*|\d+ warnings? generated\."  # whatever the code is
     r"|'-[\w.-]+' is not a recognized feature .*"  # one that the CPU lacks anyway
-    r"| caching call: .*"  # a call's result goes on the tape
+    r"| caching call: .*"  # only says that a call's result is stored for the backward pass
     r"|freeing without malloc .*"  # it leaves out the `free`, and memory.c makes up for that
 )
 
 
 class _Interrupted(Refusal):
-    """The machine or the moment may be to blame, so this is not remembered."""
+    """A refusal that may not recur, such as a timeout, and so is not stored in the cache."""
 
 
 def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
-    """Raises a `Refusal` with the reason."""
-    if complex_slots := [s.title for s in routine.interface.slots if s.storage.kind == "c"]:
-        raise Refusal(f"its parameter {complex_slots[0]} is complex. Pass two real arrays.")
-    active = driver.active_slots(routine.interface, wanted.diff_arguments)
-    code = _verdict(routine, (active, wanted.role), lambda: _generate(routine, active, wanted.role))
-    flags = [
-        "-O1",
-        "-std=gnu11",
-        "-fexceptions",
-        "-iquote",
-        str(_SUPPORT),
-        "-iquote",
-        str(_ROUTINES),
-    ]
+    """Builds and loads one derivative's library. Raises a `Refusal` if Enzyme cannot make it."""
+    if complex_variables := [s.title for s in routine.interface.variables if s.storage.kind == "c"]:
+        raise Refusal(f"its parameter {complex_variables[0]} is complex. Pass two real arrays.")
+    active = driver.active_variables(routine.interface, wanted.diff_arguments)
+    code = _cached(routine, (active, wanted.role), lambda: _generate(routine, active, wanted.role))
+    flags = ["-O1", "-std=gnu11", "-fexceptions"]
+    flags += ["-iquote", str(_SUPPORT), "-iquote", str(_ROUTINES)]
     units = (Unit.of_text(kernel.kernel_source(routine.interface, wanted), "c", flags),)
     languages = {unit.language for unit in routine.project.sources.units}
     libraries = [cache.stored(code, ".o"), _support(), *routine.project.sources.libraries]
@@ -79,7 +72,7 @@ def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
 
 
 def epsilon_of(routine: Routine) -> float:
-    """That of the narrowest float that it computes with, whatever its parameters are."""
+    """The epsilon of the narrowest float that the routine uses, even if only internally."""
     is_single = re.search(r"^  .*\bfloat\b", _module(routine), re.M)
     return 2.0**-23 if is_single else 2.0**-52
 
@@ -88,16 +81,18 @@ def _module(routine: Routine) -> str:
     def make() -> str:
         try:
             return bitcode.module_of(routine)
-        finally:  # neither a module nor a refusal may be remembered for other source
+        finally:  # if the source has changed, the outcome must not be cached under the old key
             try:
                 routine.project.require_unchanged()
             except Refusal as refusal:
                 raise _Interrupted(f"{refusal}. Make the routine again.") from None
 
-    return _verdict(routine, "module", make)
+    return _cached(routine, "module", make)
 
 
-def _verdict(routine: Routine, subject: object, make: Callable[[], T]) -> T:
+def _cached(routine: Routine, subject: object, make: Callable[[], T]) -> T:
+    """Returns `make()` through the build cache, which also stores a `Refusal` that it raises."""
+
     def attempt() -> tuple[T | None, str]:
         try:
             return make(), ""
@@ -125,7 +120,7 @@ def _support() -> str:
 
 
 def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
-    """An object file."""
+    """Runs Enzyme, and returns the contents of an object file with the derivative."""
     extension = tools.wheel()
     module = _module(routine)
     libraries = [routine.project.build.path, _placeholders(module)]
@@ -139,7 +134,7 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
             requests.write_text(driver.requests(routine.interface, active, role, runtime_activity))
             toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
             settings = _settings(role, runtime_activity)
-            arguments = [extension, _places(extension), settings, str(linked), str(output)]
+            arguments = [extension, _symbol_offsets(extension), settings, str(linked), str(output)]
             status, messages = _run_wheel([*arguments, *libraries])
             if "Mismatched activity" not in messages:
                 break
@@ -155,23 +150,27 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
 def _settings(role: Role, runtime_activity: bool) -> str:
     # With fast maths, LLVM would drop the tests for a zero tangent, and assume that nothing is NaN.
     settings = "-enzyme-fast-math=false"
-    # Reverse mode loses cotangents if it allocates a loop's temporary array again, and not once.
+    # Reverse mode loses cotangents if it recomputes a loop's temporary array instead of storing it.
     settings += " -enzyme-rematerialize=false"
-    # These compare pointers on the tape that may never have been set. LLVM may make that a hang.
+    # These derivatives compare pointers on the tape that may never have been set, which LLVM may
+    # compile into an endless loop. So the tape starts as zeros.
     if role.is_reverse and (runtime_activity or role.order > 1):
         settings += " -enzyme-zero-cache"
     return settings
 
 
 def _placeholders(module: str) -> str:
-    """A library with every name that the module lacks. None of them is ever called."""
+    """A library with a dummy definition of each symbol that the module lacks, for the wheel's JIT.
+
+    The JIT must resolve them, but none is ever called.
+    """
     names = [*screening.declared_functions(module), *screening.declared_variables(module)]
     names = sorted(name for name in names if name.startswith(("_Fortran", "_Z", "__", "jaxbind")))
     text = "".join(f'char name{i} __asm__("{name}") = 1;\n' for i, name in enumerate(names))
     return build(Sources((Unit.of_text(text, "c"),), (), ())).path
 
 
-def _places(extension: str) -> str:
+def _symbol_offsets(extension: str) -> str:
     def read() -> str:
         table = toolchain.run([tools.llvm("llvm-nm"), "--no-sort", "--defined-only", extension])
         ends = [table.index(f" {name}\n".encode()) for name in wheel.SYMBOLS]
@@ -210,7 +209,7 @@ def _time_limit() -> float:
 
 
 def _explained(complaints: Sequence[str]) -> str:
-    """Enzyme may print whole functions before it comes to the point."""
+    """Picks the error out of Enzyme's output, which may start with the IR of whole functions."""
     text = re.sub(r"in Mode: \w+\n", "", "\n".join(complaints))
     found = re.search(
         r"^(?:error|warning): (.*?):(\d+):\d+: (?:in function .*?: )?(.*)", text, re.M

@@ -18,9 +18,11 @@ _FORTRAN_RUNTIME = {
 
 
 def require_no_state(text: str, whole: str) -> None:
-    """A variable's shadow would go stale, and the generated code has a copy of its own.
+    """Refuses a routine that uses a global variable which is not a constant.
 
-    `whole` has every routine of the source, and all the lines that optimising loses.
+    The variable's shadow would keep stale derivatives between calls, and the generated code would
+    work on its own copy of the variable. `whole` is the module before optimisation. It is only used
+    to find line numbers that `text` has lost.
     """
     for name, linkage in re.findall(
         rf"^{_NAME} = ((?:[\w()]+ )*?)(?:global|constant) ", text, re.M
@@ -70,20 +72,21 @@ def declared_variables(text: str) -> list[str]:
 def _shown(symbol: str) -> str:
     if symbol.startswith("_Z"):
         return f"`{run([tools.llvm('llvm-cxxfilt'), symbol]).decode().strip()}`"
-    # flang's capitals mark the scopes, and clang puts a static variable's function before it.
+    # Strips the scopes from the name. flang marks them with capital letters, and clang prefixes a
+    # static variable with its function's name.
     name = re.sub(r"^_Q.*[A-Z]|_$|^[A-Za-z_]\w*\.(?=\D)|\.(\d+|init)$", "", symbol.strip('"'))
     return f"`{name or 'blank common'}`"
 
 
 def _place(text: str, symbol: str) -> str:
-    """Of its first use, or of a store to it."""
+    """Says in which line a symbol is written or, failing that, first used."""
     uses = re.findall(rf"^  .*@{re.escape(symbol)}(?![\w.$]).*!dbg.*", text, re.M)
     uses.sort(key=lambda line: not line.startswith("  store"))
     return next(filter(None, (_location(text, line) for line in uses[:20])), "")
 
 
 def _location(text: str, instruction: str) -> str:
-    """The innermost line of the user's own, through all that was inlined."""
+    """Says in which line of the user's source an instruction is, looking through inlined calls."""
 
     def field(node: str, name: str) -> str:
         found = re.search(rf'\b{name}: (?:"([^"]*)"|(!?\d+))', node)

@@ -14,19 +14,19 @@ import numpy as np
 from ..._kernels.role import ARGUMENTS, RESULTS, F, Role
 from ..._numerics.curves import Curves, Samples
 from ..._numerics.slopes import first_step, slopes
-from .._routines.interface import Slot
+from .._routines.interface import Variable
 
 Arrays = Sequence[np.ndarray]
 
-_CERTAIN = 10  # a difference that is this many times the estimated error is no accident
+_CERTAIN = 10  # a gap of this many times the estimated error counts as a real disagreement
 
 
 class Runner(abc.ABC):
     """A routine's kernels for one signature. `epsilon` is that of its arithmetic."""
 
     name: str
-    inputs: Sequence[Slot]
-    outputs: Sequence[Slot]
+    inputs: Sequence[Variable]
+    outputs: Sequence[Variable]
     diff_arguments: Sequence[int]
     diff_results: Sequence[int]
     epsilon: float
@@ -38,10 +38,10 @@ class Runner(abc.ABC):
 
 @dataclasses.dataclass
 class Outcome:
-    """All empty if the routine fails at the point, or has no finite result there.
+    """The result of `verify`. It is empty if the routine fails at the point, or is not finite.
 
     Attributes:
-        is_tested: The point could tell something.
+        is_tested: The tests could be run at this point.
         doubt: What differences could not confirm.
         fault: What is wrong.
     """
@@ -56,7 +56,7 @@ class _Fault(Exception):
 
 
 def roles_needed(role: Role) -> list[Role]:
-    """The role, then those that vouch for it."""
+    """The role itself, then the forward derivatives that its tests compare it with."""
     forward = [Role(order, RESULTS) for order in range(role.order, 0, -1)]
     return [role, *forward] if role.is_reverse else forward
 
@@ -90,7 +90,7 @@ def _largest(array: np.ndarray) -> float:
 
 
 def _scales(arrays: Arrays) -> np.ndarray:
-    """For each element, the size of its array."""
+    """For each element, the largest finite magnitude in its array."""
     return _flat([np.full(array.size, _largest(array)) for array in arrays])
 
 
@@ -103,14 +103,14 @@ class _Tests:
         self.which = "" if order == 1 else " at second order"
         self.random = np.random.default_rng(order)
         self.along = [self._direction(i) for i in runner.diff_arguments] if order == 2 else []
-        self.centre = self._kernel(Role(order - 1, RESULTS), self.along)[0]
+        self.centre = self._run(Role(order - 1, RESULTS), self.along)[0]
         self.scale = _scales(self.centre)
 
     def run(self, with_reverse: bool) -> None:
         runner, role = self.runner, Role(self.order, RESULTS)
         varied = [i for i in runner.diff_arguments if self.point[i].size]
         directions = {i: self._direction(i) for i in varied}
-        runs = {i: self._kernel(role, self._seeds(i, u)) for i, u in directions.items()}
+        runs = {i: self._run(role, self._seeds(i, u)) for i, u in directions.items()}
         tangents = {i: _flat(out) for i, (out, _) in runs.items()}
         by_result = [out for out, _ in runs.values()]
         for _, values in runs.values():
@@ -118,23 +118,26 @@ class _Tests:
         if with_reverse:
             self._compare_modes(directions, tangents, by_result)
         for i, direction in directions.items():
-            again = self._kernel(role, self._seeds(i, direction))[0]
+            again = self._run(role, self._seeds(i, direction))[0]
             self._require_repeated(runs[i][0], again)
             # Among many elements, one estimate of an error may be too small by chance.
             if self._disagreement(i, direction, tangents[i]):
                 direction = self._direction(i)
-                tangent = _flat(self._kernel(role, self._seeds(i, direction))[0])
+                tangent = _flat(self._run(role, self._seeds(i, direction))[0])
                 if fault := self._disagreement(i, direction, tangent):
                     raise _Fault(fault)
 
-    def _kernel(self, role: Role, seeds: Arrays) -> tuple[Arrays, Arrays]:
+    def _run(self, role: Role, seeds: Arrays) -> tuple[Arrays, Arrays]:
         try:
             return self.runner.run(role, self.point, seeds)
         except RuntimeError as error:
             raise _Fault(f"fails where the routine does not: {error}") from None
 
     def _direction(self, i: int) -> np.ndarray:
-        """Moves each element in proportion to its size. A zero moves up, as its neighbours do."""
+        """A random direction that moves each element in proportion to its size.
+
+        A zero moves upwards, in proportion to the array's largest element.
+        """
         x = self.point[i]
         sizes = np.where(x == 0, _largest(x) or 1, x * self.random.choice([-1, 1], x.shape))
         moves = np.where(np.isfinite(x), sizes * self.random.uniform(0.5, 1, x.shape), 0)
@@ -149,7 +152,7 @@ class _Tests:
 
     def _compare_values(self, values: Arrays, tangents: Sequence[Arrays]) -> None:
         results = list(self.runner.diff_results)
-        for k, (slot, plain, ours) in enumerate(zip(self.runner.outputs, self.values, values)):
+        for k, (var, plain, ours) in enumerate(zip(self.runner.outputs, self.values, values)):
             # Two compilers round differently, and a sensitive routine magnifies that.
             slopes = [_largest(each[results.index(k)]) for each in tangents if k in results]
             size = _largest(plain)
@@ -157,7 +160,7 @@ class _Tests:
             if not np.allclose(ours, plain, 0, allowed, equal_nan=True):
                 worst = np.argmin(np.isclose(ours, plain, 0, allowed, equal_nan=True))
                 raise _Fault(
-                    f"computes {ours.flat[worst]:.9g} in {slot.title}, where the routine computes "
+                    f"computes {ours.flat[worst]:.9g} in {var.title}, where the routine computes "
                     f"{plain.flat[worst]:.9g}. The routine may read memory that it has not set, "
                     "or depend on how it is compiled."
                 )
@@ -179,9 +182,9 @@ class _Tests:
         parts = np.split(w, np.cumsum([array.size for array in self.centre])[:-1])
         seeds = [part.reshape(y.shape).astype(y.dtype) for part, y in zip(parts, self.centre)]
         w, role = _flat(seeds), Role(self.order, ARGUMENTS)
-        cotangents, values = self._kernel(role, [*self.along, *seeds])
+        cotangents, values = self._run(role, [*self.along, *seeds])
         self._compare_values(values, by_result)
-        self._require_repeated(cotangents, self._kernel(role, [*self.along, *seeds])[0])
+        self._require_repeated(cotangents, self._run(role, [*self.along, *seeds])[0])
         for i, cotangent in zip(self.runner.diff_arguments, cotangents):
             if i not in directions:
                 continue
@@ -199,12 +202,15 @@ class _Tests:
                 )
 
     def _disagreement(self, i: int, direction: np.ndarray, tangent: np.ndarray) -> str:
-        """Notes any doubt, and returns what is surely wrong."""
+        """Compares `tangent` with differences. Returns an error message if it is surely wrong.
+
+        If the differences can neither confirm nor refute it, that is recorded as a doubt.
+        """
         curve = self._curve(i, direction)
         slope, error, *_ = (each[0] for each in slopes(curve))
         is_defined, gap = np.isfinite(curve.centre[0]), np.abs(tangent - slope)
-        unseen = self.epsilon**0.6 * self.scale
-        allowed = curve.rtol * np.maximum(np.abs(slope), np.abs(tangent)) + unseen
+        rounding = self.epsilon**0.6 * self.scale
+        allowed = curve.rtol * np.maximum(np.abs(slope), np.abs(tangent)) + rounding
         is_flat = (slope == 0) & (error == 0)  # rounding can hide a slope
         is_wrong = is_defined & ~is_flat & np.isfinite(gap) & (gap > _CERTAIN * error + allowed)
         if is_wrong.any():
@@ -220,7 +226,7 @@ class _Tests:
                 "point."
             )
         size = _largest(np.where(is_defined, tangent, 0))
-        if (is_defined & ~(gap <= curve.rtol * size + unseen)).any():
+        if (is_defined & ~(gap <= curve.rtol * size + rounding)).any():
             self._doubt(i, "the routine has a kink, a jump, noise or an edge of its domain")
         return ""
 

@@ -58,7 +58,8 @@ def main(
     for name, text in _HEADERS.items():
         (folder / name).write_text(text)
     options = (f"-I{folder}", "-w", "-Wno-linker-warnings", "-mlink-bitcode-file", bitcode)
-    # It wants a function to call. Ours stay alive through a variable, which it does not hide.
+    # The wheel insists on an entry function, so it gets an empty one. Our functions survive its
+    # optimisation because an exported variable points to them.
     stub = ("template <class T> void nothing(T&) {}", "nothing", [("double", [1])], list[object]())
     wheel.create_enzyme_kernel(
         *stub, options, wheel.ABI.Primal, wheel.Language.CPP, False, "", "cpu"

@@ -31,7 +31,7 @@ class CallStruct(Structure):
 
 
 def kinds_of(address: int) -> tuple[list[Kind], list[Kind]]:
-    """Those of the arguments and of the outputs of the call at `address`."""
+    """The dtypes and ranks of the arguments and of the outputs of the call at `address`."""
     call = CallStruct.from_address(address)
     args, out = (
         [(DTYPES[array.dtype], array.ndim) for array in (ArrayStruct * count).from_address(first)]

@@ -14,7 +14,8 @@ from .pointer import PointerKernel
 
 FileVersion = tuple[int, int, int]
 
-# A system update in the life of a process is no reason to refuse builds.
+# Libraries in these folders may change while a process runs, by a system update. That is no reason
+# to refuse a build that links them.
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 _loaded: dict[str, FileVersion | None] = {}  # each file, as it was when it was loaded
 
@@ -28,9 +29,10 @@ def file_version(path: str | Path) -> FileVersion | None:
 
 
 def open_library(path: str, inputs: Iterable[str] = (), prefers_links: bool = False) -> ctypes.CDLL:
-    """`inputs` are the files that went into it, its shared libraries among them.
+    """Loads a library, and refuses if a shared library that it needs has changed since loading.
 
-    With `prefers_links`, a name that those define means theirs, even if the process has it too.
+    `inputs` are the files that went into the build, including those shared libraries. With
+    `prefers_links`, their symbols take precedence over symbols of the same name in the process.
     """
     shared = [file for file in inputs if re.search(r"\.(so(\.\d+)*|dylib)$", file)]
     versions = {os.path.realpath(file): file_version(file) for file in shared}
@@ -75,14 +77,14 @@ class Library:
         return f"<jaxbind library {self._path!r}>"
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
-        assert self._remake  # a routine's libraries stay inside it
+        assert self._remake  # only a routine's libraries lack it, and those are never pickled
         return (self._remake, ())
 
     def __getattr__(self, name: str) -> PointerKernel:
         if name.startswith("__") or "\0" in name:
             raise AttributeError(name)
         address = self._address_of(name)
-        marker = self._address_of(f"jaxbind_abi_{name}")  # only JAXBIND_KERNEL leaves one
+        marker = self._address_of(f"jaxbind_abi_{name}")  # the macro JAXBIND_KERNEL defines it
         # The linker also finds variables, and the functions of dependencies, such as `exp`.
         if not address or not (marker or is_function_of(address, self._handle)):
             raise AttributeError(

@@ -42,7 +42,10 @@ def is_function_of(address: int, library: ctypes.CDLL) -> bool:
 
 @contextlib.contextmanager
 def floating_point_mode_kept() -> Iterator[None]:
-    """Loading a library that was linked with -ffast-math makes the thread flush subnormals."""
+    """Restores the thread's floating-point mode afterwards.
+
+    Loading a library that was linked with -ffast-math makes the thread flush subnormals to zero.
+    """
     environment = (ctypes.c_uint64 * 64)()  # more than any platform's fenv_t
     _PROCESS.fegetenv(environment)
     try:

@@ -58,10 +58,13 @@ class NumbaKernel(NativeCode):
 
 
 class _Specialiser:
-    """What csrc/python/specialised_kernel.h calls, with the address of a jaxbind_call."""
+    """Finds the compiled entry point for a call's dtypes and ranks.
 
-    def __init__(self, kernel: NumbaKernel, spec: KernelSpec) -> None:
-        self._kernel, self._request = kernel, spec
+    csrc/python/specialised_kernel.h calls it with the address of a `jaxbind_call`.
+    """
+
+    def __init__(self, code: NumbaKernel, spec: KernelSpec) -> None:
+        self._code, self._spec = code, spec
 
     def __call__(self, call: int) -> int:
         try:
@@ -74,7 +77,7 @@ class _Specialiser:
         abi.fail(call, self._entry(call).failure_of(call))
 
     def _entry(self, call: int) -> "Entry":
-        return self._kernel.entry(self._request, *abi.kinds_of(call))
+        return self._code.entry(self._spec, *abi.kinds_of(call))
 
 
 def numba(function: Callable[..., Any], /) -> NativeCode:
@@ -101,7 +104,7 @@ def numba(function: Callable[..., Any], /) -> NativeCode:
         raise RuntimeError("jaxbind.native.numba needs Numba's compiler. Unset NUMBA_DISABLE_JIT.")
     options: dict[str, Any] = {"error_model": "numpy"}  # 1 / 0 is inf, as in JAX
     if require("numba.extending", "numba").is_jitted(function):
-        # Made anew, since a fixed signature would refuse read-only arrays.
+        # The function is jitted again, since a fixed signature would refuse read-only arrays.
         jitted: Any = function
         options = {**jitted.targetoptions, "locals": jitted.locals}
         options["cache"], function = jitted.stats.cache_path is not None, jitted.py_func

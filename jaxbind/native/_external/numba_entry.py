@@ -27,13 +27,13 @@ def _pointer(_: Any, address: Any) -> Any:
 
 @intrinsic
 def _read_only(_: Any, array: Any) -> Any:
-    """For an array from `carray`, which has no reference count."""
+    """Gives an array a read-only type. It must come from `carray`, and so not be refcounted."""
     return array.copy(readonly=True)(array), lambda context, builder, signature, values: values[0]
 
 
 @intrinsic
 def _present(_: Any, optional: Any) -> Any:
-    """Numba's conversion to the value's own type raises if it is None."""
+    """Unwraps an optional value. Numba's implicit conversion raises if it is None."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         context.nrt.incref(builder, optional.type, values[0])
@@ -65,11 +65,11 @@ class Entry:
     """One compiled signature of a function. Raises TypeError if there can be none."""
 
     def __init__(self, dispatcher: Any, signature: Specialisation) -> None:
-        source = _Source(dispatcher, signature)
-        exec(source.text(), source.names)
-        run = self._run = numba.njit(types.void(types.uintp))(source.names["run"])
+        writer = _EntryWriter(dispatcher, signature)
+        exec(writer.text(), writer.names)
+        run = self._run = numba.njit(types.void(types.uintp))(writer.names["run"])
 
-        # A cfunc would print an exception and report success.
+        # An exception that leaves a cfunc is only printed, and the call seems to succeed.
         def enter(call: int) -> int:
             try:
                 run(call)
@@ -91,8 +91,11 @@ class Entry:
         return "it raised an exception, which a second run did not repeat."
 
 
-class _Source:
-    """The text holds nothing of the user's: the function and its constants are in `names`."""
+class _EntryWriter:
+    """Writes the Python source of the entry point.
+
+    No text of the user's goes into it. The function and its constants are passed in `names`.
+    """
 
     def __init__(self, dispatcher: Any, signature: Specialisation) -> None:
         self._dispatcher, self._signature = dispatcher, signature
@@ -138,7 +141,10 @@ class _Source:
         return f"read_only({name})", array.copy(readonly=True)
 
     def _kwargs(self, n_arrays: int) -> list[Expression]:
-        """For all the remaining parameters: Numba takes keyword-only ones by position alone."""
+        """The values of the parameters after the arrays, in order.
+
+        Defaults are included, since Numba can pass keyword-only parameters only by position.
+        """
         given = {
             name: self._input(f"k{index}", f"kwargs[{index}].value", kind)
             for name, index, kind in self._signature.kwargs
@@ -166,7 +172,7 @@ class _Source:
         return f"f({', '.join(text for text, _ in arguments)})", typed.return_type
 
     def _loop_over_numbers(self, arrays: list[Expression], kwargs: list[Expression]) -> bool:
-        """False if the function works on arrays only."""
+        """Adds a loop that calls the function on each element. False if it cannot take numbers."""
         numbers = [(f"a{i}[i]", array.dtype) for i, (_, array) in enumerate(arrays)]
         try:
             call, result = self._call(numbers + kwargs)

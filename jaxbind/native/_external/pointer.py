@@ -87,7 +87,10 @@ def kernel(function: Any, /) -> PointerKernel:
 
 
 def declared_types(function: Any) -> list[str] | None:
-    """Of the result, then of any declared arguments: a dtype's name, "pointer" or "other"."""
+    """The types of a function pointer's result and declared arguments, or None if it is none.
+
+    Each type is a dtype's name, "pointer" or "other".
+    """
     module = type(function).__module__
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return [_ctypes_name(each) for each in (function.restype, *(function.argtypes or ()))]

@@ -11,7 +11,8 @@ from .kwargs import native_kwargs, native_signature
 
 
 class TvmKernel(NativeCode):
-    lock = _extension.Lock()  # one for all: a function does not tell which library it is from
+    # All such functions share one lock, since there is no telling which library each is from.
+    lock = _extension.Lock()
     name = "TVM-FFI function"
     unwritten_remedy = (
         "A TVM-FFI function gets its outputs after the arguments, and must fill them. What it "

@@ -30,7 +30,7 @@ typedef struct {
   size_t item_size;
   int rank;
   const int64_t* extents;
-} Slot;
+} Variable;
 
 typedef struct {
   const int64_t* values;
@@ -88,24 +88,24 @@ INLINE int is_named(const jaxbind_call* call, const char* name, const char* cons
   return value && value->dtype == JAXBIND_STRING && strcmp(value->data, constant) == 0;
 }
 
-INLINE int64_t elements(Slot slot) {
+INLINE int64_t elements(Variable var) {
   int64_t count = 1;
-  for (int dim = 0; dim < slot.rank; ++dim) count *= slot.extents[dim];
+  for (int dim = 0; dim < var.rank; ++dim) count *= var.extents[dim];
   return count;
 }
 
-INLINE int fits(State* state, Slot slot, const jaxbind_array* array) {
-  int is_same = state->is_scalar ? jaxbind_size(array) == state->count : array->ndim == slot.rank;
-  for (int dim = 0; dim < slot.rank; ++dim) is_same &= extent(state, array, dim) == slot.extents[dim];
-  if (!is_same) fail(state, "the shape of %s is not that of its extents", slot.name);
+INLINE int fits(State* state, Variable var, const jaxbind_array* array) {
+  int is_same = state->is_scalar ? jaxbind_size(array) == state->count : array->ndim == var.rank;
+  for (int dim = 0; dim < var.rank; ++dim) is_same &= extent(state, array, dim) == var.extents[dim];
+  if (!is_same) fail(state, "the shape of %s is not that of its extents", var.name);
   return !state->failed;
 }
 
-INLINE void* allocate(State* state, Slot slot, int64_t count) {
+INLINE void* allocate(State* state, Variable var, int64_t count) {
   size_t bytes;
-  const int is_possible = count >= 0 && !__builtin_mul_overflow(count, slot.item_size, &bytes);
+  const int is_possible = count >= 0 && !__builtin_mul_overflow(count, var.item_size, &bytes);
   Block* block = is_possible ? calloc(1, sizeof(Block) + bytes) : 0;
-  if (!block) return fail(state, "there is no memory for %s", slot.name), (void*)0;
+  if (!block) return fail(state, "there is no memory for %s", var.name), (void*)0;
   block->next = state->blocks;
   state->blocks = block;
   return block + 1;
@@ -177,63 +177,64 @@ static __attribute__((noinline, unused)) int convert(const jaxbind_array* array,
   return 1;
 }
 
-INLINE int transposes(const State* state, Slot slot) {
-  return state->order == TRANSPOSED && slot.rank > 1;
+INLINE int transposes(const State* state, Variable var) {
+  return state->order == TRANSPOSED && var.rank > 1;
 }
 
-INLINE int is_direct(const State* state, Slot slot, const jaxbind_array* array) {
-  return array->dtype == slot.dtype && !transposes(state, slot);
+INLINE int is_direct(const State* state, Variable var, const jaxbind_array* array) {
+  return array->dtype == var.dtype && !transposes(state, var);
 }
 
-INLINE void copy_in(State* state, Slot slot, void* own, const jaxbind_array* array) {
+INLINE void copy_in(State* state, Variable var, void* own, const jaxbind_array* array) {
   if (!own || own == array->data) return;
-  if (is_direct(state, slot, array))
-    memcpy(own, array->data, (size_t)jaxbind_size(array) * slot.item_size);
-  else if (!convert(array, own, slot.dtype, transposes(state, slot), 0))
-    fail(state, "a value of %s does not fit the type that the routine declares", slot.name);
+  if (is_direct(state, var, array))
+    memcpy(own, array->data, (size_t)jaxbind_size(array) * var.item_size);
+  else if (!convert(array, own, var.dtype, transposes(state, var), 0))
+    fail(state, "a value of %s does not fit the type that the routine declares", var.name);
 }
 
-INLINE void* read_only(State* state, Slot slot, const jaxbind_array* array, int may_alias) {
-  if (!fits(state, slot, array)) return 0;
+INLINE void* read_only(State* state, Variable var, const jaxbind_array* array, int may_alias) {
+  if (!fits(state, var, array)) return 0;
   int is_overwritten = 0; /* the same array may also be one that is updated in place */
   for (int i = 0; may_alias && i < state->call->n_out; ++i)
     is_overwritten |= state->call->out[i].data == array->data;
-  if (is_direct(state, slot, array) && !is_overwritten) return array->data;
-  void* own = allocate(state, slot, jaxbind_size(array));
-  copy_in(state, slot, own, array);
+  if (is_direct(state, var, array) && !is_overwritten) return array->data;
+  void* own = allocate(state, var, jaxbind_size(array));
+  copy_in(state, var, own, array);
   return own;
 }
 
-/* Only the user says that the routine reads `given`, so it gets a copy if that is cheap. */
-INLINE void* on_trial(State* state, Slot slot, void* given) {
-  if (state->failed || (size_t)elements(slot) * slot.item_size > 1 << 20) return given;
-  void* own = allocate(state, slot, elements(slot));
-  return own && given ? memcpy(own, given, (size_t)elements(slot) * slot.item_size) : given;
+/* For an array that only `parameters=` declares as "in". If it is small, the routine gets a copy,
+ * so that `require_unchanged` can tell whether it wrote to it after all. */
+INLINE void* copy_to_compare(State* state, Variable var, void* given) {
+  if (state->failed || (size_t)elements(var) * var.item_size > 1 << 20) return given;
+  void* own = allocate(state, var, elements(var));
+  return own && given ? memcpy(own, given, (size_t)elements(var) * var.item_size) : given;
 }
 
-INLINE void require_unchanged(State* state, Slot slot, const void* own, const void* given) {
-  if (own != given && memcmp(own, given, (size_t)elements(slot) * slot.item_size))
-    fail(state, "the routine wrote to %s, whose role is \"in\". Make it \"inout\"", slot.name);
+INLINE void require_unchanged(State* state, Variable var, const void* own, const void* given) {
+  if (own != given && memcmp(own, given, (size_t)elements(var) * var.item_size))
+    fail(state, "the routine wrote to %s, whose role is \"in\". Make it \"inout\"", var.name);
 }
 
-INLINE void* scratch(State* state, Slot slot) {
-  return state->failed ? 0 : allocate(state, slot, elements(slot));
+INLINE void* scratch(State* state, Variable var) {
+  return state->failed ? 0 : allocate(state, var, elements(var));
 }
 
 /* An output starts as `start`, or as zeros, so that no result depends on what memory held. */
-INLINE void* writable(State* state, Slot slot, const jaxbind_array* array,
+INLINE void* writable(State* state, Variable var, const jaxbind_array* array,
                       const jaxbind_array* start, int clears) {
-  if (!fits(state, slot, array) || (start && !fits(state, slot, start))) return 0;
+  if (!fits(state, var, array) || (start && !fits(state, var, start))) return 0;
   const int64_t count = jaxbind_size(array);
-  void* own = is_direct(state, slot, array) ? array->data : allocate(state, slot, count);
+  void* own = is_direct(state, var, array) ? array->data : allocate(state, var, count);
   if (start)
-    copy_in(state, slot, own, start);
+    copy_in(state, var, own, start);
   else if (clears && own == array->data && count)
-    memset(own, 0, (size_t)count * slot.item_size);
+    memset(own, 0, (size_t)count * var.item_size);
   return own;
 }
 
-INLINE void store(State* state, Slot slot, void* own, const jaxbind_array* array) {
-  if (own != array->data && !convert(array, own, slot.dtype, transposes(state, slot), 1))
-    fail(state, "a value of %s does not fit the result's dtype: turn jax_enable_x64 on", slot.name);
+INLINE void store(State* state, Variable var, void* own, const jaxbind_array* array) {
+  if (own != array->data && !convert(array, own, var.dtype, transposes(state, var), 1))
+    fail(state, "a value of %s does not fit the result's dtype: turn jax_enable_x64 on", var.name);
 }

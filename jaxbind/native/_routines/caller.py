@@ -1,8 +1,8 @@
-"""Generates `invoke`, the C function that calls a routine on slots, and Fortran's part of it.
+"""Generates `invoke`, the C function that calls a routine on variables, and Fortran's part of it.
 
     static void invoke(const int64_t* v, T0* s0, T1* s1, ..., const char* t0, ...)
 
-`v` holds the static integers, every slot's extents, and the strings' lengths. The kernel and
+`v` holds the static integers, every variable's extents, and the strings' lengths. The kernel and
 Enzyme's driver both call this.
 """
 
@@ -22,14 +22,14 @@ def c_type(dtype: np.dtype | str) -> str:
 
 
 def extent_offsets(interface: Interface) -> list[int]:
-    """Where each slot's extents start in `v`, and last where the strings' lengths do."""
-    ranks = [len(slot.extents) for slot in interface.slots]
+    """Where each variable's extents start in `v`, and last where the strings' lengths do."""
+    ranks = [len(var.extents) for var in interface.variables]
     return [len(interface.integers) + sum(ranks[:i]) for i in range(len(ranks) + 1)]
 
 
 def pointer_types(interface: Interface) -> list[str]:
-    slots = [f"{c_type(slot.storage)}*" for slot in interface.slots]
-    return slots + ["const char*"] * len(interface.strings)
+    variables = [f"{c_type(var.storage)}*" for var in interface.variables]
+    return variables + ["const char*"] * len(interface.strings)
 
 
 def invoke_source(interface: Interface, tag: str) -> str:
@@ -38,28 +38,28 @@ def invoke_source(interface: Interface, tag: str) -> str:
     top, before, after = ["#include <stddef.h>", "#include <stdint.h>"], [], []
     types, arguments, result, assignment = [], [], "void", ""
     for i, each in enumerate(interface.parameters.values()):
-        slots = {
-            slot.field: f"s{k}" for k, slot in enumerate(interface.slots) if slot.name == each.name
+        variables = {
+            var.field: f"s{k}" for k, var in enumerate(interface.variables) if var.name == each.name
         }
         kind = f"struct record{i}" if each.dtype == STRUCT else c_type(each.dtype)
         place = f"p{i}"
         if each.name in interface.strings:
-            place = f"*s{len(interface.slots) + interface.strings.index(each.name)}"
+            place = f"*s{len(interface.variables) + interface.strings.index(each.name)}"
         elif each.name in interface.integers:
             before.append(f"{kind} p{i} = ({kind})v[{interface.integers.index(each.name)}];")
         elif each.dtype == STRUCT:
             top += _struct(each, kind)
             before.append(f"{kind} p{i} = {{0}};")
             for k, (field, _) in enumerate(each.fields):
-                member, slot = f"p{i}.f{k}", slots[field.name]
+                member, var = f"p{i}.f{k}", variables[field.name]
                 if each.role in ("in", "inout"):
-                    before.append(f"__builtin_memcpy(&{member}, {slot}, sizeof {member});")
+                    before.append(f"__builtin_memcpy(&{member}, {var}, sizeof {member});")
                 if each.role != "in":
-                    after.append(f"__builtin_memcpy({slot}, &{member}, sizeof {member});")
+                    after.append(f"__builtin_memcpy({var}, &{member}, sizeof {member});")
         elif each.role == "in" and not each.extents:
-            before.append(f"{kind} p{i} = *{slots['']};")  # old Fortran may write to it
+            before.append(f"{kind} p{i} = *{variables['']};")  # old Fortran may write to it
         else:
-            place = f"*{slots['']}"
+            place = f"*{variables['']}"
         if each.name == ADDRESS:
             continue
         if each.name == RETURN and not declaration.is_fortran:
@@ -102,7 +102,10 @@ def _struct(parameter: Parameter, kind: str) -> list[str]:
 
 
 def local_source(interface: Interface, tag: str, language: str) -> str:
-    """Hands out a static or inline function. The header comes in through `-include`."""
+    """Source that exports a pointer to a static or inline function, which has no symbol.
+
+    The header that defines the function is added with `-include`.
+    """
     linkage = 'extern "C" ' if language == "c++" else ""
     return f"{linkage}void* const jaxbind_local_{tag} = (void*)&{interface.declaration.name};\n"
 
@@ -122,7 +125,7 @@ def fortran_source(interface: Interface, tag: str) -> str:
             copies += [f"{name}_text(jaxbind_i:jaxbind_i) = {name}(jaxbind_i)", "end do"]
             name += "_text"
         else:
-            starts = [o for o, slot in zip(offsets, interface.slots) if slot.name == each.name]
+            starts = [o for o, var in zip(offsets, interface.variables) if var.name == each.name]
             sizes = [f"jaxbind_v({starts[0] + dim + 1})" for dim in range(len(each.extents or ()))]
             lines.append(f"{_fortran_type(each)} :: {name}{_listed(sizes)}")
         if each.name != RETURN:
@@ -141,15 +144,15 @@ def fortran_source(interface: Interface, tag: str) -> str:
 
 
 def _interface(interface: Interface) -> list[str]:
-    """For a procedure outside any module."""
+    """The lines of an `interface` block, which a procedure outside any module needs."""
     declaration, lines, names = interface.declaration, [], list[str]()
-    offsets = dict(zip((slot.name for slot in interface.slots), interface.slots))
+    by_name = {var.name: var for var in interface.variables}
     for each in declaration.parameters:
         name = declaration.name if each.name == RETURN else f"jaxbind_{len(names)}"
         rank = len(each.extents or ())
         sizes = [":"] * rank if each.is_assumed_shape else ["*"] * bool(rank)
         if each.name == RETURN and rank:
-            sizes = [_in_fortran(size, interface) for size in offsets[RETURN].extents]
+            sizes = [_in_fortran(size, interface) for size in by_name[RETURN].extents]
         kind = (
             f"character(len={each.length or '*'})" if each.dtype == STRING else _fortran_type(each)
         )
@@ -184,5 +187,5 @@ def _fortran_type(parameter: Parameter) -> str:
 
 
 def _listed(words: list[str]) -> str:
-    """One a line, since lines have a greatest length."""
+    """A list in brackets, with each word on its own line, since Fortran limits a line's length."""
     return "(" + ", &\n".join(words) + ")" if words else ""

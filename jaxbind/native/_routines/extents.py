@@ -46,7 +46,7 @@ def parse(text: str, first_dim: int) -> list[Expression]:
         raise ValueError(text)
 
     try:
-        # The prefix keeps a parameter such as `lambda` from being a word of Python's.
+        # Each name gets a prefix, so that a parameter such as `lambda` is not a Python keyword.
         tree = ast.parse(re.sub(r"\b(?=[A-Za-z_])", "_", f"[{text[:_MAX_LENGTH]}]"), mode="eval")
     except SyntaxError:
         raise ValueError(text) from None
@@ -80,7 +80,7 @@ def product(factors: list[Expression]) -> Expression:
 
 
 def leaves(expression: Expression) -> Iterator[Expression]:
-    """Its names and sizes."""
+    """Yields the parameter names and the array sizes that an expression uses."""
     if isinstance(expression, tuple) and expression[0] in _FUNCTIONS:
         for operand in expression[1:]:
             yield from leaves(operand)
@@ -95,7 +95,10 @@ def substitute(expression: Expression, values: Mapping[Expression, Expression]) 
 
 
 def solve(expression: Expression, name: str, value: Expression) -> Expression | None:
-    """The `name` for which it has that value, if `name` is only shifted or scaled by a number."""
+    """Solves `expression == value` for `name`.
+
+    Returns None unless `name` occurs once, and is only shifted, or multiplied by a number.
+    """
     if expression == name:
         return value
     if list(leaves(expression)).count(name) != 1:

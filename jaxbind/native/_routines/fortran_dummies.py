@@ -1,4 +1,4 @@
-"""What the readers of Fortran share: from a compiler's words about dummies to parameters."""
+"""Turns Fortran's dummy arguments, as gfortran or flang describes them, into `Parameter`s."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -20,7 +20,10 @@ ALTERNATE_RETURN = Parameter("*", refusal="an alternate return")
 
 
 class Dummy(NamedTuple):
-    """`words` has its attributes, its intent, and ASSUMED_SHAPE. An unknown bound is None."""
+    """A dummy argument, which is Fortran's term for a procedure's parameter.
+
+    `words` holds its attributes, its intent, and ASSUMED_SHAPE. An unknown bound is None.
+    """
 
     name: str
     type: str
@@ -31,7 +34,10 @@ class Dummy(NamedTuple):
 
 
 def readable(read: Callable[..., Expression], *arguments: Any) -> Expression:
-    """None for a bound that is no arithmetic, which `parameters=` then has to give."""
+    """Returns `read(*arguments)`, or None if the bound is not arithmetic that we can evaluate.
+
+    The user then has to give that extent in `parameters=`.
+    """
     try:
         return read(*arguments)
     except (ValueError, IndexError):

@@ -1,4 +1,4 @@
-/* Turns `exit`, `stop` and their kin into a failed call. The linker's --wrap sends the library's
+/* Turns `exit`, `stop` and the like into a failed call. The linker's --wrap sends the library's
  * own calls of each NAME to __wrap_NAME. Outside a guarded call, they end the process as before. */
 #include <setjmp.h>
 #include <stdarg.h>
@@ -7,7 +7,7 @@
 
 #define HIDDEN __attribute__((visibility("hidden"), noreturn))
 
-static __thread jmp_buf* way_out;
+static __thread jmp_buf* jump_target;
 static __thread char reason[400];
 
 static void leave_guard(jmp_buf** const* place) { **place = 0; }
@@ -16,7 +16,7 @@ static void leave_guard(jmp_buf** const* place) { **place = 0; }
 const char* jaxbind_guard(void (*work)(void*), void* job) {
   jmp_buf here;
   /* The cleanup also runs when a C++ exception passes. */
-  jmp_buf** const place __attribute__((cleanup(leave_guard))) = &way_out;
+  jmp_buf** const place __attribute__((cleanup(leave_guard))) = &jump_target;
   *place = &here;
   if (_setjmp(here)) return reason;
   work(job);
@@ -31,7 +31,7 @@ static __attribute__((noreturn)) void stop(int status, const char* format, ...) 
   va_start(values, format);
   vsnprintf(reason, sizeof reason, format, values);
   va_end(values);
-  if (way_out) _longjmp(*way_out, 1);
+  if (jump_target) _longjmp(*jump_target, 1);
   fprintf(stderr, "%s\n", reason);
   __real_exit(status);
 }

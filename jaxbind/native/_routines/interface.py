@@ -15,15 +15,15 @@ from .extents import Expression, leaves
 _ROLE = re.compile(r"\s*(inout|in|out|scratch|status)\s*(?:\[(.*)\])?\s*", re.DOTALL)
 
 
-class Slot(NamedTuple):
+class Variable(NamedTuple):
     """An array in memory: a parameter that is not static, or one field of a struct.
 
     Attributes:
-        name: The parameter's.
+        name: The parameter's name.
         field: The field's name, or "".
         role: "in", "out", "inout", "scratch" or "status".
         storage: The dtype that the routine works on.
-        dtype: The one that users see, which differs for a Fortran logical.
+        dtype: The dtype that users see. It differs from `storage` for a Fortran logical.
         extents: In the source's order.
     """
 
@@ -40,18 +40,21 @@ class Slot(NamedTuple):
 
 
 class Interface:
-    """Raises a `Refusal` if the two do not say enough, or contradict each other.
+    """Combines a declaration with the user's `parameters`, which are `given`.
+
+    Raises a `Refusal` if the two do not say enough, or contradict each other.
 
     Attributes:
         declaration: As the compiler has it.
         parameters: With every role and extent filled in.
-        first_dim: From where `size(x, d)` counts.
-        slots: In the order of the parameters. A struct's fields are sorted, as JAX sorts a dict.
-        inputs: The slots that are the kernel's arguments.
+        first_dim: The number of the first dimension in `size(x, d)`: 1 in Fortran, and 0 in C.
+        variables: In the parameters' order. A struct's fields are sorted, as JAX sorts a dict.
+        inputs: The variables that are the kernel's arguments.
         outputs: Those that are its results.
         static: The integers, logicals and strings that are known while tracing.
         keywords: The names of those that the caller must pass.
-        computed: The others, each with an expression in what comes before it.
+        computed: The other static integers, each with an expression for it. An expression uses
+            only the inputs' sizes, the keywords and the integers before it.
     """
 
     def __init__(self, declaration: Declaration, given: Mapping[str, str]) -> None:
@@ -68,13 +71,13 @@ class Interface:
                 known = tuple(size if self._is_known(size) else None for size in each.extents)
                 self._update(each.name, extents=known)
         self.declared_extents = {name: each.extents for name, each in self.parameters.items()}
-        said = {self._take(name, text) for name, text in given.items()}
-        self.static = self._find_static(said)
+        mentioned = {self._take(name, text) for name, text in given.items()}
+        self.static = self._find_static(mentioned)
         self._require_roles_and_extents()
-        variable = [each for each in self.parameters.values() if each.name not in self.static]
-        self.slots = [slot for each in variable for slot in _slots(each)]
-        self.inputs = [slot for slot in self.slots if slot.role in ("in", "inout")]
-        self.outputs = [slot for slot in self.slots if slot.role in ("out", "inout")]
+        dynamic = [each for each in self.parameters.values() if each.name not in self.static]
+        self.variables = [var for each in dynamic for var in _variables(each)]
+        self.inputs = [var for var in self.variables if var.role in ("in", "inout")]
+        self.outputs = [var for var in self.variables if var.role in ("out", "inout")]
         self.keywords: list[str] = []
         self.computed: dict[str, Expression] = {}
         self._order_integers()
@@ -83,7 +86,7 @@ class Interface:
     def is_scalar(self) -> bool:
         """Whether it maps numbers to numbers, and so can serve `elementwise`."""
         ends = (*self.inputs, *self.outputs)
-        return bool(self.inputs) and not any(slot.extents or slot.field for slot in ends)
+        return bool(self.inputs) and not any(var.extents or var.field for var in ends)
 
     @property
     def integers(self) -> list[str]:
@@ -147,7 +150,7 @@ class Interface:
             self._update(name, extents=())
         return name
 
-    def _find_static(self, said: set[str]) -> list[str]:
+    def _find_static(self, mentioned: set[str]) -> list[str]:
         sizes = [size for each in self.parameters.values() for size in each.extents or ()]
         used = [*(size for size in sizes if size is not None), *self._formulas.values()]
         needed = {leaf for size in used for leaf in leaves(size) if isinstance(leaf, str)}
@@ -168,7 +171,7 @@ class Interface:
                         f"extents depend on {name!r}, so it must be one integer that the routine "
                         f'only reads. If it is, pass parameters={{"{name}": "= ..."}} or "in".'
                     )
-            elif not (each.is_integer and is_read and each.extents == ()) or name in said:
+            elif not (each.is_integer and is_read and each.extents == ()) or name in mentioned:
                 continue
             static.append(name)
         return static
@@ -194,12 +197,12 @@ class Interface:
 
     def _order_integers(self) -> None:
         shapes = {
-            ("size", slot.name, dim): size
-            for slot in self.inputs
-            for dim, size in enumerate(slot.extents)
-            if not slot.field
+            ("size", var.name, dim): size
+            for var in self.inputs
+            for dim, size in enumerate(var.extents)
+            if not var.field
         }
-        used = [*(size for slot in self.slots for size in slot.extents), *self._formulas.values()]
+        used = [*(size for var in self.variables for size in var.extents), *self._formulas.values()]
         for leaf in {leaf for size in used for leaf in leaves(size)} - {*shapes, *self.integers}:
             shown = extents.show(leaf, self.first_dim)
             raise Refusal(f"{shown} is no extent of an input, nor an integer parameter.")
@@ -207,7 +210,8 @@ class Interface:
         while open_ := [n for n in self.integers if n not in (*self.keywords, *self.computed)]:
             candidates = [(name, self._formulas[name]) for name in open_ if name in self._formulas]
             free = [name for name in open_ if name not in self._formulas]
-            # An extent that is just `n` tells more plainly than one that is `n - 1`.
+            # Try an extent that is just `n` before one such as `n - 1`, since it gives `n`
+            # directly.
             for shape, size in sorted(
                 shapes.items(), key=lambda pair: not isinstance(pair[1], str)
             ):
@@ -226,12 +230,12 @@ def _noun(parameter: Parameter) -> str:
     return "return value" if parameter.name == RETURN else f"parameter {parameter.name!r}"
 
 
-def _slots(parameter: Parameter) -> list[Slot]:
+def _variables(parameter: Parameter) -> list[Variable]:
     if parameter.dtype == STRUCT and parameter.extents:
         raise Refusal(f"its {_noun(parameter)} is an array of structs, and that is out of scope.")
     fields = sorted((field for field, _ in parameter.fields), key=lambda field: field.name)
     return [
-        Slot(
+        Variable(
             parameter.name,
             each.name if fields else "",
             parameter.role or "",

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base.errors import Refusal
-from .._building import cache, toolchain
-from .._building import fortran as _fortran
+from .._building import cache, fortran, toolchain
 from .._building.build import build, linker_flags
 from .._building.sources import Sources, Unit
 from .._external.library import Library
@@ -21,7 +20,7 @@ _GUARD = Unit(str(_HERE / "guard.c"), "c", ("-fexceptions", "-U_FORTIFY_SOURCE")
 
 
 def guarded(sources: Sources) -> Sources:
-    """With `jaxbind_guard`, which makes a failed call of `exit` and `stop`, though not on macOS."""
+    """Adds guard.c, which turns `exit` and `stop` into a failed call. That works only on Linux."""
     units, flags, libraries = sources
     if sys.platform == "linux":
         names = re.findall(r"^HIDDEN void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
@@ -30,7 +29,10 @@ def guarded(sources: Sources) -> Sources:
 
 
 class Project:
-    """Each routine's kernel is a small library of its own, which is linked to this one."""
+    """The compiled sources that several routines share.
+
+    Each routine's kernel is a small library of its own, which is linked against this one.
+    """
 
     def __init__(self, sources: Sources) -> None:
         if any(unit.language == "cuda" for unit in sources.units):
@@ -42,9 +44,10 @@ class Project:
     def _complete(self, more: Sequence[Unit]) -> Sources:
         units, flags, libraries = guarded(self.sources)
         if sys.platform == "linux":
-            # A version on each name keeps a routine `step` apart from the C library's.
+            # Versioned symbols keep a routine such as `step` apart from the C library's `step`.
             flags += (*linker_flags("--default-symver"),)
-            # Each library comes in whole, since nothing here need call the routine that is wanted.
+            # Libraries are linked in whole. The linker would drop a routine that nothing in the
+            # sources calls, which may be the one that the user wants.
             start, end = linker_flags("--no-as-needed", "--whole-archive"), "--no-whole-archive"
             libraries = (*start, *libraries, *linker_flags(end))
         else:  # macOS's linker takes an archive in whole only by its path
@@ -61,12 +64,12 @@ class Project:
 
     def _read(self, name: str) -> Declaration:
         units = [unit for unit in self.sources.units if not unit.is_library]
-        fortran = [unit for unit in units if unit.language == "fortran"]
-        found = self._read_fortran(fortran, name.lower()) if fortran else []
+        fortran_units = [unit for unit in units if unit.language == "fortran"]
+        found = self._read_fortran(fortran_units, name.lower()) if fortran_units else []
         for unit in () if found else units:
-            found += [] if unit in fortran else read_c.declarations(unit, name)
+            found += [] if unit in fortran_units else read_c.declarations(unit, name)
         if not found:
-            hint = " A module's procedure must be public, and not generic." if fortran else ""
+            hint = " A module's procedure must be public, and not generic." if fortran_units else ""
             raise Refusal(f"the source declares no such routine.{hint}")
         if len({(each.symbol, each.module) for each in found}) > 1:
             raise Refusal(
@@ -85,7 +88,7 @@ class Project:
             return found
         reader = read_gfortran if is_gnu else read_flang
         with cache.scratch() as folder:
-            _fortran.write_modules(self.build.modules, folder)
+            fortran.write_modules(self.build.modules, folder)
             dumps = [toolchain.run(reader.dump_command(unit.command()), folder) for unit in units]
         return [each for dump in dumps for each in reader.from_dump(dump.decode("latin-1"), name)]
 
@@ -107,12 +110,13 @@ class Project:
 
     def kernel_units(self, interface: Interface, tag: str) -> list[Unit]:
         flags = ["-std=gnu11", "-fexceptions", "-fno-plt", "-iquote", str(_HERE)]
-        kernel = Unit.of_text(wrapper.kernel_source(interface, tag), "c", flags)
-        return [kernel, *self.caller_units(interface, tag)]
+        unit = Unit.of_text(wrapper.kernel_source(interface, tag), "c", flags)
+        return [unit, *self.caller_units(interface, tag)]
 
     def linked(self, units: Sequence[Unit]) -> Library:
         _, flags, libraries = self.sources
-        if not any(unit.language == "fortran" for unit in units):  # the driver may be another
+        # Without a Fortran unit, another compiler links, and it may not know these flags.
+        if not any(unit.language == "fortran" for unit in units):
             flags = tuple(
                 flag for flag in flags if not flag.startswith(("-std=", "-W")) or "," in flag
             )

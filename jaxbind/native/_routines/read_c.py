@@ -1,4 +1,4 @@
-"""Asks libclang for a C or C++ declaration, in what the real compiler's preprocessor has made."""
+"""Reads a C or C++ declaration with libclang, from the output of the real preprocessor."""
 
 import contextlib
 import dataclasses
@@ -37,7 +37,8 @@ def declarations(unit: Unit, name: str) -> list[Declaration]:
         [("unit", run([*command, "-E"]).decode(errors="replace"))],
         cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
     )
-    # GCC's own headers have extensions that clang lacks. What they spoil is marked invalid.
+    # Errors in system headers are ignored, since GCC's use extensions that clang lacks. A
+    # declaration that depends on one is marked invalid, and is refused below.
     for diagnostic in parsed.diagnostics:
         if diagnostic.severity >= diagnostic.Error and not diagnostic.location.is_in_system_header:
             raise Refusal(f"libclang cannot read {unit.path}: {diagnostic.format()}")
@@ -96,7 +97,7 @@ def _declaration(cursor: Any, name: str, unit: Unit) -> Declaration:
 
 
 def _only_declares(unit: Unit) -> bool:
-    """Whether it is a header, or a list of them, and so can be included once more."""
+    """Whether the unit is a header or a list of includes, and so can safely be included again."""
     with open(unit.path, "rb") as file:
         is_list = all(line.strip()[:1] in (b"", b"#") for line in file)
     return is_list or os.path.splitext(unit.path)[1].lower() in HEADERS
@@ -187,7 +188,7 @@ def _struct(name: str, type_: Any) -> Parameter:
 
 
 def _is_plain_data(record: Any) -> bool:
-    """Default values do not count, as they do for C++'s own word for this."""
+    """Whether a record is a plain struct. Unlike C++'s POD, it may have default member values."""
     special = ("CONSTRUCTOR", "DESTRUCTOR")
     members = list(record.get_children())
     is_template = record.type.get_num_template_arguments() > 0

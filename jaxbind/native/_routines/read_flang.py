@@ -14,7 +14,10 @@ _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: 
 
 
 def dump_command(command: Sequence[str]) -> list[str]:
-    """Only flang's front end dumps symbols. The driver tells how it would call that."""
+    """The command that dumps flang's symbols.
+
+    Only the front end can do that, so this asks the driver how it would call the front end.
+    """
     plan = subprocess.run([*command, "-fsyntax-only", "-###"], capture_output=True).stderr
     quoted = re.findall(r'"((?:\\.|[^"\\])*)"', os.fsdecode(plan).rstrip().rpartition("\n")[2])
     words = [re.sub(r"\\(.)", r"\1", word) for word in quoted]

@@ -13,7 +13,7 @@ _OPERATORS = {"PLUS": "+", "MINUS": "-", "TIMES": "*", "DIVIDE": "/", "POWER": "
 
 
 def _nested(text: str) -> list[Any]:
-    """Lists of words, as the brackets nest them."""
+    """Parses text into nested lists of words, with one list for each pair of brackets."""
     stack: list[list[Any]] = [[]]
     for token in re.findall(r"'(?:[^']|'')*'|[()\[\]]|[^\s()\[\]]+", text):
         if token in "([":
@@ -27,13 +27,16 @@ def _nested(text: str) -> list[Any]:
 
 
 def from_modules(modules: Mapping[str, bytes], name: str) -> list[Declaration]:
-    """Those that modules make public, interfaces included. Each once, however often it is used."""
+    """The public procedures and interfaces of that name in these module files.
+
+    One that several modules re-export is listed once.
+    """
     found: dict[tuple[str, str], Declaration] = {}
     for file, content in modules.items():
         if not file.endswith(".mod"):
             continue
         *_, table, public = _nested(gzip.decompress(content).decode("latin-1").partition("\n")[2])
-        # A number, a name, a module, a C name, a namespace, and the rest.
+        # Each symbol has six entries: its number, name, module, C name, namespace and details.
         symbols = {table[i]: table[i + 1 : i + 6] for i in range(0, len(table), 6)}
         number = dict(zip(public[::3], public[2::3])).get(name)
         if number is None or not {"SUBROUTINE", "FUNCTION"} & set(symbols[number][4][0]):

@@ -20,11 +20,11 @@ from ..._kernels.python.tree_function import TreeFunction
 from ..._kernels.role import F
 from ..._kernels.spec import KernelSpec
 from .._building import cache
-from .._building.sources import Source, Sources, anchored
+from .._building.sources import SourceCode, Sources, with_absolute_paths
 from .._external.kwargs import native_signature
 from .._external.pointer import lock_of
 from . import sizes
-from .interface import Interface, Slot
+from .interface import Interface, Variable
 from .project import Project
 from .wrapper import kernel_symbol
 
@@ -42,13 +42,13 @@ class Routine(Code):
         self.project, self.interface, self._remake = project, interface, remake
         self.name = interface.declaration.name
         self.label = f"jaxbind routine {self.name!r}"
-        self.tag = cache.digest(interface.declaration, interface.slots, interface.computed)[:16]
+        self.tag = cache.digest(interface.declaration, interface.variables, interface.computed)[:16]
         self.units = project.kernel_units(interface, self.tag)
         self._library = project.linked(self.units)
         self.lock = lock_of(project.library._address_of("jaxbind_guard") or 0)
 
     def __repr__(self) -> str:
-        results = ", ".join(dict.fromkeys(slot.name for slot in self.interface.outputs))
+        results = ", ".join(dict.fromkeys(var.name for var in self.interface.outputs))
         return f"<jaxbind routine {sizes.usage(self.interface)} -> {results or None}>"
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
@@ -63,10 +63,10 @@ class Routine(Code):
             raise TypeError(f"{self.label} got a traced array. Call jaxbind.bind(routine) instead.")
         arrays = [np.asarray(leaf) for leaf in given]
         arrays = [np.asarray(each, each.dtype.newbyteorder("=")) for each in arrays]
-        shapes = self.resolve([ArrayType.of(each) for each in arrays], kwargs).shapes
+        shapes = self.resolve([ArrayType.of(each) for each in arrays], kwargs)
         by_columns = self.interface.declaration.is_fortran
         order: Any = "F" if by_columns else "C"
-        out = [np.empty(shapes[slot], slot.dtype, order) for slot in self.interface.outputs]
+        out = [np.empty(shapes[var], var.dtype, order) for var in self.interface.outputs]
         spec = KernelSpec(F, capture(kwargs, self.label), len(arrays), column_major=by_columns)
         kernel = self._definition.build(spec)
         if by_columns:
@@ -79,40 +79,38 @@ class Routine(Code):
     def _definition(self) -> Definition:
         return Definition({F: self}, TreeFunction, name=f"{self.name} on NumPy", thread_safe=None)
 
-    def resolve(self, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any]) -> sizes.Sizes:
+    def resolve(self, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any]) -> sizes.Shapes:
         return sizes.resolve(self.interface, inputs, kwargs, self.label)
 
     def result_types(self, arguments: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         inputs = [ArrayType.of(leaf) for leaf in self._leaves(arguments, kwargs)]
         if not self.interface.outputs:
             raise TypeError(f"{self.label} has no results. Give one the role out, in parameters=.")
-        shapes = self.resolve(inputs, kwargs).shapes
+        shapes = self.resolve(inputs, kwargs)
         narrow = jax.dtypes.canonicalize_dtype
         # An argument has 64 bits with x64 off only if the user has asked JAX for that.
         keeps_width = any(narrow(array.dtype) != array.dtype for array in inputs)
         return self._tree(
             [
-                jax.ShapeDtypeStruct(
-                    shapes[slot], slot.dtype if keeps_width else narrow(slot.dtype)
-                )
-                for slot in self.interface.outputs
+                jax.ShapeDtypeStruct(shapes[var], var.dtype if keeps_width else narrow(var.dtype))
+                for var in self.interface.outputs
             ]
         )
 
     def memory_plan(self, spec: KernelSpec, args: Types, out: Types) -> MemoryPlan:
         interface = self.interface
-        shapes = self.resolve(args, Kwargs(spec.kwargs).fresh()).shapes
-        wanted = tuple(ArrayType(shapes[slot], slot.dtype) for slot in interface.outputs)
+        shapes = self.resolve(args, Kwargs(spec.kwargs).fresh())
+        wanted = tuple(ArrayType(shapes[var], var.dtype) for var in interface.outputs)
         if [array.shape for array in wanted] != [array.shape for array in out]:
             raise ValueError(
                 f"{self.label} returns {list(map(str, wanted))}, but as the {spec.role} of this op "
                 f"it must return {list(map(str, out))}."
             )
-        for slot, array in zip(interface.outputs, out):
-            sizes.require_convertible(slot.dtype, array.dtype, f"{self.label}: {slot.title}")
+        for var, array in zip(interface.outputs, out):
+            sizes.require_convertible(var.dtype, array.dtype, f"{self.label}: {var.title}")
         by_columns = interface.declaration.is_fortran and any(len(a.shape) > 1 for a in args + out)
-        updated = [slot for slot in interface.inputs if slot.role == "inout"]
-        in_place = {interface.inputs.index(slot): interface.outputs.index(slot) for slot in updated}
+        updated = [var for var in interface.inputs if var.role == "inout"]
+        in_place = {interface.inputs.index(var): interface.outputs.index(var) for var in updated}
         return MemoryPlan(by_columns, in_place)
 
     def generated_derivatives(self) -> GeneratedCode | None:
@@ -158,16 +156,18 @@ class Routine(Code):
 
 
 def _items(arg: Any) -> list[Any]:
-    """Those of a nested list, which NumPy takes as one array."""
+    """The items of a nested list, which NumPy would convert to one array. Otherwise nothing."""
     return jax.tree.leaves(arg) if isinstance(arg, list | tuple) else []
 
 
-def _by_parameter(slots: Sequence[Slot]) -> dict[str, list[str]]:
-    return {each.name: [slot.field for slot in slots if slot.name == each.name] for each in slots}
+def _by_parameter(variables: Sequence[Variable]) -> dict[str, list[str]]:
+    return {
+        each.name: [var.field for var in variables if var.name == each.name] for each in variables
+    }
 
 
 def routine(
-    source: Source,
+    source: SourceCode,
     name: str,
     *,
     parameters: Mapping[str, str] | None = None,
@@ -207,7 +207,7 @@ def routine(
         raise TypeError(
             "jaxbind.native.routine takes a name as a string, and parameters as a dict."
         )
-    arguments = {"language": language, **anchored(source, flags, libraries)}
+    arguments = {"language": language, **with_absolute_paths(source, flags, libraries)}
     remake = functools.partial(routine, name=name, parameters=dict(parameters or {}), **arguments)
     if (
         language == "fortran"

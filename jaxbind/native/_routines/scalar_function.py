@@ -18,7 +18,10 @@ from .routine import Routine
 
 
 class ScalarFunction(Routine):
-    """Its address is a keyword that only the kernel sees, so that no program holds it."""
+    """A routine that calls a function pointer.
+
+    The address is added as a kwarg only when the kernel is built, so that no program contains it.
+    """
 
     def __init__(self, function: Any, result: str, dtypes: Sequence[str]) -> None:
         self._function, self._address = function, address_of(function) or 0
@@ -33,7 +36,7 @@ class ScalarFunction(Routine):
         self.name = getattr(function, "__name__", self.name)
         self.lock = lock_of(self._address)
 
-    def resolve(self, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any]) -> sizes.Sizes:
+    def resolve(self, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any]) -> sizes.Shapes:
         return super().resolve(inputs, {ADDRESS: self._address})
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
@@ -41,7 +44,7 @@ class ScalarFunction(Routine):
 
 
 def scalar_function(function: Any) -> ScalarFunction | None:
-    """None for what is no compiled function."""
+    """Wraps a compiled function of numbers. Returns None if `function` is no compiled function."""
     if (types := declared_types(function)) is None:
         return None
     if len(types) < 2 or not address_of(function) or set(types) & {"pointer", "other"}:

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,30 +11,31 @@ import numpy as np
 from ..._base.array_types import ArrayType
 from .declaration import Parameter
 from .extents import Expression, evaluate, leaves
-from .interface import Interface, Slot
+from .interface import Interface, Variable
 
 _KINDS = ("b", "iu", "f", "c")
 _HALF = (np.dtype(np.float16), np.dtype(jnp.bfloat16))
 
 
-class Sizes(NamedTuple):
-    integers: list[Any]  # the value of each of the interface's
-    shapes: dict[Slot, tuple[Any, ...]]
+Shapes = dict[Variable, tuple[Any, ...]]
 
 
 def resolve(
     interface: Interface, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any], label: str
-) -> Sizes:
-    """Ignores kwargs that are no parameters. Symbolic sizes are checked when the kernel runs."""
+) -> Shapes:
+    """Returns the shape of each variable, or raises if the arguments do not fit the routine.
+
+    Kwargs that are no parameters are ignored. Symbolic sizes are checked when the kernel runs.
+    """
     if len(inputs) != len(interface.inputs):
         raise TypeError(f"{label} got {len(inputs)} arrays. Call it as {usage(interface)}.")
     values: dict[Expression, Any] = {}
-    for slot, array in zip(interface.inputs, inputs):
-        require_convertible(array.dtype, slot.dtype, f"{label}: {slot.title}")
-        if len(array.shape) != len(slot.extents):
-            wanted = f"the extents {interface.show(slot.extents)}" if slot.extents else "one number"
-            raise ValueError(f"{label}: {slot.title} is {array}, but it is declared as {wanted}.")
-        values |= {("size", slot.name, dim): size for dim, size in enumerate(array.shape)}
+    for var, array in zip(interface.inputs, inputs):
+        require_convertible(array.dtype, var.dtype, f"{label}: {var.title}")
+        if len(array.shape) != len(var.extents):
+            wanted = f"the extents {interface.show(var.extents)}" if var.extents else "one number"
+            raise ValueError(f"{label}: {var.title} is {array}, but it is declared as {wanted}.")
+        values |= {("size", var.name, dim): size for dim, size in enumerate(array.shape)}
     if missing := [name for name in interface.keywords if kwargs.get(name) is None]:
         raise TypeError(
             f"{label} needs the keyword {missing[0]}=. Call it as {usage(interface)}, or give "
@@ -48,27 +49,27 @@ def resolve(
         for name, formula in interface.computed.items():
             values[name] = evaluate(formula, values)
         shapes = {
-            slot: tuple(evaluate(e, values) for e in slot.extents) for slot in interface.slots
+            var: tuple(evaluate(e, values) for e in var.extents) for var in interface.variables
         }
         _check_integers(interface, values, kwargs, label)
-        for slot, shape in shapes.items():
-            _check_extents(interface, slot, shape, values, label)
+        for var, shape in shapes.items():
+            _check_extents(interface, var, shape, values, label)
     except ZeroDivisionError:
         raise ValueError(f"{label}: an extent divides by zero, {_with(values)}.") from None
-    for slot, array in zip(interface.inputs, inputs):
-        if _is_concrete(*array.shape, *shapes[slot]) and array.shape != shapes[slot]:
+    for var, array in zip(interface.inputs, inputs):
+        if _is_concrete(*array.shape, *shapes[var]) and array.shape != shapes[var]:
             reason = (
-                f"it is declared with {shapes[slot]}"
-                if _is_concrete(*slot.extents)
-                else f"its extents {interface.show(slot.extents)} make {shapes[slot]}, "
+                f"it is declared with {shapes[var]}"
+                if _is_concrete(*var.extents)
+                else f"its extents {interface.show(var.extents)} make {shapes[var]}, "
                 + _with(values)
             )
-            raise ValueError(f"{label}: {slot.title} has the shape {array.shape}, but {reason}.")
-    return Sizes([values[name] for name in interface.integers], shapes)
+            raise ValueError(f"{label}: {var.title} has the shape {array.shape}, but {reason}.")
+    return shapes
 
 
 def usage(interface: Interface) -> str:
-    words = [*dict.fromkeys(slot.name for slot in interface.inputs)]
+    words = [*dict.fromkeys(var.name for var in interface.inputs)]
     words += [f"{name}=..." for name in interface.static if name in interface.keywords]
     return f"{interface.declaration.name}({', '.join(words)})"
 
@@ -140,26 +141,27 @@ def _check_integers(
 
 def _check_extents(
     interface: Interface,
-    slot: Slot,
+    var: Variable,
     shape: tuple[Any, ...],
     values: Mapping[Expression, Any],
     label: str,
 ) -> None:
     if not _is_concrete(*shape):
         return
-    subject = f"{label}: the extents {interface.show(slot.extents)} of {slot.title} make {shape}"
+    subject = f"{label}: the extents {interface.show(var.extents)} of {var.title} make {shape}"
     if any(size < 0 for size in shape):
         raise ValueError(f"{subject}, {_with(values)}. None may be negative.")
-    for size, extent in zip(shape, slot.extents):
+    for size, extent in zip(shape, var.extents):
         types = [interface.parameters[leaf] for leaf in leaves(extent) if isinstance(leaf, str)]
         # C and Fortran compute in no less than an int.
         if types and size > max(2**31 - 1, *(_range(each)[1] for each in types)):
             raise OverflowError(f"{subject}, which overflows the routine's integers.")
-    if math.prod(shape) * slot.storage.itemsize >= 2**63:
+    if math.prod(shape) * var.storage.itemsize >= 2**63:
         raise OverflowError(f"{subject}, which overflows any address.")
-    # The user's extents must hold what the routine itself declares.
-    own = () if slot.field else interface.declared_extents[slot.name] or ()
-    if own == slot.extents or not all(leaf in values for e in own if e for leaf in leaves(e)):
+    # The extents from `parameters=` must not change the strides that the routine declares, nor make
+    # the array smaller than it declares.
+    own = () if var.field else interface.declared_extents[var.name] or ()
+    if own == var.extents or not all(leaf in values for e in own if e for leaf in leaves(e)):
         return
     declared = [None if extent is None else evaluate(extent, values) for extent in own]
     leading = slice(None, -1) if interface.declaration.is_fortran else slice(1, None)

@@ -7,6 +7,12 @@ from . import caller
 from .extents import Expression, to_c
 from .interface import Interface
 
+# Runs the routine, and makes the call fail if the routine tries to end the process.
+GUARDED_RUN = """if (state.failed) return 1;
+  Job job = {v, p, state.count};
+  const char* stopped = jaxbind_guard(work, &job);
+  if (stopped) return jaxbind_fail(call, stopped);"""
+
 
 def kernel_symbol(tag: str, column_major: bool) -> str:
     return f"jaxbind_{tag}{'_columns' * column_major}"
@@ -14,61 +20,52 @@ def kernel_symbol(tag: str, column_major: bool) -> str:
 
 def kernel_source(interface: Interface, tag: str) -> str:
     """A kernel for arrays in C order, and one for arrays that XLA has laid out by columns."""
-    slots, is_scalar = interface.slots, interface.is_scalar
-    offsets, ends = caller.extent_offsets(interface), (*interface.inputs, *interface.outputs)
+    variables, is_scalar = interface.variables, interface.is_scalar
+    ends = (*interface.inputs, *interface.outputs)
     arguments = [
-        f"({kind})p[{k}]" + (" + i" if is_scalar and k < len(slots) and slots[k] in ends else "")
+        f"({kind})p[{k}]"
+        + (" + i" if is_scalar and k < len(variables) and variables[k] in ends else "")
         for k, kind in enumerate(caller.pointer_types(interface))
     ]
-    statuses = [(k, slot) for k, slot in enumerate(slots) if slot.role == "status"]
-    failed = " || ".join(f"*({caller.c_type(slot.storage)}*)p[{k}]" for k, slot in statuses)
+    statuses = [(k, var) for k, var in enumerate(variables) if var.role == "status"]
+    failed = " || ".join(f"*({caller.c_type(var.storage)}*)p[{k}]" for k, var in statuses)
     declared = {each.name: each.role for each in interface.declaration.parameters}
-    on_trial = [
+    unconfirmed = [
         k
-        for k, slot in enumerate(slots)
-        if slot.role == "in" != declared[slot.name] and slot.extents and not slot.field
+        for k, var in enumerate(variables)
+        if var.role == "in" != declared[var.name] and var.extents and not var.field
     ]
 
-    lines = value_lines(interface)
+    lines = preamble(interface)
     lines.append(f"void* p[{len(arguments) + 1}];")
-    for k, slot in enumerate(slots):
-        lines.append(
-            f'const Slot slot{k} = {{"{slot.title}", {DTYPE_CODES[slot.storage]}, '
-            f"sizeof({caller.c_type(slot.storage)}), {len(slot.extents)}, v + {offsets[k]}}};"
-        )
-    for k, slot in enumerate(slots):
-        source = f"&call->args[{interface.inputs.index(slot)}]" if slot in interface.inputs else ""
-        target = f"&call->out[{interface.outputs.index(slot)}]" if slot in interface.outputs else ""
-        if slot.role == "in":
-            may_alias = int(any(each.role == "inout" for each in slots))
-            lines.append(f"p[{k}] = read_only(&state, slot{k}, {source}, {may_alias});")
-            if k in on_trial:
-                lines += [
-                    f"void* given{k} = p[{k}];",
-                    f"p[{k}] = on_trial(&state, slot{k}, p[{k}]);",
-                ]
-        elif slot.role == "status":
-            lines += [f"{caller.c_type(slot.storage)} status{k} = 0;", f"p[{k}] = &status{k};"]
-        elif slot.role == "scratch":
-            lines.append(f"p[{k}] = scratch(&state, slot{k});")
-    # After the inputs, which an output may overwrite.
-    for k, slot in enumerate(slots):
-        if slot in interface.outputs:
-            target = f"&call->out[{interface.outputs.index(slot)}]"
-            source = f"&call->args[{interface.inputs.index(slot)}]" if slot.role == "inout" else "0"
-            clears = int(slot.name != "return")
-            lines.append(f"p[{k}] = writable(&state, slot{k}, {target}, {source}, {clears});")
-    lines += [f"p[{len(slots) + k}] = (void*)text{k};" for k in range(len(interface.strings))]
-    lines += ["if (state.failed) return 1;", "Job job = {v, p, state.count};"]
-    lines.append("const char* stopped = jaxbind_guard(work, &job);")
-    lines.append("if (stopped) return jaxbind_fail(call, stopped);")
-    for k, slot in statuses:
-        message = f'"its status {slot.name} is %lld", (long long)status{k}'
+    for k, var in enumerate(variables):
+        source = f"&call->args[{interface.inputs.index(var)}]" if var in interface.inputs else ""
+        if var.role == "in":
+            may_alias = int(any(each.role == "inout" for each in variables))
+            lines.append(f"p[{k}] = read_only(&state, var{k}, {source}, {may_alias});")
+            if k in unconfirmed:
+                lines.append(f"void* given{k} = p[{k}];")
+                lines.append(f"p[{k}] = copy_to_compare(&state, var{k}, p[{k}]);")
+        elif var.role == "status":
+            lines += [f"{caller.c_type(var.storage)} status{k} = 0;", f"p[{k}] = &status{k};"]
+        elif var.role == "scratch":
+            lines.append(f"p[{k}] = scratch(&state, var{k});")
+    # Outputs are set up after the inputs, since one may share its buffer with an input.
+    for k, var in enumerate(variables):
+        if var in interface.outputs:
+            target = f"&call->out[{interface.outputs.index(var)}]"
+            source = f"&call->args[{interface.inputs.index(var)}]" if var.role == "inout" else "0"
+            clears = int(var.name != "return")
+            lines.append(f"p[{k}] = writable(&state, var{k}, {target}, {source}, {clears});")
+    lines += [f"p[{len(variables) + k}] = (void*)text{k};" for k in range(len(interface.strings))]
+    lines.append(GUARDED_RUN)
+    for k, var in statuses:
+        message = f'"its status {var.name} is %lld", (long long)status{k}'
         lines.append(f"if (status{k}) return fail(&state, {message});")
-    lines += [f"require_unchanged(&state, slot{k}, p[{k}], given{k});" for k in on_trial]
-    for position, slot in enumerate(interface.outputs):
-        k = slots.index(slot)
-        lines.append(f"store(&state, slot{k}, p[{k}], &call->out[{position}]);")
+    lines += [f"require_unchanged(&state, var{k}, p[{k}], given{k});" for k in unconfirmed]
+    for position, var in enumerate(interface.outputs):
+        k = variables.index(var)
+        lines.append(f"store(&state, var{k}, p[{k}], &call->out[{position}]);")
     body = "\n  ".join(lines)
     by_rows = "TRANSPOSED" if interface.declaration.is_fortran else "AS_IS"
     return f"""{caller.invoke_source(interface, tag)}
@@ -92,13 +89,16 @@ JAXBIND_KERNEL({kernel_symbol(tag, True)}) {{ return serve(call, REVERSED); }}
 """
 
 
-def value_lines(interface: Interface) -> list[str]:
-    """Computes `v`, as sizes.py does while tracing."""
+def preamble(interface: Interface) -> list[str]:
+    """The first lines of a kernel, which compute `v` (see caller.py) and describe each variable.
+
+    sizes.py computes the same values while tracing.
+    """
     lines, names = [], dict[Expression, str]()
-    for position, slot in enumerate(interface.inputs):
-        for dim in range(0 if slot.field else len(slot.extents)):
+    for position, var in enumerate(interface.inputs):
+        for dim in range(0 if var.field else len(var.extents)):
             array = f"&call->args[{position}]"
-            names["size", slot.name, dim] = f"extent(&state, {array}, {dim})"
+            names["size", var.name, dim] = f"extent(&state, {array}, {dim})"
     for name in (*interface.keywords, *interface.computed):
         if name in interface.strings:
             continue
@@ -115,8 +115,15 @@ def value_lines(interface: Interface) -> list[str]:
             lines.append(f'if ({variable} != ({kind}){variable}) fail(&state, "{name} overflows");')
         names[name] = variable
     values = [names[name] for name in interface.integers]
-    values += [to_c(size, names) for slot in interface.slots for size in slot.extents]
+    values += [to_c(size, names) for var in interface.variables for size in var.extents]
     for k, name in enumerate(interface.strings):
         lines.append(f'const char* text{k} = jaxbind_kwarg_string(call, "{name}", "");')
         values.append(f"(int64_t)strlen(text{k})")
-    return [*lines, f"const int64_t v[] = {{{', '.join([*values, '0'])}}};"]
+    lines.append(f"const int64_t v[] = {{{', '.join([*values, '0'])}}};")
+    offsets = caller.extent_offsets(interface)
+    for k, var in enumerate(interface.variables):
+        lines.append(
+            f'const Variable var{k} = {{"{var.title}", {DTYPE_CODES[var.storage]}, '
+            f"sizeof({caller.c_type(var.storage)}), {len(var.extents)}, v + {offsets[k]}}};"
+        )
+    return lines

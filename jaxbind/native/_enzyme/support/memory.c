@@ -1,8 +1,8 @@
 /* All the memory that generated code asks for: its tapes, and the routine's own temporaries.
  *
- * Enzyme leaves some of it unfreed, and so does a routine that stops. Such code has no globals, so
- * whatever is left after a call is garbage. And malloc would give a large block back to the system,
- * so that the next gradient paid for each of its pages again. Freed ones wait here instead. */
+ * Enzyme never frees some of it, and neither does a routine that stops. Such code has no globals,
+ * so all that is still allocated after a call can be freed. Large freed blocks are kept in a pool:
+ * malloc would return them to the system, and the next gradient would page them in again. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -19,12 +19,12 @@ static const size_t kMostKept = (size_t)512 << 20;
 
 static __thread Header* in_use;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static Header* waiting[kSizes];
+static Header* pool[kSizes];
 static size_t kept;
 
 static int is_pooled(size_t bytes) { return bytes > kSmallest && bytes <= kMostKept; }
 
-/* The smallest of the pool's sizes that holds them. */
+/* The index of the smallest of the pool's sizes that holds this many bytes. */
 static int size_for(size_t bytes) {
   const int doublings = 63 - __builtin_clzl(bytes - 1);
   return doublings * kSizesPerDoubling + (int)((bytes - 1) >> (doublings - 2) & 3) + 1;
@@ -35,8 +35,8 @@ static size_t bytes_of(int size) {
 }
 
 static Header* pop(int size) {
-  Header* block = waiting[size];
-  if (block) waiting[size] = block->next, kept -= block->bytes;
+  Header* block = pool[size];
+  if (block) pool[size] = block->next, kept -= block->bytes;
   return block;
 }
 
@@ -54,14 +54,14 @@ static Header* obtain(size_t bytes) {
   return block;
 }
 
-static void give_up(Header* block) {
+static void recycle(Header* block) {
   if (!is_pooled(block->bytes)) return free(block);
   const int size = size_for(block->bytes);
   pthread_mutex_lock(&mutex);
-  for (int other = kSizes - 1; kept + block->bytes > kMostKept; other -= !waiting[other])
+  for (int other = kSizes - 1; kept + block->bytes > kMostKept; other -= !pool[other])
     free(pop(other));
-  block->next = waiting[size];
-  waiting[size] = block, kept += block->bytes;
+  block->next = pool[size];
+  pool[size] = block, kept += block->bytes;
   pthread_mutex_unlock(&mutex);
 }
 
@@ -79,7 +79,7 @@ void jaxbind_memory_free(void* memory) {
   Header* block = (Header*)memory - 1;
   *block->link = block->next;
   if (block->next) block->next->link = block->link;
-  give_up(block);
+  recycle(block);
 }
 
 void* jaxbind_memory_grow(void* memory, size_t bytes) {

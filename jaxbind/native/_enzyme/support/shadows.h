@@ -6,16 +6,16 @@ INLINE const jaxbind_array* seed(const jaxbind_call* call, int i) {
 }
 
 /* A copy of `start`, or zeros. Enzyme writes into its seeds. */
-static void* temporary(State* state, Slot slot, const jaxbind_array* start) {
-  if (state->failed || (start && !fits(state, slot, start))) return 0;
-  void* own = allocate(state, slot, state->count * elements(slot));
-  if (start) copy_in(state, slot, own, start);
+static void* temporary(State* state, Variable var, const jaxbind_array* start) {
+  if (state->failed || (start && !fits(state, var, start))) return 0;
+  void* own = allocate(state, var, state->count * elements(var));
+  if (start) copy_in(state, var, own, start);
   return own;
 }
 
-INLINE void fill_with_ones(State* state, Slot slot, void* own) {
+INLINE void fill_with_ones(State* state, Variable var, void* own) {
   for (int64_t i = 0; own && i < state->count; ++i) {
-    if (slot.dtype == JAXBIND_F32) ((float*)own)[i] = 1;
+    if (var.dtype == JAXBIND_F32) ((float*)own)[i] = 1;
     else ((double*)own)[i] = 1;
   }
 }
@@ -26,18 +26,18 @@ INLINE void clear(const jaxbind_array* array) {
     convert_one(array->data, array->dtype, i, &zero, JAXBIND_U8, 0);
 }
 
-RARE void give(State* state, Slot slot, void* own, const jaxbind_array* array) {
-  if (fits(state, slot, array)) store(state, slot, own, array);
+RARE void give(State* state, Variable var, void* own, const jaxbind_array* array) {
+  if (fits(state, var, array)) store(state, var, own, array);
 }
 
-/* memory.c has these. generation.py sends the calls of malloc and its kin to the three below. */
+/* These are in memory.c. generation.py redirects malloc, realloc and calloc to the three below. */
 void *jaxbind_memory_take(size_t bytes), *jaxbind_memory_grow(void* memory, size_t bytes);
 void jaxbind_memory_collect(void);
 void __wrap___assert_fail(const char* claim, const char* file, unsigned line); /* see guard.c */
 
 #define HIDDEN __attribute__((visibility("hidden")))
 
-/* Generated code does not look for null. */
+/* Generated code does not test for null, so a failed allocation ends the call here. */
 static void* checked(void* memory) {
   if (!memory) __wrap___assert_fail("there is memory for the derivative", "tape", 0);
   return memory;

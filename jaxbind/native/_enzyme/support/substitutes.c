@@ -29,8 +29,8 @@ double jaxbind_tgamma(double x) {
 float jaxbind_lgammaf(float x) { return (float)jaxbind_lgamma(x); }
 float jaxbind_tgammaf(float x) { return (float)jaxbind_tgamma(x); }
 
-/* Enzyme reverses a move as if nothing overlapped. LLVM would join these two copies into a move
- * again, if it could tell that they have one length. */
+/* Enzyme differentiates memmove as if its ranges did not overlap, so this copies through a buffer.
+ * The second length is hidden from LLVM, which would otherwise merge the copies into a memmove. */
 __SIZE_TYPE__ jaxbind_inactive_length(__SIZE_TYPE__) __attribute__((const, nothrow));
 
 __attribute__((always_inline)) void jaxbind_memmove(void* to, void* from, __SIZE_TYPE__ bytes) {

@@ -16,17 +16,17 @@ from collections.abc import Sequence
 Array = tuple[int, tuple[int, ...], bytes]  # the dtype's code, the shape and the data
 
 
-def rehearse(
-    kernel: tuple[str, str],
+def run(
+    location: tuple[str, str],
     args: Sequence[Array],
     n_primals: int,
     out: Sequence[Array],
     kwargs: dict[str, Array],
     seconds: float,
 ) -> str:
-    """What went wrong, or "". The kernel is given by its library and its symbol."""
+    """Returns what went wrong, or "". `location` is the kernel's library and its symbol."""
     limit = math.ceil(seconds)
-    call = pickle.dumps((kernel, args, n_primals, out, kwargs, limit))
+    call = pickle.dumps((location, args, n_primals, out, kwargs, limit))
     done = subprocess.run([sys.executable, "-I", "-S", __file__], input=call, capture_output=True)
     if done.returncode == -signal.SIGXCPU:
         return f"had not finished after {limit} s"
@@ -35,7 +35,7 @@ def rehearse(
     return f"could not run: {done.stderr.decode(errors='replace')}" if done.returncode else ""
 
 
-def _perform() -> None:
+def _main() -> None:
     (library, symbol), args, n_primals, out, kwargs, limit = pickle.load(sys.stdin.buffer)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _, most = resource.getrlimit(resource.RLIMIT_CPU)
@@ -61,4 +61,4 @@ def _perform() -> None:
 
 
 if __name__ == "__main__":
-    _perform()
+    _main()
