@@ -17,14 +17,14 @@ class KernelTraits:
     def __init__(
         self,
         label: str,
-        locks: Sequence[Lock],
-        parallel_rows: bool,
-        needed: Sequence[bool],
-        unwritten_remedy: str,
-        on_device: bool,
-        seed_starts: Sequence[int],
-        stall_warning: str,
-        on_failure: Callable[[int, str], None] | None,
+        locks: Sequence[Lock] = (),
+        parallel_rows: bool = False,
+        needed: Sequence[bool] = (),
+        unwritten_remedy: str = "",
+        on_device: bool = False,
+        seed_starts: Sequence[int] = (),
+        stall_warning: str = "",
+        on_failure: Callable[[int, str], None] | None = None,
         operand_names: Sequence[str] = (),
     ) -> None: ...
 
@@ -84,8 +84,14 @@ def copy_exact_results(results: Sequence[Any], outputs: Sequence[Any], /) -> boo
 def ufunc_has_loop(ufunc: np.ufunc, loop: int, /) -> bool: ...
 def ufunc_kernel(traits: KernelTraits, ufunc: np.ufunc, loop: int, /) -> Kernel: ...
 def invoke(
-    kernel: Kernel, layout: Sequence[int], n_args: int, arrays: Sequence[tuple[int, np.ndarray]], /
+    kernel: Kernel,
+    layout: Sequence[int],
+    n_args: int,
+    arrays: Sequence[tuple[int, np.ndarray]],
+    with_label: bool = True,
+    outer_row_line: str = "",
 ) -> None: ...
+def row_line(row: int, batch_shape: Sequence[int], /) -> str: ...
 def host_handler() -> object: ...
 def define_dtype(code: int, dtype: np.dtype, /) -> None: ...
 def set_kernel_finder(find: Callable[[str], Kernel | str], /) -> None: ...

@@ -60,10 +60,11 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
       fill_with_nan(rows);
       kernel.traits.on_failure(rows.index(), kernel.traits.label + " " + message);
       rows.advance(rows.width());
-    } catch (const WholeMessage&) {
-      throw;
+    } catch (const WholeMessage& failure) {
+      throw WholeMessage(failure.what() + plan.outer_row_line);
     } catch (const std::exception& failure) {
-      throw std::runtime_error(failure.what() + (rows.done() ? "" : describe_row(rows, names)));
+      const std::string where = rows.done() ? plan.outer_row_line : describe_row(rows, names);
+      throw std::runtime_error(failure.what() + where);
     }
   } while (!rows.done());
 }

@@ -74,17 +74,18 @@ uint64_t nan_bits(int32_t dtype) {
 
 }  // namespace
 
+std::string row_line(int64_t row, const std::vector<int64_t>& batch_shape) {
+  if (batch_shape.empty()) return "";
+  std::vector<int64_t> index(batch_shape.size());
+  for (size_t loop = index.size(); loop-- > 0; row /= batch_shape[loop])
+    index[loop] = row % batch_shape[loop];
+  return "\nThis was row " + listed(index) + " of " + listed(batch_shape) + ".";
+}
+
 std::string describe_row(Rows& rows, const std::vector<std::string>& names) {
-  if (rows.in_runs) return "";  // any element of the run may be the cause
   const Plan& plan = rows.plan;
-  std::string text;
-  if (!plan.batch_shape.empty()) {
-    std::vector<int64_t> index(plan.batch_shape.size());
-    int64_t rest = rows.index();
-    for (size_t loop = index.size(); loop-- > 0; rest /= plan.batch_shape[loop])
-      index[loop] = rest % plan.batch_shape[loop];
-    text = "\nThis was row " + listed(index) + " of " + listed(plan.batch_shape) + ".";
-  }
+  if (rows.in_runs) return plan.outer_row_line;  // any element of the run may be the cause
+  std::string text = plan.outer_row_line + row_line(rows.index(), plan.batch_shape);
   if (rows.placement.device >= 0 || plan.n_args == 0) return text;
   text += (text.empty() ? "\n" : " ") + std::string("It was called on: ");
   for (size_t i = 0; i < std::min(plan.n_args, kShownOperands); ++i)

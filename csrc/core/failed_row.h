@@ -8,6 +8,9 @@
 
 namespace jaxbind {
 
+// A new line for an error message, as in "This was row 3 of 5." Empty if there is no batch.
+std::string row_line(int64_t row, const std::vector<int64_t>& batch_shape);
+
 // The end of an error message: which row it is, and the first elements of its operands.
 std::string describe_row(Rows& rows, const std::vector<std::string>& names);
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace jaxbind {
@@ -40,6 +41,8 @@ struct Plan {
   int64_t rows = 1;
   size_t sum_size = 0;
   bool plain_outputs = true;  // none is summed or padded
+  // A worker runs each row of a batch as a call of its own. This names that row in messages.
+  std::string outer_row_line;
 
   mutable std::atomic<double> seconds_per_row{-1};  // as last measured
   mutable std::atomic<int64_t> calls{0};            // these two are for Python's rows

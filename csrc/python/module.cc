@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "core/batch_loop.h"
+#include "core/failed_row.h"
 #include "core/handler.h"
 #include "core/native_kernel.h"
 #include "core/own_threads.h"
@@ -60,7 +61,8 @@ void bind_native_kernels(py::module_& module) {
 }
 
 void invoke(Kernel& kernel, const Shape& layout, size_t n_args,
-            const std::vector<std::pair<int32_t, py::object>>& arrays) {
+            const std::vector<std::pair<int32_t, py::object>>& arrays, bool with_label,
+            std::string outer_row_line) {
   std::vector<BufferType> types;
   std::vector<void*> buffers;
   for (const auto& [dtype, object] : arrays) {
@@ -71,14 +73,15 @@ void invoke(Kernel& kernel, const Shape& layout, size_t n_args,
     types.push_back({dtype, {PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array)}});
     buffers.push_back(PyArray_DATA(array));
   }
-  const Plan plan(layout, types, n_args);
+  Plan plan(layout, types, n_args);
+  plan.outer_row_line = std::move(outer_row_line);
   const py::gil_scoped_release released;
   try {
     OwnThreads threads;
     run_rows(kernel, plan, buffers.data(), &threads);
     threads.wait();
   } catch (const std::exception& failure) {
-    throw std::runtime_error(kernel.traits.label + " " + failure.what());
+    throw std::runtime_error((with_label ? kernel.traits.label + " " : "") + failure.what());
   }
 }
 
@@ -106,9 +109,12 @@ void bind_kernels(py::module_& module) {
       .def(py::init<const KernelPtr&>())
       .def("get", [](const std::weak_ptr<Kernel>& weak) { return weak.lock(); });
   py::class_<KernelTraits>(module, "KernelTraits")
-      .def(py::init(&kernel_traits), py::arg("label"), py::arg("locks"), py::arg("parallel_rows"),
-           py::arg("needed"), py::arg("unwritten_remedy"), py::arg("on_device"),
-           py::arg("seed_starts"), py::arg("stall_warning"), py::arg("on_failure"),
+      .def(py::init(&kernel_traits), py::arg("label"),
+           py::arg("locks") = std::vector<std::shared_ptr<Lock>>(),
+           py::arg("parallel_rows") = false, py::arg("needed") = std::vector<bool>(),
+           py::arg("unwritten_remedy") = "", py::arg("on_device") = false,
+           py::arg("seed_starts") = std::vector<size_t>(), py::arg("stall_warning") = "",
+           py::arg("on_failure") = py::none(),
            py::arg("operand_names") = std::vector<std::string>());
   py::enum_<Convention>(module, "Convention")
       .value("BUFFERS", Convention::kBuffers)
@@ -131,7 +137,9 @@ void bind_kernels(py::module_& module) {
   module.def("ufunc_kernel", [](KernelTraits traits, py::handle ufunc, int loop) {
     return KernelPtr(std::make_shared<UfuncKernel>(std::move(traits), ufunc.ptr(), loop));
   });
-  module.def("invoke", invoke);
+  module.def("invoke", invoke, py::arg("kernel"), py::arg("layout"), py::arg("n_args"),
+             py::arg("arrays"), py::arg("with_label") = true, py::arg("outer_row_line") = "");
+  module.def("row_line", row_line);
 }
 
 void bind_cuda(py::module_& module) {

@@ -1,6 +1,6 @@
 """Shapes and element types, and which of them a kernel can take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .jax_compat import allows_explicit_x64
+
+Arrays = Sequence[np.ndarray]
 
 MAX_RANK = 64  # NumPy's
 

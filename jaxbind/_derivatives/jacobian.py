@@ -1,7 +1,6 @@
 """`jacobian=`: the jvp and the vjp as products with the user's matrix, computed once per point."""
 
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +8,8 @@ import jax
 import numpy as np
 
 from .._base.array_types import is_complex
+from .._base.bounded_cache import BoundedCache
 from .._base.kwargs import Kwargs
-from .._base.object_store import ObjectStore
 from .._kernels.code import Code, Ranked
 from .._kernels.definition import Definition
 from .._kernels.python.keys import with_generators
@@ -52,7 +51,7 @@ class _JacobianProducts(UserFunction):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._matrices, self._using = ObjectStore(sys.maxsize, MAX_BYTES), threading.Lock()
+        self._matrices: BoundedCache[Blocks] = BoundedCache(sys.maxsize, MAX_BYTES)
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
         return (type(self), (self.function,))
@@ -72,13 +71,10 @@ class _JacobianProducts(UserFunction):
         def run(out: Arrays, args: Arrays, _: None) -> None:
             point, seeds = args[:n_known], args[n_known:]
             key = (signature, *((a.dtype, a.shape, a.tobytes()) for a in point))
-            with self._using:
-                blocks = self._matrices.use(key) if key in self._matrices else None
-            if blocks is None:
+            if (blocks := self._matrices.find(key)) is None:
                 blocks = _blocks(jacobian, spec, point)
                 size = sum(array.nbytes for row in (point, *blocks) for array in row)
-                with self._using:
-                    self._matrices.put(key, blocks, size + _BYTES_OF_OBJECTS)
+                self._matrices.add(key, blocks, size + _BYTES_OF_OBJECTS)
             if spec.role.is_reverse:
                 blocks = [[matrix.T for matrix in column] for column in zip(*blocks)]
             for target, row in zip(out, blocks):

@@ -1,14 +1,12 @@
 """A kernel of jaxbind's own Python, which only passes a whole call on to other kernels."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable
 
 from .. import _extension
+from .._base.array_types import Arrays
 from .._base.errors import Refusal, is_whole_message
 from .spec import KernelSpec
 
-Arrays = Sequence[np.ndarray]
 Dispatch = Callable[[Arrays, Arrays], None]
 
 
@@ -17,17 +15,7 @@ def dispatching_kernel(label: str, spec: KernelSpec, dispatch: Dispatch) -> _ext
 
     It takes no lock and gives no NaN: those are for the kernels that run the rows.
     """
-    traits = _extension.KernelTraits(
-        label=label,
-        locks=[],
-        parallel_rows=False,
-        seed_starts=spec.seed_starts,
-        stall_warning="",
-        on_failure=None,
-        needed=spec.needed,
-        unwritten_remedy="",
-        on_device=False,
-    )
+    traits = _extension.KernelTraits(label, seed_starts=spec.seed_starts, needed=spec.needed)
     return _extension.python_kernel(traits, _extension.Convention.BUFFERS, _run, dispatch, 0, 0)
 
 

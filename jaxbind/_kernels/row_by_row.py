@@ -5,19 +5,51 @@ the rest. So does any code in a program that was exported from an op with worker
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from .. import _extension
-from .._base.array_types import is_inexact
+from .._base.array_types import Arrays, is_inexact
 from .._base.errors import Refusal
 from .code import OnFailure
 from .dispatching import dispatching_kernel
 from .layout import LACKING, encode_layout, invoke
 from .spec import KernelSpec
 
-Arrays = Sequence[np.ndarray]
+
+class LastFailure(threading.local):
+    """`record` is the `on_failure` of a kernel that runs one row. Each thread sees only its own."""
+
+    def record(self, row: int, message: str) -> None:
+        self.message = message
+
+    def take(self) -> str | None:
+        return vars(self).pop("message", None)
+
+
+def run_rows(
+    kernel: _extension.Kernel, args: Arrays, out: Arrays, shape: tuple[int, ...], with_label: bool
+) -> None:
+    """Runs the rows one by one, for code that takes no batch or has failed on the whole batch.
+
+    A batch that fails does not say which rows are at fault. Running them singly finds those, and
+    computes the others. The arrays' leading axes broadcast to `shape`.
+    """
+
+    def view(array: np.ndarray) -> list[int]:
+        levels = [i if array.shape[i] == size else LACKING for i, size in enumerate(shape)]
+        return [*levels, *range(len(shape), array.ndim)]
+
+    def is_narrow_sum(array: np.ndarray) -> bool:
+        return array.itemsize < 4 and LACKING in view(array) and is_inexact(array.dtype)
+
+    layout = encode_layout(len(shape), [(x.dtype, view(x)) for x in (*args, *out)])
+    written = [np.empty(x.shape, np.float32) if is_narrow_sum(x) else x for x in out]
+    invoke(kernel, args, written, layout, with_label)
+    for array, values in zip(out, written):
+        if values is not array:
+            array[...] = values
 
 
 class RowByRow:
@@ -32,9 +64,9 @@ class RowByRow:
         label: str,
     ) -> None:
         self._spec, self._batching, self._label = spec, batching, label
-        self._failed = failed = threading.local()
+        self._failure = LastFailure()
         self._for_rows = build(on_failure)
-        self._for_batch = build(lambda row, message: setattr(failed, "message", message))
+        self._for_batch = build(self._failure.record)
 
     def kernel(self) -> _extension.Kernel:
         return dispatching_kernel(self._label, self._spec, self._run)
@@ -44,9 +76,9 @@ class RowByRow:
         shape = np.broadcast_shapes(*(array.shape[:n] for array in (*args, *out)))
         try:
             if not self._run_as_batch(out, args, shape):
-                self._run_rows(out, args, shape)
+                run_rows(self._for_rows, args, out, shape, with_label=False)
         except RuntimeError as error:
-            raise Refusal(str(error).removeprefix(f"{self._label} ")) from None
+            raise Refusal(str(error)) from None
 
     def _run_as_batch(self, out: Arrays, args: Arrays, shape: tuple[int, ...]) -> bool:
         spec, n = self._spec, len(shape)
@@ -59,20 +91,5 @@ class RowByRow:
             return False
         if any(array.shape[:n] != shape for array in must_be_full):
             return False
-        invoke(self._for_batch, args, out)
-        return vars(self._failed).pop("message", None) is None
-
-    def _run_rows(self, out: Arrays, args: Arrays, shape: tuple[int, ...]) -> None:
-        def view(array: np.ndarray) -> list[int]:
-            levels = [i if array.shape[i] == size else LACKING for i, size in enumerate(shape)]
-            return [*levels, *range(len(shape), array.ndim)]
-
-        def is_narrow_sum(array: np.ndarray) -> bool:
-            return array.itemsize < 4 and LACKING in view(array) and is_inexact(array.dtype)
-
-        layout = encode_layout(len(shape), [(x.dtype, view(x)) for x in (*args, *out)])
-        written = [np.empty(x.shape, np.float32) if is_narrow_sum(x) else x for x in out]
-        invoke(self._for_rows, args, written, layout)
-        for array, values in zip(out, written):
-            if values is not array:
-                array[...] = values
+        invoke(self._for_batch, args, out, with_label=False)
+        return self._failure.take() is None

@@ -15,11 +15,11 @@ from .spec import KernelSpec
 
 FORMAT = 2
 
-# If a field gets a new name, map its stored name to that here. A key may lack a later field.
+# These fields of `KernelSpec` are stored under their own names, so renaming one needs a migration
+# in `decode`. A key from an earlier release may lack some, which then take their defaults.
 _STORED = """n_primals n_results source argument_tree result_tree output_tree free diff_arguments
     diff_results vjp_dtypes ufunc_loop batch_axes n_levels needed elementwise on_device
     partials column_major batch_rank keys"""
-_FIELDS = {name: name for name in _STORED.split()}
 _ROLES_1 = {
     **{"f": F, "transpose": TRANSPOSE, "jvp": JVP, "vjp": VJP, "second jvp": Role(2, RESULTS)},
     **dict.fromkeys(["direction", "second vjp"], Role(2, ARGUMENTS)),
@@ -35,8 +35,8 @@ def encode(spec: KernelSpec, *, portable: bool) -> dict[str, Any]:
         except Refusal as refusal:
             raise Refusal(f"has the kwarg {name!r}, which {refusal}") from None
     stored = {"order": spec.role.order, "open_slot": spec.role.open_slot, "kwargs": kwargs}
-    for name, field in _FIELDS.items():
-        value = stored[name] = getattr(spec, field)
+    for name in _STORED.split():
+        value = stored[name] = getattr(spec, name)
         if name.endswith("_tree") and value is not None:
             stored[name] = static_json.encode(freeze(value), portable=portable)
     return stored
@@ -44,9 +44,7 @@ def encode(spec: KernelSpec, *, portable: bool) -> dict[str, Any]:
 
 def decode(stored: dict[str, Any]) -> KernelSpec:
     kwargs = tuple((name, static_json.decode(value)) for name, value in stored["kwargs"])
-    fields = {
-        field: _field(name, stored[name]) for name, field in _FIELDS.items() if name in stored
-    }
+    fields = {name: _field(name, stored[name]) for name in _STORED.split() if name in stored}
     if stored["format"] == 1:
         return KernelSpec(kwargs=kwargs, **fields, **_fields_of_format_1(stored))
     return KernelSpec(Role(stored["order"], stored["open_slot"]), kwargs, **fields)

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxbind._base.errors import Refusal, TracedValueError
+from jaxbind._base.errors import Refusal
 from jaxbind._base.static import freeze, thaw
 
 from ._arrays import double
@@ -78,7 +78,7 @@ def keeping_constants(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*arrays, **options)
         try:
             frozen = freeze(options)
-        except (Refusal, TracedValueError):
+        except Refusal:
             return f(*arrays, **options)  # it refuses the option, and names it
         dtypes = tuple(x.dtype if is_wide_constant(x) else None for x in leaves)
         operands = [_to_bits(x) if is_wide_constant(x) else x for x in leaves]

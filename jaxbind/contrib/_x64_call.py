@@ -16,9 +16,11 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
-from jaxbind._base.jax_compat import x64_enabled
-
 FlatFunction = Callable[..., Sequence[jax.Array]]
+
+
+def x64_enabled() -> bool:
+    return jax.dtypes.canonicalize_dtype(float) == jnp.float64
 
 
 def needs_x64_call() -> bool:

@@ -13,7 +13,7 @@ from support.process import run_python
 from support.workers import assert_ends
 
 import jaxbind
-from jaxbind._kernels.workers import parcels, process
+from jaxbind._kernels.workers import payloads, process
 
 ENDS = """
 import ctypes, os, pathlib, signal, subprocess, sys, threading, time
@@ -61,7 +61,7 @@ def test_blas_threads_share_the_cores(monkeypatch):
     assert 1 <= op(0.0) <= max(1, loky.cpu_count() // 2)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setenv("MKL_NUM_THREADS", "64")
-    limits = process.worker_environment(8)
+    limits = process.environment_variables(8)
     assert (limits["OMP_NUM_THREADS"], limits["MKL_NUM_THREADS"]) == ("3", "8")
 
 
@@ -79,12 +79,12 @@ def test_an_unbatched_argument_is_sent_once_to_each_worker(kind, monkeypatch):
         time.sleep(0.03)
         return x + table[-1]
 
-    def counting(parcel, held):
-        sent.append(without(parcel, held))
+    def counting(payload, held):
+        sent.append(without(payload, held))
         return sent[-1]
 
-    table, x, sent, without = np.random.rand(1 << 17), np.arange(16.0), [], parcels.Parcel.without
-    monkeypatch.setattr(parcels.Parcel, "without", counting)
+    table, x, sent, without = np.random.rand(1 << 17), np.arange(16.0), [], payloads.Payload.without
+    monkeypatch.setattr(payloads.Payload, "without", counting)
     with loky.ProcessPoolExecutor(1) as executor:
         op = jax.vmap(jaxbind.bind(f, workers=2 if kind == "own" else executor), (0, None))
         for _ in range(2):
@@ -93,9 +93,9 @@ def test_an_unbatched_argument_is_sent_once_to_each_worker(kind, monkeypatch):
 
 
 def test_a_worker_keeps_a_bounded_amount(monkeypatch):
-    monkeypatch.setattr(parcels, "_KEPT_BYTES", 20_000)
-    shelf, sent = parcels.Shelf(), [parcels.Parcel.of(np.full(1000, n)) for n in range(6)]
-    for n, parcel in enumerate(sent):
-        assert shelf.open([parcel])[0][0] == n
-    assert shelf.digests() == {parcel.digest for parcel in sent[-3:]}
-    assert shelf.open([sent[0].without(frozenset([sent[0].digest]))]) is None
+    monkeypatch.setattr(payloads, "_KEPT_BYTES", 20_000)
+    cache, sent = payloads.PayloadCache(), [payloads.Payload.of(np.full(1000, n)) for n in range(6)]
+    for n, payload in enumerate(sent):
+        assert cache.open([payload])[0][0] == n
+    assert cache.keys() == {payload.digest for payload in sent[-3:]}
+    assert cache.open([sent[0].without(frozenset([sent[0].digest]))]) is None

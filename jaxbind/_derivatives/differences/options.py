@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class Differences:
             each argument that is not fixed: a number, or a pytree like that argument.
         rtol: The estimated relative error above which it warns. By default 1e-3, or 1e-2 in
             single precision, or the square root of `noise` if that is larger.
+        remedy: The advice that ends an `InexactDerivativeWarning`, in place of jaxbind's. It is for
+            a library that ships an op, since its users cannot change these options.
 
     Raises:
         ValueError: A number is not between 0 and 1, `bounds` is no pair, or `step` comes with
@@ -46,9 +48,7 @@ class Differences:
     noise: float | None = None
     bounds: tuple[Any, Any] | None = None
     rtol: float | None = None
-
-    # The remedy in a warning, for a ready-made binding whose users cannot change the op.
-    _remedy: ClassVar[str] = ""
+    remedy: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("step", "noise", "rtol"):

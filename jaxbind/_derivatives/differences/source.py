@@ -92,7 +92,7 @@ class DifferenceSource(Source):
             remedy = "Move it into the domain, widen Differences(bounds=), or write the rule."
             return (
                 f"{subject} is NaN, since f fails or is not finite on both sides of that point.",
-                (self.options._remedy or remedy)
+                (self.options.remedy or remedy)
                 + (f" A probe failed with: {failure}" if failure else ""),
             )
         if self.options.noise:
@@ -108,7 +108,7 @@ class DifferenceSource(Source):
         return (
             f"{subject} is {doubt.slope:.4g} by finite differences, with an estimated error of "
             f"{doubt.error:.1e}.",
-            self.options._remedy or remedy,
+            self.options.remedy or remedy,
         )
 
 

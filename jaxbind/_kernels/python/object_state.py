@@ -1,7 +1,7 @@
 """Tells whether an object from `residuals=object` still is what its call of `f` returned.
 
-Two things spoil one: `f` returns the same solver or work array again in a later call, or a rule
-changes it. The first is seen by identity, which also serves objects whose state is in compiled
+Two things make one invalid: `f` returns the same solver or work array again in a later call, or a
+rule changes it. The first is seen by identity, which also serves objects whose state is in compiled
 code. The second is seen by comparing contents.
 """
 
@@ -20,9 +20,9 @@ from typing import Any
 import jax
 import numpy as np
 
-_MOST_PARTS = 2000  # are looked at, the nearest first
+_MOST_PARTS = 2000  # how many of the objects that it refers to are compared, the nearest first
 _MOST_HASHED_BYTES = 16 << 10
-_COLUMNS = 509
+_COLUMNS = 509  # how many sums, and about how many samples, stand for a large array
 
 _CONSTANTS = (
     *(types.NoneType, type, types.ModuleType, enum.Enum, np.dtype, np.ufunc),
@@ -36,7 +36,7 @@ _CONTAINERS = (
 )
 
 
-class _Claim:
+class _Validity:
     """Valid until one of an object's instances is returned again.
 
     It does not hold them, so any thread may free it.
@@ -45,8 +45,9 @@ class _Claim:
     is_valid = True
 
 
-_claims: weakref.WeakValueDictionary[int, _Claim] = weakref.WeakValueDictionary()  # by instance id
-_claiming = threading.Lock()
+# For the id of each instance, the validity of the latest object that holds it.
+_validities: weakref.WeakValueDictionary[int, _Validity] = weakref.WeakValueDictionary()
+_updating = threading.Lock()
 
 
 class ObjectState:
@@ -58,20 +59,20 @@ class ObjectState:
     """
 
     def __init__(self, value: Any) -> None:
-        self.value, self._claim = value, _Claim()
+        self.value, self._validity = value, _Validity()
         # While the parts are held here, no other object can get one of their ids.
         self._parts = _parts(value)
         self._contents = _contents(self._parts)
         self._instances = [part for part in self._parts if _is_instance(part)]
         self.has_instances = bool(self._instances)
-        with _claiming:
+        with _updating:
             for instance in self._instances:
-                _claims.get(id(instance), _Claim()).is_valid = False
-                _claims[id(instance)] = self._claim
+                _validities.get(id(instance), _Validity()).is_valid = False
+                _validities[id(instance)] = self._validity
 
     def is_intact(self) -> bool:
         """New attributes do no harm, so that a rule may cache something in the object."""
-        if not self._claim.is_valid:
+        if not self._validity.is_valid:
             return False
         parts = _parts(self.value)
         contents = _contents(parts)
@@ -83,10 +84,10 @@ class ObjectState:
 
 def note_reuse(value: Any) -> None:
     """For an object that `f` returned, and that no rule will read."""
-    if _claims:
-        with _claiming:
+    if _validities:
+        with _updating:
             for instance in filter(_is_instance, _parts(value)):
-                _claims.get(id(instance), _Claim()).is_valid = False
+                _validities.get(id(instance), _Validity()).is_valid = False
 
 
 def holds_tracer(value: Any) -> bool:

@@ -17,7 +17,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._base.object_store import ObjectStore, OwnerThread
+from ..._base.bounded_cache import BoundedCache
+from ..._base.owner_thread import OwnerThread
 from ..role import F, Role
 from ..spec import KernelSpec
 from .object_state import ObjectState, note_reuse
@@ -35,7 +36,7 @@ class KeptValues:
 
     def __init__(self, name: str, identity: str | None = None) -> None:
         self._name, self._identity = name, identity or uuid.uuid4().hex
-        self._store = ObjectStore(MAX_OBJECTS, MAX_BYTES)
+        self._store: BoundedCache[Any] = BoundedCache(MAX_OBJECTS, MAX_BYTES)
 
     def __reduce__(self) -> tuple[Callable[..., "KeptValues"], tuple[type, str, str]]:
         # A worker gets `f` and each rule by themselves, and they must find the same values.
@@ -46,7 +47,7 @@ class KeptValues:
         self._store.forget_used(spare=1)
         token[..., :3] = np.frombuffer(os.urandom(12), np.uint32)
         token[..., 3] = _row_numbers(token)
-        self._store.put(_key(token), value, nbytes)
+        self._store.add(_key(token), value, nbytes)
 
 
 class Pullbacks(KeptValues):
@@ -60,12 +61,12 @@ class Pullbacks(KeptValues):
         super().__init__(name, identity)
         self.lock = threading.RLock()
         self._latest: tuple[Any, ...] | None = None
-        self._has_piled_up = False
+        self._has_held_many = False
 
     def keep(self, pullback: Any, token: np.ndarray, nbytes: int) -> None:
         self._store.forget_used(spare=0)
         self._keep(pullback, token, nbytes)
-        self._has_piled_up |= len(self._store) > 2 and self._store.nbytes > MAX_BYTES // 2
+        self._has_held_many |= len(self._store) > 2 and self._store.nbytes > MAX_BYTES // 2
 
     def take(self, token: np.ndarray, remake: Callable[[], Any]) -> Any:
         key = _key(token)
@@ -73,9 +74,9 @@ class Pullbacks(KeptValues):
             self._latest = key
             self._store.forget_used(spare=0)
             return self._pop(key) or remake()
-        if key not in self._store:
-            self._store.put(key, remake(), 0)  # the next call drops it, whatever its size
-        return self._store.use(key)
+        if self._store.find(key) is None:
+            self._store.add(key, remake(), 0)  # the next call drops it, whatever its size
+        return self._store.find(key)
 
     def drop(self, token: np.ndarray) -> None:
         """For a derivative that has no use for the pullback."""
@@ -84,9 +85,9 @@ class Pullbacks(KeptValues):
 
     def _pop(self, key: tuple[Any, ...]) -> Any:
         pullback = self._store.pop(key)
-        if self._has_piled_up and not self._store:
+        if self._has_held_many and not self._store:
             # The activations of a long loop leave holes in the heap, which glibc would keep.
-            self._has_piled_up = False
+            self._has_held_many = False
             if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
                 malloc_trim(0)
         return pullback
@@ -101,35 +102,36 @@ class Residuals(KeptValues):
     def __init__(self, name: str, identity: str | None = None) -> None:
         super().__init__(name, identity)
         self.owner = OwnerThread(self._store, f"jaxbind {name}")
-        # Replaced whenever `f` runs without showing its object, which it may have changed.
-        self._period = object()
+        # Replaced whenever `f` runs but returns no object. Such a run may have changed the hidden
+        # state of a kept object, so objects of an earlier generation are then made again.
+        self._generation = object()
 
     def keep(self, value: Any, token: np.ndarray, arrays: Arrays) -> None:
-        self._keep((ObjectState(value), self._period), token, _size(arrays))
+        self._keep((ObjectState(value), self._generation), token, _size(arrays))
 
     def find(self, token: np.ndarray, remake: Callable[[], Any], arrays: Arrays) -> Any:
         key = _key(token)
-        if key in self._store:
-            state, period = self._store.use(key)
-            if (period is self._period or not state.has_instances) and state.is_intact():
+        if kept := self._store.find(key):
+            state, generation = kept
+            if (generation is self._generation or not state.has_instances) and state.is_intact():
                 return state.value
-            del state
+            del state, kept
             self._store.pop(key)
         state = ObjectState(remake())
         if token.any():
-            self._store.put(key, (state, self._period), _size(arrays))
-            self._store.use(key)
+            self._store.add(key, (state, self._generation), _size(arrays))
+            self._store.find(key)  # marks it as used, so that the next forward pass drops it
         return state.value
 
     def run(self, f: Callable[..., Any], args: Sequence[Any], is_kept: bool) -> tuple[Any, Any]:
-        """`f`'s result and object. Earlier objects that this call may have changed are spoiled."""
+        """`f`'s result and object. Invalidates earlier objects that the call may have changed."""
         value = None
         try:
             result, value = result_and_residuals(f(*args))
             return result, value
         finally:
             if value is None:
-                self._period = object()
+                self._generation = object()
             elif not is_kept:
                 note_reuse(value)
 

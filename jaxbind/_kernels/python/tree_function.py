@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..._base.array_types import Arrays
 from ..._base.errors import ends_the_call
 from ..._base.kwargs import Kwargs
 from ..._extension import Convention
@@ -16,8 +17,6 @@ from .batching_function import Batcher, call_batched
 from .keys import with_generators
 from .python_code import PythonCall, UserFunction, has_parameter
 from .results import Store, result_and_residuals
-
-Arrays = Sequence[np.ndarray]
 
 # jaxbind passes these keywords to a function that has a parameter of that name.
 _OPTIONAL_PARAMETERS = {F: ["need_residuals"], VJP: ["needed"], TRANSPOSE: ["like", "needed"]}
@@ -73,10 +72,6 @@ class TreeFunction(UserFunction):
         convention = Convention.RETURNS if self.returns_results else Convention.IN_PLACE
         return PythonCall(function, store, convention)
 
-    def _is_flat_rule(self, spec: KernelSpec) -> bool:
-        has_all_seeds = spec.diff_arguments == spec.free and spec.diff_results == (0,)
-        return self.returns_results and not spec.on_device and _is_flat(spec) and has_all_seeds
-
     def _with_needed(self, rule: Callable[..., Any], store: "_CotangentStore") -> Any:
         if "needed" not in self.reserved_kwargs:
             return rule
@@ -104,32 +99,26 @@ class TreeFunction(UserFunction):
 
     def _jvp(self, jvp: Callable[..., Any], spec: KernelSpec) -> PythonCall:
         store = Store(spec.result_tree, "tangent", spec.diff_results)
-        if self._is_flat_rule(spec):
-            return PythonCall(jvp, store, Convention.JVP)
-
-        def run(out: Arrays, args: Arrays, _: None) -> None:
-            arguments, output, seeds = _primals(spec, args)
-            tangents = spec.free_arguments(seeds)
-            if self.returns_results:
-                store(jvp(arguments, output, tangents), out)
-            else:
-                jvp(arguments, output, tangents, into=spec.result_tangent(out))
-
-        return PythonCall(run)
+        return self._rule_call(jvp, store, spec)
 
     def _vjp(self, vjp: Callable[..., Any], spec: KernelSpec) -> PythonCall:
         store = _CotangentStore(spec, is_bare=False)
-        vjp = self._with_needed(vjp, store)
-        if self._is_flat_rule(spec):
-            return PythonCall(vjp, store, Convention.VJP)
+        return self._rule_call(self._with_needed(vjp, store), store, spec)
+
+    def _rule_call(self, rule: Callable[..., Any], store: Any, spec: KernelSpec) -> PythonCall:
+        """A jvp maps the arguments' tangents to the result's, and a vjp goes the other way."""
+        has_all_seeds = spec.diff_arguments == spec.free and spec.diff_results == (0,)
+        if self.returns_results and not spec.on_device and _is_flat(spec) and has_all_seeds:
+            return PythonCall(rule, store, Convention.VJP if spec.role == VJP else Convention.JVP)
+        sides = (spec.free_arguments, spec.result_tangent)
+        seed_trees, output_trees = reversed(sides) if spec.role == VJP else sides
 
         def run(out: Arrays, args: Arrays, _: None) -> None:
             arguments, output, seeds = _primals(spec, args)
-            cotangent = spec.result_tangent(seeds)
             if self.returns_results:
-                store(vjp(arguments, output, cotangent), out)
+                store(rule(arguments, output, seed_trees(seeds)), out)
             else:
-                vjp(arguments, output, cotangent, into=spec.free_arguments(out))
+                rule(arguments, output, seed_trees(seeds), into=output_trees(out))
 
         return PythonCall(run)
 

@@ -14,18 +14,18 @@ from ..._base.array_types import ArrayType
 from ..._base.errors import Refusal
 from ..code import OnFailure
 from .job import Job
-from .parcels import SMALL_BYTES, Parcel
+from .payloads import SMALL_BYTES, Payload
 from .rows import Operand, Output, describe_failure
-from .task import Reply, Surroundings, Task
+from .task import Reply, Task, WorkerEnvironment
 
 _TASK_SECONDS = 0.02  # quick rows share a task that takes this long, and so hides its round trip
-_TASKS_PER_WORKER = 4  # at least, so that all end at about the same time
-_ROUND_TRIP_SECONDS = 0.004  # but a task shorter than this costs more than it evens out
+_TASKS_PER_WORKER = 4  # at least this many, so that all workers finish at about the same time
+_ROUND_TRIP_SECONDS = 0.004  # no task is made shorter than the time that sending it takes
 
 
 @dataclasses.dataclass
 class History:
-    """What a kernel remembers from one call to the next."""
+    """What earlier calls of the same kernel have shown: a row's time sizes the next tasks."""
 
     seconds_per_row: float | None = None
     has_warned: bool = False
@@ -35,27 +35,25 @@ class Batch:
     """A pool takes rows, makes tasks of them, and brings back each one's reply or loss.
 
     Args:
-        job: A parcel unless the workers share this process's memory.
+        sent: The job as tasks carry it: a payload, unless the workers share this process's memory.
         n_point_operands: If given, neighbouring rows that share that many stay in one task.
         on_failure: Gets the index and message of a row that failed. Without it, that raises.
     """
 
     def __init__(
         self,
-        job: Job | Parcel,
-        label: str,
-        operand_names: Sequence[str],
+        job: Job,
+        sent: Job | Payload,
         out: Sequence[np.ndarray],
         args: Sequence[np.ndarray],
         n_levels: int,
         n_point_operands: int | None,
         on_failure: OnFailure | None,
         history: History,
-        surroundings: Surroundings | None,
+        environment: WorkerEnvironment | None,
     ) -> None:
-        self._job, self._label, self._on_failure = job, label, on_failure
-        self._operand_names = operand_names
-        self._history, self._surroundings = history, surroundings
+        self._job, self._sent, self._on_failure = job, sent, on_failure
+        self._history, self._environment = history, environment
         self._shape = np.broadcast_shapes(*(array.shape[:n_levels] for array in (*args, *out)))
         self._size = self._n_unfinished = math.prod(self._shape)
         self._args = [Operand(array, self._shape) for array in args]
@@ -69,12 +67,12 @@ class Batch:
                 self._together *= self._shape[level]
         self._waiting = collections.deque([range(self._size)] if self._size else [])
 
-    def _share(self, operand: Operand) -> np.ndarray | Parcel | None:
+    def _share(self, operand: Operand) -> np.ndarray | Payload | None:
         if len(operand.rows) != 1:
             return None
-        is_sent = isinstance(self._job, Parcel) and operand.rows.nbytes > SMALL_BYTES
+        is_sent = isinstance(self._sent, Payload) and operand.rows.nbytes > SMALL_BYTES
         # A copy in any case: a cancelled task may outlive the call, whose arrays are XLA's.
-        return Parcel.of(operand.rows) if is_sent else operand.rows.copy()
+        return Payload.of(operand.rows) if is_sent else operand.rows.copy()
 
     def is_done(self) -> bool:
         return not self._n_unfinished
@@ -99,48 +97,54 @@ class Batch:
         return rows[:count]
 
     def task(self, rows: range, held: frozenset[bytes] | None) -> Task:
-        """`held` is as for `Parcel.without`."""
+        """`held` is as for `Payload.without`."""
 
         def packed(item: Any) -> Any:
-            return item.without(held) if isinstance(item, Parcel) else item
+            return item.without(held) if isinstance(item, Payload) else item
 
         operands = [
             operand.select(rows) if shared is None else (packed(shared), [0] * len(rows))
             for operand, shared in zip(self._args, self._shared)
         ]
         return Task(
-            packed(self._job),
+            packed(self._sent),
             rows,
             args=[distinct for distinct, _ in operands],
             places=[places for _, places in operands],
             out=[ArrayType(each.rows.shape[1:], each.rows.dtype) for each in self._out],
             together=self._together,
-            stops_at_failure=self._on_failure is None,
+            batch_shape=self._shape,
             x64=jax_compat.x64_enabled(),
-            surroundings=self._surroundings,
+            environment=self._environment,
         )
 
     def receive(self, rows: range, reply: Reply) -> None:
         if reply.fault:
-            raise Refusal(self._located(*reply.fault))
-        for row, message in reply.failures.items():
-            self._fail(row, message)
+            raise Refusal(reply.fault)
+        if self._on_failure:
+            for row, message in reply.failures.items():
+                self._on_failure(row, message)
         if reply.waited and not self._history.has_warned:
             self._history.has_warned = True
-            warnings.warn(f"{self._label} {_TOOK_TURNS}", RuntimeWarning, stacklevel=1)
+            warnings.warn(f"{self._job.label} {_TOOK_TURNS}", RuntimeWarning, stacklevel=1)
         self._put_back(rows[reply.count :])
         if reply.count:
             self._history.seconds_per_row = max(reply.seconds / reply.count, 1e-7)
             self._store(rows[: reply.count], reply.out)
 
-    def lose(self, rows: range, culprit: int | None, reason: str) -> None:
+    def lose(self, rows: range, failed_row: int | None, reason: str) -> None:
         """The task's worker is gone. The rows other than the one that it was in run again."""
-        if culprit is None:
+        if failed_row is None:
             return self._put_back(rows)
-        self._fail(culprit, describe_failure(reason, self._args, self._operand_names, culprit))
-        self._store(range(culprit, culprit + 1), [output.failed_row() for output in self._out])
-        self._put_back(range(culprit + 1, rows.stop))
-        self._put_back(range(rows.start, culprit))
+        message = describe_failure(
+            reason, self._shape, self._args, self._job.spec.operand_names, failed_row
+        )
+        if self._on_failure is None:
+            raise Refusal(message)
+        self._on_failure(failed_row, f"{self._job.label} {message}")
+        self._store(range(failed_row, failed_row + 1), [output.nan_row() for output in self._out])
+        self._put_back(range(failed_row + 1, rows.stop))
+        self._put_back(range(rows.start, failed_row))
 
     def retry_singly(self, rows: range) -> None:
         self._waiting.extendleft(range(row, row + 1) for row in reversed(rows))
@@ -153,23 +157,6 @@ class Batch:
         for output, value in zip(self._out, values):
             output.store(rows, value)
         self._n_unfinished -= len(rows)
-
-    def _fail(self, row: int, message: str) -> None:
-        if self._on_failure is None:
-            raise Refusal(self._located(message, row))
-        self._on_failure(row, f"{self._label} {self._located(message, row)}")
-
-    def _located(self, message: str, row: int | None) -> str:
-        """As the extension's loop words it, less the label. A worker sees each row alone."""
-        message = message.removeprefix(f"{self._label} ")
-        if row is None or not self._shape:
-            return message
-        index = tuple(map(int, np.unravel_index(row, self._shape)))
-        where = f"{index} of {self._shape}" if len(index) > 1 else f"{row} of {self._size}"
-        before, called, arguments = message.rpartition("\nIt was called on: ")
-        if not called:
-            return f"{message}\nThis was row {where}."
-        return f"{before}\nThis was row {where}. It was called on: {arguments}"
 
 
 _TOOK_TURNS = (

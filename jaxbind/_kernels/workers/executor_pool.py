@@ -13,10 +13,10 @@ from .task import Reply, Task
 _FIRST_WINDOW = 32  # tasks in flight, until they turn out to be slow
 _UNTIMED_WINDOW = 1 << 10
 _MAX_WINDOW = 1 << 14
-_SECONDS_TO_SUPPLY = 2.0  # after which the parcels for a worker must have gone to another
-_ASSUMED_WORKERS = (
-    16  # an executor does not tell; this only bounds how many quick rows share a task
-)
+# If a worker still lacks its payloads after this long, they went to another, and are sent again.
+_SECONDS_TO_SUPPLY = 2.0
+# An executor does not tell its size. This guess only bounds how many quick rows share a task.
+_ASSUMED_WORKERS = 16
 
 
 class ExecutorPool(Pool):
@@ -44,13 +44,13 @@ def _submit(
 @dataclasses.dataclass(frozen=True)
 class _Sent:
     rows: range
-    has_parcels: bool
+    has_payloads: bool
 
 
 class _Run(Run):
     """The tasks of one call.
 
-    A task cannot be sent to a chosen worker. So large parcels are left out at first, and for each
+    A task cannot be sent to a chosen worker. So large payloads are left out at first, and for each
     worker that says it lacks them one task goes with them, which an idle worker takes.
     """
 
@@ -59,12 +59,12 @@ class _Run(Run):
         self._sent: dict[concurrent.futures.Future[Reply], _Sent] = {}
         self._finished: queue.SimpleQueue[concurrent.futures.Future[Reply]] = queue.SimpleQueue()
         self._window = _FIRST_WINDOW
-        self._supplied: dict[str, float] = {}  # by worker, until when its parcels are awaited
-        self._n_with_parcels = 0
+        self._supplied: dict[str, float] = {}  # by worker, until when its payloads are awaited
+        self._n_with_payloads = 0
 
     def hand_out(self) -> None:
         while self._batch.has_waiting_rows() and len(self._sent) < self._window:
-            self._send(self._batch.take(_ASSUMED_WORKERS), has_parcels=False)
+            self._send(self._batch.take(_ASSUMED_WORKERS), has_payloads=False)
 
     def collect(self) -> None:
         try:
@@ -83,25 +83,25 @@ class _Run(Run):
         for future in reversed(self._sent):
             future.cancel()
 
-    def _send(self, rows: range, *, has_parcels: bool) -> None:
-        task = self._batch.task(rows, frozenset() if has_parcels else None)
+    def _send(self, rows: range, *, has_payloads: bool) -> None:
+        task = self._batch.task(rows, frozenset() if has_payloads else None)
         future = _submit(self._executor, task)
-        self._sent[future] = _Sent(rows, has_parcels)
-        self._n_with_parcels += has_parcels
+        self._sent[future] = _Sent(rows, has_payloads)
+        self._n_with_payloads += has_payloads
         future.add_done_callback(self._finished.put)
 
     def _receive(self, future: concurrent.futures.Future[Reply]) -> None:
         sent = self._sent.pop(future)
-        self._n_with_parcels -= sent.has_parcels
-        if not self._n_with_parcels:
+        self._n_with_payloads -= sent.has_payloads
+        if not self._n_with_payloads:
             self._supplied.clear()
         try:
             reply = future.result()
         except Exception as error:  # a task never raises, so this is the executor's
             return self._lose(sent.rows, error)
-        if reply.lacks_parcels and self._supplied.get(reply.worker, 0) < time.monotonic():
+        if reply.lacks_payloads and self._supplied.get(reply.worker, 0) < time.monotonic():
             self._supplied[reply.worker] = time.monotonic() + _SECONDS_TO_SUPPLY
-            return self._send(sent.rows, has_parcels=True)
+            return self._send(sent.rows, has_payloads=True)
         self._batch.receive(sent.rows, reply)
 
     def _lose(self, rows: range, error: Exception) -> None:

@@ -4,23 +4,20 @@ import dataclasses
 import functools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ... import _extension
-from ..._base.array_types import DTYPE_CODES
+from ..._base.array_types import DTYPE_CODES, Arrays
 from ..code import Code
 from ..layout import encode_layout
 from ..locking import Locking
+from ..row_by_row import LastFailure
 from ..spec import KernelSpec
-
-Arrays = Sequence[np.ndarray]
 
 _op_locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _making_lock = threading.Lock()
-_failure = threading.local()
+_last_failure = LastFailure()
 
 
 @dataclasses.dataclass
@@ -34,6 +31,7 @@ class Job:
         op_id: The same in all the jobs of an op.
         locking: It holds within each process, which matters to workers that are threads.
         with_markers: Whether to look for outputs that were left unwritten.
+        gives_nan: A row that fails gives NaN and a message. Otherwise it ends the call.
     """
 
     code: Code
@@ -42,6 +40,7 @@ class Job:
     op_id: str
     locking: Locking
     with_markers: bool
+    gives_nan: bool
 
     @functools.cached_property
     def op_lock(self) -> Any:
@@ -56,42 +55,30 @@ class Job:
         traits = _extension.KernelTraits(
             label=self.label,
             locks=[code.lock] if code.lock and self.locking is not Locking.NONE else [],
-            parallel_rows=False,
             seed_starts=spec.seed_starts,
-            stall_warning="",
-            on_failure=_record_failure,
+            on_failure=_last_failure.record if self.gives_nan else None,
             needed=spec.needed,
             unwritten_remedy=code.unwritten_remedy if self.with_markers else "",
-            on_device=False,
             operand_names=spec.operand_names,
         )
         return code.build(traits, spec)
 
-    def for_rows_of(self, args: Arrays, out: Arrays) -> "RowKernel":
-        """Each array has a leading axis of rows. Compiles what needs it, before any clock runs."""
+    def row_runner(self, args: Arrays, out: Arrays) -> Callable[[Arrays, str], str | None]:
+        """Returns `run(arrays, row_line)` for single rows of these arrays, along their first axis.
+
+        `run` returns the message of a row that gave NaN, and raises RuntimeError if the call must
+        end. All that rows share is done here, so that compiling does not count towards a timeout.
+        """
         arrays = (*args, *out)
         ranked = [(array.dtype, array.ndim - 1) for array in arrays]
         self.code.prepare(self.spec, ranked[: len(args)], ranked[len(args) :], self.label)
         layout = encode_layout(0, [(dtype, range(rank)) for dtype, rank in ranked])
         codes = [DTYPE_CODES[array.dtype] for array in arrays]
-        return RowKernel(self._kernel, layout, len(args), codes)
+        kernel, n_args = self._kernel, len(args)
 
+        def run(row: Arrays, row_line: str) -> str | None:
+            coded = list(zip(codes, row))
+            _extension.invoke(kernel, layout, n_args, coded, False, row_line)
+            return _last_failure.take()
 
-@dataclasses.dataclass(frozen=True)
-class RowKernel:
-    """`layout.invoke`, less all that is the same for each row."""
-
-    kernel: _extension.Kernel
-    layout: Sequence[int]
-    n_args: int
-    dtype_codes: Sequence[int]
-
-    def run(self, arrays: Arrays) -> str | None:
-        """Returns the message if the row failed. Raises RuntimeError for a broken contract."""
-        coded = list(zip(self.dtype_codes, arrays))
-        _extension.invoke(self.kernel, self.layout, self.n_args, coded)
-        return vars(_failure).pop("message", None)
-
-
-def _record_failure(row: int, message: str) -> None:
-    _failure.message = message
+        return run

@@ -5,7 +5,7 @@ import signal
 
 from ... import _extension
 from .batch import Batch
-from .task import Surroundings
+from .task import WorkerEnvironment
 
 POLL_SECONDS = 0.02  # between looks at the clock, at the processes and for Ctrl-C
 
@@ -38,7 +38,7 @@ class Pool(abc.ABC):
     @abc.abstractmethod
     def start(self, batch: Batch) -> Run: ...
 
-    def surroundings(self) -> Surroundings | None:
+    def environment(self) -> WorkerEnvironment | None:
         """What a worker is to copy from this process before it runs a task."""
         return None
 

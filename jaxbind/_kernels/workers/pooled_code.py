@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ... import _extension
+from ..._base.array_types import Arrays
 from ..._base.errors import Refusal
 from ..._base.extras import require
 from ..code import Code, OnFailure, Ranked
@@ -17,8 +18,8 @@ from ..locking import Locking
 from ..python.python_code import Copies, PythonCall, PythonCode
 from ..spec import KernelSpec
 from .batch import Batch, History
-from .job import Arrays, Job
-from .parcels import Parcel
+from .job import Job
+from .payloads import Payload
 from .pool import Pool
 from .pytrees import Registered
 
@@ -26,19 +27,19 @@ _MAX_VALUE_BYTES = 1 << 20
 
 
 class Workers:
-    """An op's pool."""
+    """An op's pool of workers, with what all the jobs of that op have in common."""
 
     def __init__(self, pool: Pool, label: str, locking: Locking) -> None:
         self.pool, self._label, self._locking, self._op_id = pool, label, locking, uuid.uuid4().hex
 
-    def job(self, code: Code, spec: KernelSpec, with_markers: bool) -> Job:
-        label = spec.label(self._label)
-        return Job(code, spec.replace(n_levels=0), label, self._op_id, self._locking, with_markers)
+    def job(self, code: Code, spec: KernelSpec, with_markers: bool, gives_nan: bool) -> Job:
+        label, row = spec.label(self._label), spec.replace(n_levels=0)
+        return Job(code, row, label, self._op_id, self._locking, with_markers, gives_nan)
 
-    def pack(self, job: Job) -> Job | Parcel:
+    def pack(self, job: Job) -> Job | Payload:
         if self.pool.shares_memory:
             return job
-        return parcel_of(Registered(job, (job.spec.argument_tree, job.spec.output_tree)))
+        return payload_of(Registered(job, (job.spec.argument_tree, job.spec.output_tree)))
 
     def evaluate(self, function: Callable[[Arrays], Any], args: Arrays, spec: KernelSpec) -> Any:
         """`function(args)` in a worker, for a small value. Raises RuntimeError if it fails."""
@@ -47,10 +48,10 @@ class Workers:
         return pickle.loads(pickled.data)
 
 
-def parcel_of(code: object) -> Parcel:
+def payload_of(code: object) -> Payload:
     require("cloudpickle", "workers")
     try:
-        return Parcel.of(code)
+        return Payload.of(code)
     except Exception as error:  # objects refuse to be pickled with every kind of error
         raise Refusal(
             f"cannot be sent to its workers ({type(error).__name__}: {error}). Its functions, its "
@@ -66,7 +67,7 @@ class PooledCode(Code):
         self.name, self._code, self._workers = code.name, code, workers
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
-        self._workers.pack(self._workers.job(self._code, spec, True))
+        self._workers.pack(self._workers.job(self._code, spec, True, False))
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
         return self.kernel(spec, True, None)
@@ -74,17 +75,16 @@ class PooledCode(Code):
     def kernel(
         self, spec: KernelSpec, with_markers: bool, on_failure: OnFailure | None
     ) -> _extension.Kernel:
-        workers, history = self._workers, History()
-        job, pool = workers.job(self._code, spec, with_markers), workers.pool
+        workers, pool, history = self._workers, self._workers.pool, History()
+        job = workers.job(self._code, spec, with_markers, on_failure is not None)
         is_grouped = spec.role.order and self._code.works_once_per_point
         n_point_operands = spec.seed_starts[0] if is_grouped else None
-        operand_names = spec.operand_names
 
         def run(out: Arrays, args: Arrays) -> None:
             # Packed anew each time, since a function may read globals that have changed.
-            sent, surroundings = workers.pack(job), pool.surroundings()
-            options = (spec.n_levels, n_point_operands, on_failure, history, surroundings)
-            pool.run(Batch(sent, job.label, operand_names, out, args, *options))
+            sent, environment = workers.pack(job), pool.environment()
+            options = (spec.n_levels, n_point_operands, on_failure, history, environment)
+            pool.run(Batch(job, sent, out, args, *options))
 
         return dispatching_kernel(job.label, spec, run)
 

@@ -31,7 +31,7 @@ def count_cores() -> int:
     return require("loky", "workers").cpu_count()
 
 
-def worker_environment(threads: int) -> dict[str, str]:
+def environment_variables(threads: int) -> dict[str, str]:
     environment = {
         **os.environ,
         "JAX_PLATFORMS": "cpu",  # a function that calls JAX must not claim the GPU's memory
@@ -48,13 +48,13 @@ class WorkerProcess:
     """Runs one task at a time.
 
     Attributes:
-        held: The digests of the parcels that it keeps.
+        held: The digests of the payloads that it keeps.
     """
 
     def __init__(self, environment: dict[str, str]) -> None:
         self.held: frozenset[bytes] = frozenset()
-        listening, lifeline = os.pipe()
-        self._cut_lifeline = weakref.finalize(self, os.close, lifeline)
+        listening, parent_pipe = os.pipe()
+        self._close_parent_pipe = weakref.finalize(self, os.close, parent_pipe)
         with tempfile.TemporaryFile() as file, os.fdopen(listening, "rb"):
             file.truncate(8)
             self._progress = _shared_integer(file.fileno())
@@ -65,8 +65,9 @@ class WorkerProcess:
                 env=environment,
             )
             self._executor.submit(int)  # starts the process, while both files are open
-        # loky shows neither. With our copy of the writing end open, its thread would wait forever
-        # for the rest of a result that a killed process had begun to send, and hold up the exit.
+        # loky has no public access to its process or its result pipe. If our copy of the pipe's
+        # writing end stayed open, loky's thread would wait forever for the rest of a result that a
+        # killed process had begun to send, and Python could not exit.
         (self._process,) = self._executor._processes.values()
         self._executor._result_queue._writer.close()
 
@@ -101,7 +102,7 @@ class WorkerProcess:
                 process.kill()
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._cut_lifeline()
+        self._close_parent_pipe()
         self._executor.shutdown(wait=True, kill_workers=True)
         code = self._process.exitcode
         names = {-number: number.name for number in signal.Signals}
@@ -126,14 +127,14 @@ def _shared_integer(descriptor: int) -> memoryview:
     return memoryview(mmap.mmap(descriptor, 8)).cast("q")
 
 
-def _set_up(lifeline: int, progress: int) -> None:
+def _set_up(parent_pipe: int, progress: int) -> None:
     os.setsid()
     # The pipe closes when the parent ends, however that happens. A shell waits for it, since a
     # thread could not act while the function holds the GIL. It puts itself in the background, so
     # that a function which waits for its own children does not meet it.
     guard = "exec 3<&0; (read _ <&3; kill -s KILL 0) &"
-    quiet = subprocess.DEVNULL
-    subprocess.run(["/bin/sh", "-c", guard], stdin=lifeline, stdout=quiet, stderr=quiet, check=True)
+    command, quiet = ["/bin/sh", "-c", guard], subprocess.DEVNULL
+    subprocess.run(command, stdin=parent_pipe, stdout=quiet, stderr=quiet, check=True)
     tasks.progress = _shared_integer(progress)
-    os.close(lifeline)
+    os.close(parent_pipe)
     os.close(progress)

@@ -11,8 +11,8 @@ import time
 from ..._base.errors import Refusal
 from .batch import Batch
 from .pool import POLL_SECONDS, Pool, Run
-from .process import WorkerProcess, count_cores, worker_environment
-from .task import Reply, Surroundings
+from .process import WorkerProcess, count_cores, environment_variables
+from .task import Reply, WorkerEnvironment
 
 _GRACE_SECONDS = 0.1  # for a cancelled task to end by itself, which spares starting a process
 _MAX_DEATHS_OUTSIDE_ROWS = 3  # for each process, without a row finishing in between
@@ -26,13 +26,13 @@ class Processes:
         self._idle: list[WorkerProcess] = []
         self._places = threading.Semaphore(size)
 
-    def take(self, patience: float) -> WorkerProcess | None:
-        if not self._places.acquire(timeout=patience):
+    def take(self, timeout: float) -> WorkerProcess | None:
+        if not self._places.acquire(timeout=timeout):
             return None
         try:
             with contextlib.suppress(IndexError):
                 return self._idle.pop()
-            return WorkerProcess(worker_environment(self.threads))
+            return WorkerProcess(environment_variables(self.threads))
         except BaseException:
             self._places.release()
             raise
@@ -72,8 +72,9 @@ class ProcessPool(Pool):
     def __init__(self, size: int, timeout: float | None) -> None:
         self._processes, self._timeout = _processes(size), timeout
 
-    def surroundings(self) -> Surroundings:
-        return Surroundings(os.getcwd(), sys.path[:], worker_environment(self._processes.threads))
+    def environment(self) -> WorkerEnvironment:
+        variables = environment_variables(self._processes.threads)
+        return WorkerEnvironment(os.getcwd(), sys.path[:], variables)
 
     def start(self, batch: Batch) -> Run:
         return _Run(self._processes, batch, self._timeout)
@@ -117,7 +118,7 @@ class _Run(Run):
                 self._batch.receive(running.rows, self._release(process))
                 self._deaths_outside_rows = 0
             elif running.future.done() or not process.is_alive():
-                self._bury(process)
+                self._handle_crash(process)
             elif self._is_overdue(process, running):
                 del self._busy[process]
                 self._processes.end(process)
@@ -152,7 +153,7 @@ class _Run(Run):
             running.row, running.since = row, now
         return row is not None and now - running.since > self._timeout
 
-    def _bury(self, process: WorkerProcess) -> None:
+    def _handle_crash(self, process: WorkerProcess) -> None:
         rows = self._busy.pop(process).rows
         how = self._processes.end(process)
         self._deaths_outside_rows += process.row is None

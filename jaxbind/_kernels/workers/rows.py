@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ... import _extension
 from ..._base.array_types import is_complex, is_inexact
 
 Shape = tuple[int, ...]
@@ -33,7 +34,10 @@ class Operand:
 
 
 class Output(Operand):
-    """One that lacks a level gets the sum over it, to the bit as csrc/core/rows.cc computes it."""
+    """An output of the call. If it has size 1 along a batch axis, it gets the sum over that axis.
+
+    Rows are added in order, so that the sum has the same bits as that of csrc/core/rows.cc.
+    """
 
     def __init__(self, array: np.ndarray, batch_shape: Shape) -> None:
         super().__init__(array, batch_shape)
@@ -60,17 +64,23 @@ class Output(Operand):
         if self._n_added == len(self.places):
             self.rows[...] = sums.astype(np.float32) if self.rows.itemsize < 4 else sums
 
-    def failed_row(self) -> np.ndarray:
+    def nan_row(self) -> np.ndarray:
         dtype = self.rows.dtype
         nan = complex(np.nan, np.nan) if is_complex(dtype) else np.nan
         return np.full((1, *self.rows.shape[1:]), nan if is_inexact(dtype) else 0, dtype)
 
 
-def describe_failure(reason: str, args: Sequence[Operand], names: Sequence[str], row: int) -> str:
-    """For a row whose worker could not say anything."""
+def describe_failure(
+    reason: str, batch_shape: Shape, args: Sequence[Operand], names: Sequence[str], row: int
+) -> str:
+    """The message for a row whose worker crashed or was killed, and so sent none."""
     shown = [_shown(each.rows[each.places[row], ...]) for each in args]
     shown[: len(names)] = [f"{name} = {value}" for name, value in zip(names, shown)]
-    return f"{reason}.\nIt was called on: {'; '.join(shown)}" if shown else f"{reason}."
+    where = _extension.row_line(row, batch_shape)
+    if not shown:
+        return f"{reason}.{where}"
+    separator = " " if where else "\n"
+    return f"{reason}.{where}{separator}It was called on: {'; '.join(shown)}"
 
 
 def _shown(array: np.ndarray) -> str:

@@ -8,77 +8,79 @@ import sys
 import time
 import traceback
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from ... import _extension
 from ..._base.array_types import ArrayType
 from .job import Job
-from .parcels import Parcel, Shelf
+from .payloads import Payload, PayloadCache
 
 # A task that takes longer hands the rest of its rows back, for workers that may be idle by now.
 _LONGEST_SECONDS = 0.1
 
-_shelf = Shelf()
+_payloads = PayloadCache()
 _process_id = uuid.uuid4().hex
 # In jaxbind's own processes the parent reads this: 1 more than the running row, or 0 for none.
 progress: Any = [0]
 
 
 @dataclasses.dataclass(frozen=True)
-class Surroundings:
-    """What a new process inherits, and one that was kept would otherwise miss."""
+class WorkerEnvironment:
+    """The caller's state that a new process inherits. A reused process must copy it instead."""
 
     directory: str
     path: list[str]
-    environment: dict[str, str]
+    variables: dict[str, str]
 
     def adopt(self) -> None:
         os.chdir(self.directory)
         if sys.path != self.path:
             sys.path[:] = self.path
             importlib.invalidate_caches()
-        for name in _adopted.keys() - self.environment.keys():
+        for name in _adopted.keys() - self.variables.keys():
             os.environ.pop(name, None)
-        os.environ.update(self.environment.items() - _adopted.items())
+        os.environ.update(self.variables.items() - _adopted.items())
         _adopted.clear()
-        _adopted.update(self.environment)
+        _adopted.update(self.variables)
 
 
-_adopted: dict[str, str] = {}  # not os.environ, which also has what the function has put there
+# The variables that were copied last. os.environ also has those that the function itself has set.
+_adopted: dict[str, str] = {}
 
 
 @dataclasses.dataclass
 class Reply:
-    """A task never raises, so that whatever its future raises is the executor's.
+    """What a task returns. It never raises, so an error of its future comes from the executor.
 
     Attributes:
         worker: Tells the processes apart.
-        held: The digests of the parcels that the worker keeps.
-        lacks_parcels: It ran nothing, and needs the task again with its parcels.
+        held: The digests of the payloads that the worker keeps.
+        lacks_payloads: It ran nothing, and needs the task again with its payloads.
         count: How many of the task's rows were run, from the first.
         out: Their results.
         failures: The message of each row that failed, by its index in the call.
-        fault: What ends the call whatever `on_error` says, and the row if it was in one.
+        fault: The message of an error that ends the call, without the op's label.
         seconds: How long the rows took.
         waited: Another thread was running the same op, which is not thread-safe.
     """
 
     worker: str
     held: frozenset[bytes] = frozenset()
-    lacks_parcels: bool = False
+    lacks_payloads: bool = False
     count: int = 0
     out: Sequence[np.ndarray] = ()
     failures: dict[int, str] = dataclasses.field(default_factory=dict)
-    fault: tuple[str, int | None] | None = None
+    fault: str | None = None
     seconds: float = 0.0
     waited: bool = False
 
 
 class Task:
-    """Not a dataclass, which Dask would take apart. Calling it runs it.
+    """Rows that a worker runs by calling this. It is no dataclass, since Dask takes those apart.
 
     Attributes:
         job: The code.
@@ -87,25 +89,25 @@ class Task:
         places: For each operand, where in those each of the task's rows is.
         out: The type of each output's row.
         together: Rows are handed back only from a multiple of this on.
-        stops_at_failure: No row is run after one that has failed.
+        batch_shape: That of the whole call, by which messages name a row.
         x64: JAX's setting, for a function that calls JAX.
-        surroundings: Given for jaxbind's own processes alone.
+        environment: Given for jaxbind's own processes alone.
     """
 
     def __init__(
         self,
-        job: Job | Parcel,
+        job: Job | Payload,
         rows: range,
-        args: Sequence[np.ndarray | Parcel],
+        args: Sequence[np.ndarray | Payload],
         places: Sequence[Sequence[int]],
         out: Sequence[ArrayType],
         together: int,
-        stops_at_failure: bool,
+        batch_shape: tuple[int, ...],
         x64: bool,
-        surroundings: Surroundings | None,
+        environment: WorkerEnvironment | None,
     ) -> None:
         self.job, self.rows, self.args, self.places, self.out = job, rows, args, places, out
-        self.stops_at_failure, self.x64, self.surroundings = stops_at_failure, x64, surroundings
+        self.batch_shape, self.x64, self.environment = batch_shape, x64, environment
         self.together = together
 
     def __dask_tokenize__(self) -> str:
@@ -115,45 +117,45 @@ class Task:
     def __call__(self) -> Reply:
         reply = Reply(f"{_process_id}-{os.getpid()}")
         try:
-            if self.surroundings:
-                self.surroundings.adopt()
+            if self.environment:
+                self.environment.adopt()
             with jax.enable_x64(self.x64):
-                opened = _shelf.open([self.job, *self.args])
-                reply.lacks_parcels = opened is None
+                opened = _payloads.open([self.job, *self.args])
+                reply.lacks_payloads = opened is None
                 if opened is not None:
                     self._run(opened[0], opened[1:], reply)
         except Exception:
-            reply.fault = (f"{_NOT_LOADED}\n{traceback.format_exc()}", None)
+            reply.fault = f"{_NOT_LOADED}\n{traceback.format_exc()}"
         if reply.fault:
             # The function may have written into a view of an argument that later calls would reuse.
-            _shelf.forget(self.args)
-        if self.surroundings:
-            reply.held = _shelf.digests()
+            _payloads.forget(self.args)
+        if self.environment:
+            reply.held = _payloads.keys()
             sys.stdout.flush()  # or a later kill would lose what the function has printed
         return reply
 
     def _run(self, job: Job, args: Sequence[np.ndarray], reply: Reply) -> None:
         args = [np.require(array, requirements=("C", "A")) for array in args]
         out = [np.zeros((len(self.rows), *shape), dtype) for shape, dtype in self.out]
-        kernel = job.for_rows_of(args, out)
-        running = progress if self.surroundings else [0]
-        with _held(job.op_lock, reply):
+        run_row = job.row_runner(args, out)
+        running = progress if self.environment else [0]
+        reply.waited = job.op_lock is not None and job.op_lock.locked()
+        with job.op_lock or contextlib.nullcontext():
             start = time.perf_counter()
             for row, *places in zip(self.rows, *self.places):
                 arrays = [array[place, ...] for array, place in zip(args, places)]
                 arrays += [array[reply.count, ...] for array in out]
                 running[0] = row + 1
                 try:
-                    failure = kernel.run(arrays)
+                    failure = run_row(arrays, _extension.row_line(row, self.batch_shape))
                 except RuntimeError as error:
-                    reply.fault = (str(error), row)
+                    reply.fault = str(error)
                     break
                 reply.count += 1
                 reply.seconds = time.perf_counter() - start
                 if failure is not None:
                     reply.failures[row] = failure
-                is_late = reply.seconds > _LONGEST_SECONDS and (row + 1) % self.together == 0
-                if is_late or (failure and self.stops_at_failure):
+                if reply.seconds > _LONGEST_SECONDS and (row + 1) % self.together == 0:
                     break
             running[0] = 0
         reply.out = [array[: reply.count] for array in out]
@@ -163,10 +165,3 @@ _NOT_LOADED = (
     "could not be loaded in its worker. Every module that its functions come from, and every file "
     "that its kernels come from, must be found there too."
 )
-
-
-@contextlib.contextmanager
-def _held(lock: Any, reply: Reply) -> Iterator[None]:
-    reply.waited = lock is not None and lock.locked()
-    with lock or contextlib.nullcontext():
-        yield

@@ -11,11 +11,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jaxbind
-from jaxbind._base.jax_compat import x64_enabled
 
 from .._constants import as_constant, is_wide_constant, keeping_constants
 from .._limits import up_to_order
 from .._ops import bind
+from .._x64_call import x64_enabled
 from ._graph import Graph, Shapes, Tensor
 from ._session import Arrays, Session
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxbind._base.bounded_cache import BoundedCache
 from jaxbind._base.extras import require
-from jaxbind._base.object_store import ObjectStore, OwnerThread
+from jaxbind._base.owner_thread import OwnerThread
 
 from .._arrays import double
 from ._regularity import require_regular, singular
@@ -14,7 +15,7 @@ from ._regularity import require_regular, singular
 scipy_sparse = require("scipy.sparse", "scipy")
 sparse_linalg = require("scipy.sparse.linalg", "scipy")
 
-_store = ObjectStore(max_count=32, max_bytes=512 << 20)
+_store: BoundedCache[Any] = BoundedCache(max_count=32, max_bytes=512 << 20)
 _owner = OwnerThread(_store, "jaxbind spsolve")
 
 
@@ -39,11 +40,11 @@ def _solve(
     if not np.isfinite(data).all():
         return np.full_like(b, np.nan)
     key = (len(b), permc_spec, data.dtype, data.tobytes(), rows.tobytes(), columns.tobytes())
-    if key not in _store:
+    if (factors := _store.find(key)) is None:
         factors = _factorise(data, rows, columns, len(b), permc_spec)
         size = factors.nnz * (double(data[:0]).itemsize + 4) + sum(map(len, key[-3:]))
-        _store.put(key, factors, size)
-    by_columns = functools.partial(_store.use(key).solve, trans="T" if transposed else "N")
+        _store.add(key, factors, size)
+    by_columns = functools.partial(factors.solve, trans="T" if transposed else "N")
     if np.iscomplexobj(b) and not np.iscomplexobj(data):
         return by_columns(b.real) + 1j * by_columns(b.imag)
     return by_columns(b)

@@ -12,9 +12,8 @@ from .._rounding import MAX_CHANGE, REMEDY, SINGLE_ROUNDING, is_single, rounding
 
 Array = np.ndarray
 
-_MAX_CONDITION = (
-    0.01 / np.finfo(np.float64).eps
-)  # beyond it, not two digits of a solution are right
+# Beyond this condition number, not even two digits of a solution are right.
+_MAX_CONDITION = 0.01 / np.finfo(np.float64).eps
 _SAFE_IN_SINGLE = 1e-3 / SINGLE_ROUNDING
 _NULL_SPACE = (
     "Remove its null space, for instance with a boundary condition, or add a multiple of the "

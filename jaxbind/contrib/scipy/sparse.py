@@ -20,10 +20,12 @@ from . import _factors
 from ._eigenvalues.sparse_eigenvalues import eigenpairs
 from ._factors import scipy_sparse, sparse_linalg
 from ._solves import solver
+from ._stored_programs import define_eigsh
 
 __all__ = ["as_op", "eigsh", "spsolve"]
 
 _solve = solver(_factors.solve, f"{__name__}.spsolve")
+define_eigsh()
 
 
 def _from_scipy(A: Any) -> BCOO:

@@ -14,21 +14,20 @@ from ..._arrays import double
 from ..._ops import bind
 from .._factors import sparse_linalg
 from .._solves import solver
-from .arpack import Problem, find_pairs, hermitian_part, next_pairs
-from .eigenpairs import Arrays, bordered_solver, pairs_jvp, slopes, slopes_transpose
+from .arpack import Problem, find_pairs, next_pairs
+from .eigenpairs import Arrays, bordered_solver, pairs_jvp
 
 Array = np.ndarray
-Pair = tuple[Array, Array]
 
-_NAME = "jaxbind.contrib.scipy.sparse.eigsh"
+NAME = "jaxbind.contrib.scipy.sparse.eigsh"
 
 
-def _shapes(data: Any, *_: Any, n: int, k: int, **options: Any) -> Any:
+def pair_shapes(data: Any, *_: Any, n: int, k: int, **options: Any) -> Any:
     real = np.finfo(data.dtype).dtype
     return jax.ShapeDtypeStruct((k,), real), jax.ShapeDtypeStruct((n, k), data.dtype)
 
 
-def _copies(
+def find_copies_on_host(
     entries: Any, values: Array, vectors: Array, *, n: int, k: int, v0: Any, **options: Any
 ) -> Array:
     if not np.isfinite(values).all():
@@ -88,26 +87,6 @@ def _jvp(entries: Any, pairs: Any, tangents: Any, **options: Any) -> Any:
     )
 
 
-eigenpairs = bind(find_pairs, out=_shapes, jax_jvp=_jvp, name=f"{_NAME}.pairs")
-_find_copies = bind(_copies, out=_copies_shape, name=f"{_NAME}.copies")
-_solve_bordered = solver(bordered_solver(_solve), f"{_NAME}.derivative")
-
-
-def _stored_jvp(entries: Any, pair: Pair, tangents: Any, **options: Any) -> Pair:
-    vectors, change = pair[1], hermitian_part([*tangents, *entries[1:]], options["n"])
-    coupling = (vectors.conj().T @ (change @ vectors)).astype(vectors.dtype)
-    return slopes(_copies(entries, *pair, **options), coupling).real, np.full_like(vectors, np.nan)
-
-
-def _stored_vjp(entries: Any, pair: Pair, seeds: Pair, **options: Any) -> Any:
-    if seeds[1].any():
-        raise NotImplementedError(
-            "This program cannot differentiate eigenvectors. Export it again."
-        )
-    (_, rows, columns), vectors = entries, pair[1]
-    weights = np.diag(slopes_transpose(_copies(entries, *pair, **options), seeds[0]))
-    return ((vectors[rows].conj() * vectors[columns]) @ weights,)
-
-
-# Programs that version 2.0.0 exported find this op by its name.
-bind(find_pairs, out=_shapes, jvp=_stored_jvp, vjp=_stored_vjp, fixed=(1, 2), name=_NAME)
+eigenpairs = bind(find_pairs, out=pair_shapes, jax_jvp=_jvp, name=f"{NAME}.pairs")
+_find_copies = bind(find_copies_on_host, out=_copies_shape, name=f"{NAME}.copies")
+_solve_bordered = solver(bordered_solver(_solve), f"{NAME}.derivative")

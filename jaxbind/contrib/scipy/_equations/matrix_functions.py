@@ -18,6 +18,7 @@ from ..._ops import bind
 from ..._rounding import as_single, rounding_errors
 from .._schur import EPSILON, balanced, largest_first, schur, scipy_linalg
 from .._solves import solver
+from .._stored_programs import define_matrix_function
 
 Array = np.ndarray
 TriangularSolve = Callable[[Array, Array, float, bool], Array]
@@ -222,13 +223,7 @@ def _matrix_function(
 ) -> Callable[[jax.Array], jax.Array]:
     name = f"jaxbind.contrib.scipy.linalg.{name}"
     derivatives = partial(_derivatives, solve, log_sizes)
-    # Programs that version 2.0.0 exported find this op by its name.
-    bind(
-        partial(_evaluate, evaluate),
-        jvp=lambda args, x, tangents: derivatives(args[0], x, tangents[0][None])[0],
-        vjp=lambda args, x, cotangent: (derivatives(args[0], x, cotangent.T[None])[0].T,),
-        name=name,
-    )
+    define_matrix_function(name, partial(_evaluate, evaluate), derivatives)
 
     def solve_block(a: Array, x: Array, columns: Array, *, transposed: bool) -> Array:
         changes = columns.T.reshape(-1, *a.shape)

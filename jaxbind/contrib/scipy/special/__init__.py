@@ -30,19 +30,18 @@ from jax.typing import ArrayLike
 from ..._arrays import complex_dtype, working_dtype
 from ..._limits import require_static
 from ..._ops import elementwise
+from .._stored_programs import SPECIAL_OP_NAMES
 from ._arguments import keeping_arguments
 from ._bessel import ON_PLANE
 from ._binding import Binding, Op, refuse_integer
 from ._distributions import COMPLEMENTS
 from ._recurrences import special as _scipy
 from ._rules import Row
-from ._table import ALIASES, TABLE, summary
+from ._table import ALIASES, ONLY_IN_DOUBLE, TABLE, summary
 
 __all__ = sorted([*TABLE, *ALIASES, "lambertw"])
 
 _functions: dict[str, Op] = {}
-# At ordinary points, SciPy's single-precision loops for these lose most digits, give NaN or hang.
-_ONLY_IN_DOUBLE = ("ber", "bei", "it", "ke", "mathieu_", "obl_", "pb", "pro_")
 
 
 def _with_parameter(function: str, parameter: ArrayLike, z: ArrayLike) -> tuple[Any, jax.Array]:
@@ -54,10 +53,7 @@ def _with_parameter(function: str, parameter: ArrayLike, z: ArrayLike) -> tuple[
 
 
 def _ufunc(name: str, ufunc: np.ufunc, row: Row) -> Op:
-    # Programs that version 2.0.0 exported know the closed forms of ive by the function's own name.
-    value_name, closed_name = (
-        ("ive.value", "ive") if name == "ive" else (name, f"{name}.derivative")
-    )
+    value_name, closed_name = SPECIAL_OP_NAMES.get(name, (name, f"{name}.derivative"))
     types, bind = ufunc.types, partial(Binding, name, functions=_functions, n_results=ufunc.nout)
     is_complex = all(each[-1] in "FD" for each in types)
     binding = bind(
@@ -65,7 +61,7 @@ def _ufunc(name: str, ufunc: np.ufunc, row: Row) -> Op:
     )
     derivatives = [partial(binding.first_derivative, i) for i in range(ufunc.nin)]
     make = partial(elementwise, derivatives=derivatives, name=f"{__name__}.{value_name}")
-    if name.startswith(_ONLY_IN_DOUBLE):
+    if name in ONLY_IN_DOUBLE:
         op = make(binding.in_double, dtype=binding.real_dtypes, thread_safe=True)
     else:
         op = make(ufunc)

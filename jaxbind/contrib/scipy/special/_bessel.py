@@ -73,10 +73,30 @@ def _less_one_over_x(f: Formula, sign: int, x: Any) -> Any:
     return x * near_zero(x * x, series, (f(x) - 1) / x / x)
 
 
+# These are computed in double precision whatever the dtype. _table.py says why.
+ONLY_IN_DOUBLE: dict[str, Row] = {
+    "itairy": {"x": lambda x: (*sp.airy(x)[::2], *sp.airy(-x)[::2])},
+    "itj0y0": {"x": lambda x: (sp.j0(x), sp.y0(x))},
+    "iti0k0": {"x": lambda x: (sp.i0(x), sp.k0(x))},
+    "it2j0y0": {"x": lambda x: (-_less_one_over_x(sp.j0, -1, x), -sp.y0(x) / x)},
+    "it2i0k0": {"x": lambda x: (_less_one_over_x(sp.i0, 1, x), -sp.k0(x) / x)},
+    "kelvin": {"x": _kelvin},
+    "ber": _kelvin_part(0, 1),
+    "bei": _kelvin_part(0, -1j),
+    "ker": _kelvin_part(1, 1),
+    "kei": _kelvin_part(1, -1j),
+    "berp": _kelvin_part(2, 1),
+    "beip": _kelvin_part(2, -1j),
+    "kerp": _kelvin_part(3, 1),
+    "keip": _kelvin_part(3, -1j),
+    "itstruve0": {"x": lambda x: sp.struve(0, x)},
+    "itmodstruve0": {"x": lambda x: sp.modstruve(0, x)},
+    "it2struve0": {"x": lambda x: -_struve_over_x(x)},
+}
+
 TABLE: dict[str, Row] = {
     "airy": {"z": _airy},
     "airye": {"z": lambda x: tuple(map(real, _scaled_airy(sp.airye(x), x, 1)))},
-    "itairy": {"x": lambda x: (*sp.airy(x)[::2], *sp.airy(-x)[::2])},
     "jv": {"v": DIFFERENCES, "z": _jv},
     "yv": {"v": DIFFERENCES, "z": _yv},
     "iv": {"v": DIFFERENCES, "z": _iv},
@@ -118,29 +138,14 @@ TABLE: dict[str, Row] = {
         }
         for kind, signs in _SPHERICAL_SIGNS.items()
     },
-    "itj0y0": {"x": lambda x: (sp.j0(x), sp.y0(x))},
-    "iti0k0": {"x": lambda x: (sp.i0(x), sp.k0(x))},
-    "it2j0y0": {"x": lambda x: (-_less_one_over_x(sp.j0, -1, x), -sp.y0(x) / x)},
-    "it2i0k0": {"x": lambda x: (_less_one_over_x(sp.i0, 1, x), -sp.k0(x) / x)},
     "besselpoly": {
         "a": lambda a, p, v: sp.besselpoly(a, p + 1, v - 1) - sp.besselpoly(a, p + 1, v + 1),
         "lmb": DIFFERENCES,
         "nu": DIFFERENCES,
     },
-    "kelvin": {"x": _kelvin},
-    "ber": _kelvin_part(0, 1),
-    "bei": _kelvin_part(0, -1j),
-    "ker": _kelvin_part(1, 1),
-    "kei": _kelvin_part(1, -1j),
-    "berp": _kelvin_part(2, 1),
-    "beip": _kelvin_part(2, -1j),
-    "kerp": _kelvin_part(3, 1),
-    "keip": _kelvin_part(3, -1j),
     "struve": {"v": DIFFERENCES, "x": partial(_struve, sp.struve, -1)},
     "modstruve": {"v": DIFFERENCES, "x": partial(_struve, sp.modstruve, 1)},
-    "itstruve0": {"x": lambda x: sp.struve(0, x)},
-    "itmodstruve0": {"x": lambda x: sp.modstruve(0, x)},
-    "it2struve0": {"x": lambda x: -_struve_over_x(x)},
+    **ONLY_IN_DOUBLE,
 }
 
 

@@ -13,6 +13,7 @@ import jaxbind
 
 from ..._arrays import complex_dtype, floating, working_dtype
 from ..._ops import elementwise
+from .._stored_programs import special_order
 from ._duals import Formula
 from ._host import closed_form, evaluate
 from ._rules import INTEGER, Inverse, Row
@@ -22,14 +23,11 @@ Order = tuple[int, ...]
 
 MODULE = "jaxbind.contrib.scipy.special"
 _MOST_DIFFERENCES = 2
-
-
-class _Differences(jaxbind.Differences):
-    _remedy = (
-        "SciPy's function is not smooth enough there, as at a pole, at the end of its domain or "
-        "where it is inaccurate. Keep that argument away from this point, or wrap it in "
-        "jax.lax.stop_gradient."
-    )
+_REMEDY = (
+    "SciPy's function is not smooth enough there, as at a pole, at the end of its domain or where "
+    "it is inaccurate. Keep that argument away from this point, or wrap it in "
+    "jax.lax.stop_gradient."
+)
 
 
 def refuse_integer(function: str, argument: str) -> Any:
@@ -52,13 +50,16 @@ def _along(f: Op, position: int) -> Op:
 
 
 def _slope_of_root(residual: Op, position: int, root: jax.Array, *args: jax.Array) -> jax.Array:
-    """NaN if it is no root: where there is none, SciPy may return the end of its search."""
-    miss, steepness = abs(residual(root, *args)), _along(residual, 0)(root, *args)
-    is_off = miss > abs(root * steepness) / 100 + 100 * jnp.finfo(root.dtype).eps
+    """The derivative of a root of `residual`, by the implicit function theorem.
+
+    Where no root exists, SciPy may return the end of its search interval. Then this gives NaN.
+    """
+    error, steepness = abs(residual(root, *args)), _along(residual, 0)(root, *args)
+    is_no_root = error > abs(root * steepness) / 100 + 100 * jnp.finfo(root.dtype).eps
     change = _along(residual, position + 1)(root, *args)
     # The quantile for 0 or 1 is the end of the support, whatever the shape. That is 0/0 here.
-    is_end = (miss == 0) & (change == 0) & (steepness == 0)
-    return -change / jnp.where(is_end, 1, steepness) * jnp.where(is_off, np.nan, 1)
+    is_end = (error == 0) & (change == 0) & (steepness == 0)
+    return -change / jnp.where(is_end, 1, steepness) * jnp.where(is_no_root, np.nan, 1)
 
 
 def _kinds(args: Any) -> str:
@@ -106,7 +107,7 @@ class Binding:
         if not all(callable(rule) or rule is INTEGER for rule in self._rules):
             self._probed = elementwise(
                 self._on_host,
-                finite_differences=_Differences(),
+                finite_differences=jaxbind.Differences(remedy=_REMEDY),
                 name=f"{MODULE}.{closed_name.removesuffix('.derivative')}.differences",
                 **options,
             )
@@ -118,7 +119,7 @@ class Binding:
             slopes = _slope_of_root(residual, position, result, *args)
         else:
             slopes = self._partial(position, *args, order=(0,) * len(args), kinds=_kinds(args))
-        # A formula may go on past the domain.
+        # A formula may be finite outside the domain, where the function itself is NaN.
         return jax.tree.map(lambda s, y: s * jnp.where(jnp.isnan(y), np.nan, 1), slopes, result)
 
     def _partial(
@@ -175,8 +176,7 @@ class Binding:
         return self._on_host(*args, order=(0,) * len(args))
 
     def _on_host(self, *args: np.ndarray, order: Order | int, kinds: str | None = None) -> Any:
-        if isinstance(order, int):  # as in the programs that version 2.0.0 exported
-            order = (*[0] * (len(args) - 1), order)
+        order = special_order(order, len(args))
         kinds = kinds or "f" * (len(args) - 1) + args[-1].dtype.kind
         formula: Formula = functools.partial(closed_form, self._f, self._rules, order)
         if len(args) > len(self._rules):

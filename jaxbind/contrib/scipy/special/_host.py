@@ -1,8 +1,8 @@
 """Evaluates a function or a closed form of its derivatives, in double precision on all cores."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -44,21 +44,12 @@ def _restored(x: Array, kind: str) -> Array:
 
 
 def _on_all_cores(work: Callable[[slice], None], parts: list[slice]) -> None:
-    """SciPy's loops release the GIL. An executor refuses work once the main thread has ended."""
-    remaining, errors = iter(parts), []
-
-    def serve() -> None:
+    """Threads suffice, since SciPy's loops release the GIL."""
+    if len(parts) == 1:
+        return work(parts[0])
+    with ThreadPoolExecutor(_CORES) as executor:
         try:
-            for part in remaining:
-                work(part)
-        except Exception as error:
-            errors.append(error)
-
-    threads = [threading.Thread(target=serve) for _ in range(min(_CORES, len(parts)) - 1)]
-    for thread in threads:
-        thread.start()
-    serve()
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[0]
+            finished = executor.map(work, parts)
+        except RuntimeError:  # no executor accepts work once the main thread has ended
+            finished = map(work, parts)
+        list(finished)  # raises the first error of any part

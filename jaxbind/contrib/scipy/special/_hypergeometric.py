@@ -99,6 +99,27 @@ def _spheroidal(shape: str, kind: str) -> dict[str, Row]:
     return {name: row | {"x": formula}, f"{name}_cv": row | free, f"{shape}_cv": row}
 
 
+# These are computed in double precision whatever the dtype. _table.py says why.
+ONLY_IN_DOUBLE: dict[str, Row] = {
+    "pbdv": _weber(sp.pbdv, "v", lambda v, x: v + 0.5 - x * x / 4),
+    "pbvv": _weber(sp.pbvv, "v", lambda v, x: v + 0.5 - x * x / 4),
+    "pbwa": _weber(sp.pbwa, "a", lambda a, x: x * x / 4 - a),
+    "mathieu_a": {"m": INTEGER, "q": DIFFERENCES},
+    "mathieu_b": {"m": INTEGER, "q": DIFFERENCES},
+    "mathieu_cem": _mathieu(sp.mathieu_cem, True),
+    "mathieu_sem": _mathieu(sp.mathieu_sem, False),
+    "mathieu_modcem1": _modified_mathieu(sp.mathieu_modcem1, True),
+    "mathieu_modcem2": _modified_mathieu(sp.mathieu_modcem2, True),
+    "mathieu_modsem1": _modified_mathieu(sp.mathieu_modsem1, False),
+    "mathieu_modsem2": _modified_mathieu(sp.mathieu_modsem2, False),
+    **{
+        name: row
+        for shape in ("pro", "obl")
+        for kind in ("ang1", "rad1", "rad2")
+        for name, row in _spheroidal(shape, kind).items()
+    },
+}
+
 TABLE: dict[str, Row] = {
     "hyp0f1": {"v": DIFFERENCES, "z": lambda v, z: sp.hyp0f1(v + 1, z) / v},
     "hyp1f1": {
@@ -123,9 +144,6 @@ TABLE: dict[str, Row] = {
             sp.log_wright_bessel(a, a + b, x) - sp.log_wright_bessel(a, b, x)
         ),
     },
-    "pbdv": _weber(sp.pbdv, "v", lambda v, x: v + 0.5 - x * x / 4),
-    "pbvv": _weber(sp.pbvv, "v", lambda v, x: v + 0.5 - x * x / 4),
-    "pbwa": _weber(sp.pbwa, "a", lambda a, x: x * x / 4 - a),
     "lpmv": {"m": INTEGER, "v": DIFFERENCES, "x": _lpmv},
     "eval_legendre": _polynomial(_legendre),
     "eval_chebyt": _polynomial(_chebyt),
@@ -144,18 +162,5 @@ TABLE: dict[str, Row] = {
     "eval_genlaguerre": _polynomial(_laguerre, "alpha"),
     "eval_hermite": {"n": INTEGER, "x": lambda n, x: _times(2 * n, sp.eval_hermite(n - 1, x))},
     "eval_hermitenorm": {"n": INTEGER, "x": lambda n, x: _times(n, sp.eval_hermitenorm(n - 1, x))},
-    "mathieu_a": {"m": INTEGER, "q": DIFFERENCES},
-    "mathieu_b": {"m": INTEGER, "q": DIFFERENCES},
-    "mathieu_cem": _mathieu(sp.mathieu_cem, True),
-    "mathieu_sem": _mathieu(sp.mathieu_sem, False),
-    "mathieu_modcem1": _modified_mathieu(sp.mathieu_modcem1, True),
-    "mathieu_modcem2": _modified_mathieu(sp.mathieu_modcem2, True),
-    "mathieu_modsem1": _modified_mathieu(sp.mathieu_modsem1, False),
-    "mathieu_modsem2": _modified_mathieu(sp.mathieu_modsem2, False),
-    **{
-        name: row
-        for shape in ("pro", "obl")
-        for kind in ("ang1", "rad1", "rad2")
-        for name, row in _spheroidal(shape, kind).items()
-    },
+    **ONLY_IN_DOUBLE,
 }

@@ -27,11 +27,11 @@ class Inverse:
     residual: Callable[..., Any]
 
 
-Rule = Callable[..., Any] | NoFormula | Inverse
-Row = dict[str, Rule]
+Method = Callable[..., Any] | NoFormula | Inverse
+Row = dict[str, Method]
 
 
-def inverse(of: str, residual: Callable[..., Any], **others: Rule) -> Row:
+def inverse(of: str, residual: Callable[..., Any], **others: Method) -> Row:
     """The row of an inverse function. The arguments have the names that `residual` gives them."""
     names = inspect.getargs(residual.__code__).args[2:]
     return dict.fromkeys(names, Inverse(of, residual)) | others
