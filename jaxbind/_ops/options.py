@@ -16,7 +16,7 @@ from .._kernels.definition import Definition, UserCode, by_platform, label_of
 from .._kernels.role import F, Role
 from .._kernels.workers.executor_pool import ExecutorPool
 from .._kernels.workers.pool import Pool
-from .._kernels.workers.pooled_code import Workers, parcel_of
+from .._kernels.workers.pooled_code import Workers, payload_of
 from .._kernels.workers.process import count_cores
 from .._kernels.workers.process_pool import ProcessPool
 from .._primitive.batching import STRATEGIES
@@ -146,7 +146,7 @@ def _workers(definition: Definition, options: Mapping[str, Any]) -> Workers:
     try:
         pool = _pool(1 if workers is None else workers, options["timeout"], label)
         if not pool.shares_memory:
-            parcel_of((definition.given_codes(), options.get("jacobian")))
+            payload_of((definition.given_codes(), options.get("jacobian")))
     except Refusal as refusal:
         raise ValueError(f"{label} {refusal}") from None
     return Workers(pool, label, definition.locking)

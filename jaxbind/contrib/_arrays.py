@@ -9,6 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from numpy.lib.array_utils import normalize_axis_tuple
 
+Array = np.ndarray
+
 
 def working_dtype(*arrays: Any) -> np.dtype:
     """The promoted dtype, made one that the libraries compute in: single or double precision."""
@@ -38,6 +40,11 @@ def double(array: np.ndarray) -> np.ndarray:
 def axes_from_end(axes: int | Sequence[int], ndim: int) -> tuple[int, ...]:
     """Negative axes stay right when `vmap` puts more axes in front."""
     return tuple(axis - ndim for axis in normalize_axis_tuple(axes, ndim))
+
+
+def with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    """`axis` is negative."""
+    return tuple(length if i - len(shape) == axis else size for i, size in enumerate(shape))
 
 
 def refuse(function: str, **is_given: bool) -> None:

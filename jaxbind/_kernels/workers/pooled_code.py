@@ -21,7 +21,7 @@ from .batch import Batch, History
 from .job import Job
 from .payloads import Payload
 from .pool import Pool
-from .pytrees import Registered
+from .pytrees import with_registrations
 
 _MAX_VALUE_BYTES = 1 << 20
 
@@ -39,7 +39,7 @@ class Workers:
     def pack(self, job: Job) -> Job | Payload:
         if self.pool.shares_memory:
             return job
-        return payload_of(Registered(job, (job.spec.argument_tree, job.spec.output_tree)))
+        return payload_of(with_registrations(job, job.spec.argument_tree, job.spec.output_tree))
 
     def evaluate(self, function: Callable[[Arrays], Any], args: Arrays, spec: KernelSpec) -> Any:
         """`function(args)` in a worker, for a small value. Raises RuntimeError if it fails."""

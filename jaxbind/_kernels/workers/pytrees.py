@@ -16,23 +16,20 @@ from ..._base.jax_compat import TreeDef
 
 
 @dataclasses.dataclass(frozen=True)
-class Registered:
-    """Unpickles as `value`, after the classes in `trees` have been registered."""
+class _CalledOnLoad:
+    """Unpickles as `function(*args)`."""
 
-    value: object
-    trees: tuple[TreeDef, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        calls = [_Registration(call) for tree in self.trees for call in _registrations(tree)]
-        return (_last, (calls, self.value))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Registration:
-    call: Callable[[], object]
+    function: Callable[..., object]
+    args: tuple[Any, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (_register, (self.call,))
+        return (self.function, self.args)
+
+
+def with_registrations(value: object, *trees: TreeDef) -> object:
+    """An object that unpickles as `value`, after the classes in `trees` have been registered."""
+    calls = [_CalledOnLoad(_register, (call,)) for tree in trees for call in _registrations(tree)]
+    return _CalledOnLoad(_last, (calls, value))
 
 
 def _last(*values: object) -> object:

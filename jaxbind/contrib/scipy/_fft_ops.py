@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbind._base.extras import require
 
-from .._arrays import complex_dtype
+from .._arrays import complex_dtype, with_length
 from .._ops import linear
 
 scipy_fft = require("scipy.fft", "scipy")
@@ -48,18 +48,13 @@ def _as_complex(x: jax.ShapeDtypeStruct, **_: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(x.shape, complex_dtype(x.dtype))
 
 
-def _with_length(x: jax.ShapeDtypeStruct, axis: int, length: int) -> list[int]:
-    shape = list(x.shape)
-    shape[axis] = length
-    return shape
-
-
 def _half_spectrum(x: jax.ShapeDtypeStruct, *, s: Axes, axes: Axes, **_: Any) -> Any:
-    return jax.ShapeDtypeStruct(_with_length(x, axes[-1], s[-1] // 2 + 1), complex_dtype(x.dtype))
+    shape = with_length(x.shape, axes[-1], s[-1] // 2 + 1)
+    return jax.ShapeDtypeStruct(shape, complex_dtype(x.dtype))
 
 
 def _real_signal(x: jax.ShapeDtypeStruct, *, s: Axes, axes: Axes, **_: Any) -> Any:
-    return jax.ShapeDtypeStruct(_with_length(x, axes[-1], s[-1]), np.finfo(x.dtype).dtype)
+    return jax.ShapeDtypeStruct(with_length(x.shape, axes[-1], s[-1]), np.finfo(x.dtype).dtype)
 
 
 def _mirrored(spectrum: np.ndarray, n: int, axis: int) -> np.ndarray:

@@ -18,13 +18,12 @@ from jax import lax
 
 from jaxbind._base.extras import require
 
-from .._arrays import double
+from .._arrays import Array, double
 from .._ops import bind, get_linear_call
 from ._solves import _varying_alike, solver
 
 scipy_signal = require("scipy.signal", "scipy")
 
-Array = np.ndarray
 Filtered = tuple[jax.Array, jax.Array]
 
 _NAME = "jaxbind.contrib.scipy.signal"

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._arrays import axes_from_end, working_dtype
+from .._arrays import axes_from_end, with_length, working_dtype
 from .._constants import keeps_constants
 from . import _filters
 from ._filter_precision import checked_denominators
@@ -38,10 +38,6 @@ def _state(
     if not fits:
         raise ValueError(f"{function} needs a zi of shape {shape}, not {zi.shape}.")
     return jnp.broadcast_to(zi, shape)
-
-
-def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
-    return tuple(length if i - len(shape) == axis else size for i, size in enumerate(shape))
 
 
 @partial(jax.jit, static_argnames="axis")
@@ -99,7 +95,7 @@ def lfilter(
             f"{[each.shape for each in coefficients]}. For a batch of filters, use jax.vmap."
         )
     (axis,) = axes_from_end(axis, signal.ndim)
-    shape = _with_length(signal.shape, axis, max(map(len, coefficients)) - 1)
+    shape = with_length(signal.shape, axis, max(map(len, coefficients)) - 1)
     state = _state("lfilter", zi, shape, {axis}, signal.dtype)
     y, zf = _lfilter(*coefficients, signal, state, axis)
     return y if zi is None else (y, zf)
@@ -134,7 +130,7 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None =
             "filters, use jax.vmap."
         )
     (axis,) = axes_from_end(axis, signal.ndim)
-    shape = (len(sections), *_with_length(signal.shape, axis, 2))
+    shape = (len(sections), *with_length(signal.shape, axis, 2))
     state = _state("sosfilt", zi, shape, {axis, -len(shape)}, signal.dtype)
     y, zf = _sosfilt(sections, signal, state, axis)
     return y if zi is None else (y, zf)

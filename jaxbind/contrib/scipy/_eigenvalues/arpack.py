@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import double
+from ..._arrays import Array, double
 from .._factors import assemble, scipy_sparse, sparse_linalg
 from .._schur import EPSILON, scipy_linalg
 from .eigenpairs import with_fixed_phase
 
-Array = np.ndarray
 Pair = tuple[Array, Array]
 
 _ROUNDING = 128 * EPSILON

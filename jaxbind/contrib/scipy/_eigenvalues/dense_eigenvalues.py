@@ -9,14 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..._arrays import double
+from ..._arrays import Array, double
 from ..._ops import bind
 from .._schur import EPSILON, scipy_linalg
 from .._solves import solver
 from .eigenpairs import Arrays, Pair, bordered_solver, pairs_jvp, with_fixed_phase
 from .graded_eigenvalues import may_have_lost_digits, refined
-
-Array = np.ndarray
 
 _NAME = "jaxbind.contrib.scipy.linalg.eigh"
 

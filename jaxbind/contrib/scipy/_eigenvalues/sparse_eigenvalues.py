@@ -10,14 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..._arrays import double
+from ..._arrays import Array, double
 from ..._ops import bind
 from .._factors import sparse_linalg
 from .._solves import solver
 from .arpack import Problem, find_pairs, next_pairs
 from .eigenpairs import Arrays, bordered_solver, pairs_jvp
-
-Array = np.ndarray
 
 NAME = "jaxbind.contrib.scipy.sparse.eigsh"
 

@@ -13,14 +13,13 @@ import jax
 import numpy as np
 from jax import lax
 
-from ..._arrays import double
+from ..._arrays import Array, double
 from ..._ops import bind
 from ..._rounding import as_single, rounding_errors
 from .._schur import EPSILON, balanced, largest_first, schur, scipy_linalg
 from .._solves import solver
 from .._stored_programs import define_matrix_function
 
-Array = np.ndarray
 TriangularSolve = Callable[[Array, Array, float, bool], Array]
 LogSizes = Callable[[Array], Array]  # from the eigenvalues of X to log(abs(those of A))
 

@@ -12,14 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._arrays import double
+from ..._arrays import Array, double
 from ..._ops import bind
 from ..._rounding import MAX_CHANGE, REMEDY, as_single, rounding_errors
 from .._schur import balanced as balance
 from .._schur import scipy_linalg
 from .lyapunov import lyapunov, solve_on_host
 
-Array = np.ndarray
 Matrices = dict[str, Any]
 
 _SMALL_RESIDUAL = 1e-8  # beside the terms of the equation

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import double
+from ..._arrays import Array, double
 from ._duals import Formula, derivative
-
-Array = np.ndarray
 
 _CHUNK = 1 << 13  # elements: the formulas' many temporary arrays then stay in the cache
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
