@@ -1,4 +1,4 @@
-"""The errors that layers pass to each other, before one of them knows whose fault it is."""
+"""Errors that a lower layer raises, and to which a higher one adds the op's or kwarg's name."""
 
 from typing import TypeVar
 
@@ -30,6 +30,6 @@ def ends_the_call(error: E) -> E:
 
 
 def is_whole_message(error: E) -> E:
-    """Marks an error that tells of its row already. The extension adds only the op's label."""
+    """Marks an error whose text names its row already. The extension adds only the op's label."""
     error._is_whole_message = True  # type: ignore[attr-defined]
     return error

@@ -46,7 +46,10 @@ def is_exporting(ctx: mlir.LoweringRuleContext) -> bool:
 
 
 def keep_until_compiled(ctx: mlir.LoweringRuleContext, value: object) -> None:
-    """A `Lowered` does not hold a primitive's parameters. `jax.export` refuses this."""
+    """Keeps `value` alive, since a `Lowered` does not hold a primitive's parameters.
+
+    Do not call it under `jax.export`, which refuses a program that keeps Python objects.
+    """
     ctx.module_context.add_keepalive(value)
 
 
@@ -56,8 +59,9 @@ def has_persistent_cache() -> bool:
 
 
 def dispatch_synchronously(ctx: mlir.LoweringRuleContext) -> None:
-    """JAX does so on the CPU for a program with a host callback, even one that it never calls.
+    """Makes the caller of this program wait until it has run.
 
+    JAX does so on the CPU for a program with a host callback, even one that it never calls.
     It keeps such a program out of its persistent cache, and `jax.export` refuses it.
     """
     if not ctx.module_context.host_callbacks:

@@ -80,7 +80,7 @@ def _guarding(function: Callable[..., Any], name: str, array: np.ndarray) -> Cal
 
 
 def _decoded_anew(frozen: Frozen) -> Any:
-    """Nothing cheap can tell whether a call has changed an object, such as a random generator."""
+    """A new object for each call, since a call may change one, such as a random generator."""
     return _copy(thaw(frozen))
 
 

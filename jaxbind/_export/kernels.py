@@ -111,6 +111,8 @@ def _origin_of(definition: Definition, spec: KernelSpec) -> Origin:
         raise _refusal(definition, reason, "Bind the kernel again without them.")
     try:
         code = definition.code_for(spec)
+        if code.function is not None:
+            raise Refusal(f"its {spec.role} is a Python function")
         if isinstance(code, HasOrigin) and (origin := code.origin(spec)).path and origin.symbol:
             return origin
     except Refusal as refusal:

@@ -7,7 +7,7 @@ import numpy as np
 from .._base.array_types import Arrays
 from .definition import Definition
 from .layout import invoke
-from .row_by_row import run_rows
+from .row_by_row import BatchOrRows
 from .spec import KernelSpec
 
 
@@ -21,12 +21,14 @@ class BatchRunner:
         self._running = threading.RLock()
         # The kernels report to this dict and not to a method, since a kernel that referred to its
         # owner could never be freed.
-        self._failures: dict[int, str] = {}
-        self._kernel = definition.build(self._spec, on_failure=self._failures.__setitem__)
-        self._batch_kernel = self._kernel
+        failures: dict[int, str] = {}
+        for_batch = for_rows = definition.build(self._spec, on_failure=failures.__setitem__)
         if callable(self._batching):
             batched = self._spec.replace(batch_rank=1)
-            self._batch_kernel = definition.build(batched, on_failure=self._failures.__setitem__)
+            for_batch = definition.build(batched, on_failure=failures.__setitem__)
+        # To the extension, a whole batch is row 0.
+        self._kernels = BatchOrRows(for_batch, for_rows, lambda: failures.pop(0, None), True)
+        self._failures = failures
 
     def __call__(self, args: Arrays, out: Arrays) -> dict[int, str]:
         """Fills `out`, and returns the message of each point that failed and gave NaN.
@@ -34,24 +36,21 @@ class BatchRunner:
         Every array has one leading axis for the points. An argument that is the same at all of
         them may have size 1 there. A broken contract, such as a wrong shape, raises.
         """
+        count = len(out[0])
         with self._running:
             self._failures.clear()
             if self._spec.n_levels:
-                invoke(self._kernel, args, out)
-            elif not self._run_as_batch(args, out):
-                self._failures.clear()
-                run_rows(self._kernel, args, out, (len(out[0]),), with_label=True)
+                invoke(self._kernels.for_rows, args, out)
+            else:
+                self._kernels.run(args, out, (count,), self._as_batch(args, count))
             return self._failures.copy()
 
-    def _run_as_batch(self, args: Arrays, out: Arrays) -> bool:
-        """Whether the code takes batches, and has computed all the points in one call."""
-        count = len(out[0])
+    def _as_batch(self, args: Arrays, count: int) -> Arrays | None:
+        """The operands as the code's `batching` promises them, or None if it takes single rows."""
         if self._batching == "sequential" or count <= 1:
-            return False
+            return None
         full = [np.broadcast_to(x, (count, *x.shape[1:])) for x in args]
         start = self._spec.n_primals + self._spec.n_results
         given = [*args[:start], *full[start:]] if self._batching != "broadcast_all" else full
-        if all(len(x) == 1 for x in given):  # nothing would show how many points there are
-            given = full
-        invoke(self._batch_kernel, given, out)
-        return not self._failures
+        # If no operand had the full size, the code could not tell how many points there are.
+        return full if all(len(x) == 1 for x in given) else given

@@ -40,7 +40,9 @@ class MemoryPlan(NamedTuple):
 
 
 class Code(abc.ABC):
-    """Goes wherever a host function goes. Only `build` has no default.
+    """What computes one role of an op. Users can pass one in place of a Python function.
+
+    A subclass must define `build`. All else has a default.
 
     Attributes:
         name: The op's name, unless it is given one.

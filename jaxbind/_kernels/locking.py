@@ -1,4 +1,4 @@
-"""Which kernels may run at the same time. The rules stand here, and csrc/core/lock.h keeps them."""
+"""Which kernels may run at the same time. csrc/core/lock.h takes the locks chosen here."""
 
 import enum
 from collections.abc import Iterable

@@ -28,7 +28,8 @@ class RegisteredKernel:
         self._built: _extension.WeakKernel | None = None
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
-        # `serialize_executable` pickles what keeps an entry alive. The key is all that can travel.
+        # `serialize_executable` pickles the objects that a program keeps alive, and so this one.
+        # Its code may not be picklable, so only its key is written.
         return (str, (self.key,))
 
     def kernel(self) -> _extension.Kernel:

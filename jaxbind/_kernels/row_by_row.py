@@ -6,6 +6,7 @@ the rest. So does any code in a program that was exported from an op with worker
 
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,28 +29,42 @@ class LastFailure(threading.local):
         return vars(self).pop("message", None)
 
 
-def run_rows(
-    kernel: _extension.Kernel, args: Arrays, out: Arrays, shape: tuple[int, ...], with_label: bool
-) -> None:
-    """Runs the rows one by one, for code that takes no batch or has failed on the whole batch.
+class BatchOrRows(NamedTuple):
+    """Tries a whole batch, and runs the rows one by one if that fails or is not possible.
 
     A batch that fails does not say which rows are at fault. Running them singly finds those, and
-    computes the others. The arrays' leading axes broadcast to `shape`.
+    computes the others.
+
+    Attributes:
+        take_failure: Returns the message that `for_batch` has just reported, or None.
+        with_label: As for `invoke`.
     """
 
-    def view(array: np.ndarray) -> list[int]:
-        levels = [i if array.shape[i] == size else LACKING for i, size in enumerate(shape)]
-        return [*levels, *range(len(shape), array.ndim)]
+    for_batch: _extension.Kernel
+    for_rows: _extension.Kernel
+    take_failure: Callable[[], str | None]
+    with_label: bool
 
-    def is_narrow_sum(array: np.ndarray) -> bool:
-        return array.itemsize < 4 and LACKING in view(array) and is_inexact(array.dtype)
+    def run(self, args: Arrays, out: Arrays, shape: tuple[int, ...], batch: Arrays | None) -> None:
+        """The arrays' leading axes broadcast to `shape`. `batch` has the operands of a batch."""
+        if batch is not None:
+            invoke(self.for_batch, batch, out, with_label=self.with_label)
+            if self.take_failure() is None:
+                return
 
-    layout = encode_layout(len(shape), [(x.dtype, view(x)) for x in (*args, *out)])
-    written = [np.empty(x.shape, np.float32) if is_narrow_sum(x) else x for x in out]
-    invoke(kernel, args, written, layout, with_label)
-    for array, values in zip(out, written):
-        if values is not array:
-            array[...] = values
+        def view(array: np.ndarray) -> list[int]:
+            levels = [i if array.shape[i] == size else LACKING for i, size in enumerate(shape)]
+            return [*levels, *range(len(shape), array.ndim)]
+
+        def is_narrow_sum(array: np.ndarray) -> bool:
+            return array.itemsize < 4 and LACKING in view(array) and is_inexact(array.dtype)
+
+        layout = encode_layout(len(shape), [(x.dtype, view(x)) for x in (*args, *out)])
+        written = [np.empty(x.shape, np.float32) if is_narrow_sum(x) else x for x in out]
+        invoke(self.for_rows, args, written, layout, self.with_label)
+        for array, values in zip(out, written):
+            if values is not array:
+                array[...] = values
 
 
 class RowByRow:
@@ -64,9 +79,8 @@ class RowByRow:
         label: str,
     ) -> None:
         self._spec, self._batching, self._label = spec, batching, label
-        self._failure = LastFailure()
-        self._for_rows = build(on_failure)
-        self._for_batch = build(self._failure.record)
+        failure = LastFailure()
+        self._kernels = BatchOrRows(build(failure.record), build(on_failure), failure.take, False)
 
     def kernel(self) -> _extension.Kernel:
         return dispatching_kernel(self._label, self._spec, self._run)
@@ -75,13 +89,13 @@ class RowByRow:
         n = self._spec.n_levels
         shape = np.broadcast_shapes(*(array.shape[:n] for array in (*args, *out)))
         try:
-            if not self._run_as_batch(out, args, shape):
-                run_rows(self._for_rows, args, out, shape, with_label=False)
+            self._kernels.run(args, out, shape, args if self._is_batch(out, args, shape) else None)
         except RuntimeError as error:
             raise Refusal(str(error)) from None
 
-    def _run_as_batch(self, out: Arrays, args: Arrays, shape: tuple[int, ...]) -> bool:
-        spec, n = self._spec, len(shape)
+    def _is_batch(self, out: Arrays, args: Arrays, shape: tuple[int, ...]) -> bool:
+        """Whether the arrays have the shapes that the code's `batching` promises it."""
+        spec = self._spec
         if self._batching == "broadcast_all":
             must_be_full = [*args, *out]
         elif self._batching == "expand_dims":
@@ -89,7 +103,4 @@ class RowByRow:
             must_be_full = [*(seeds if spec.role.is_reverse else ()), *out]
         else:
             return False
-        if any(array.shape[:n] != shape for array in must_be_full):
-            return False
-        invoke(self._for_batch, args, out, with_label=False)
-        return self._failure.take() is None
+        return all(array.shape[: len(shape)] == shape for array in must_be_full)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from .. import _extension
-from .._base.array_types import ArrayType, Types, declared_type, implied_dtype
+from .._base.array_types import Arrays, ArrayType, Types, declared_type, implied_dtype
 from .._base.jax_compat import TreeDef
 from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
@@ -23,8 +23,6 @@ from .._kernels.python.python_code import Copies, PythonCode
 from .._kernels.python.result_objects import describe, is_result_object, remedy_for
 from .._kernels.role import F
 from .._kernels.spec import KernelSpec
-
-Arrays = Sequence[np.ndarray]
 
 _EXAMPLE = "out=lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)"
 

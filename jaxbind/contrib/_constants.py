@@ -79,7 +79,7 @@ def keeping_constants(f: Callable[..., Any]) -> Callable[..., Any]:
         try:
             frozen = freeze(options)
         except Refusal:
-            return f(*arrays, **options)  # it refuses the option, and names it
+            return f(*arrays, **options)  # f raises a better error, which names the option
         dtypes = tuple(x.dtype if is_wide_constant(x) else None for x in leaves)
         operands = [_to_bits(x) if is_wide_constant(x) else x for x in leaves]
         return staged(tree, dtypes, frozen, *operands)

@@ -1,4 +1,4 @@
-"""Refuses what a binding cannot do, before its op does.
+"""Raises a binding's own error for what it cannot do, before its op raises a general one.
 
 The op's own errors say how to change the op, which a binding's user cannot.
 """
@@ -25,7 +25,7 @@ def up_to_order(x: jax.Array, order: int, message: str, *, forward: bool = True)
 
 
 def _identity(name: str) -> Primitive:
-    """A primitive, since JAX drops a `custom_jvp` when it moves one out of a loop."""
+    """An identity primitive. A `custom_jvp` would lose its rule when JAX moves it out of a loop."""
     primitive = Primitive(name)
     primitive.def_abstract_eval(lambda x, **_: x)
     batching.defvectorized(primitive)

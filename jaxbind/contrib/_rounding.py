@@ -15,7 +15,7 @@ REMEDY = (
     "directly, and not as arguments of jit, vmap or grad."
 )
 
-# Odd numbers without a pattern. Each hashes a mantissa to the error of one trial.
+# Multipliers of a hash function. Each turns a mantissa into the pseudo-random error of one trial.
 _MULTIPLIERS = np.array(
     [0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0x165667B1, 0x7FEB352D], np.uint32
 )

@@ -297,7 +297,7 @@ def get_healpix_sht(nside: int, lmax: int, mmax: int, spin: int, nthreads: int =
 
 
 def _largest_error(x: np.ndarray) -> np.ndarray:
-    """Of the entry of each column that is largest, and so has lost most by rounding."""
+    """For each column, the rounding error of its largest entry, which has lost the most."""
     largest = abs(x).max(0, initial=0, keepdims=True)
     return abs(rounding_errors(largest)).max((0, 1)) if is_single(x.dtype) else 0 * largest[0]
 

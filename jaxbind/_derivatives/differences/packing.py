@@ -3,14 +3,11 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 
-from ..._base.array_types import ArrayType, Types, is_complex, is_inexact
-
-Arrays = Sequence[np.ndarray]
+from ..._base.array_types import Arrays, ArrayType, Types, is_complex, is_inexact
 
 
 def wide(array: np.ndarray) -> np.ndarray:

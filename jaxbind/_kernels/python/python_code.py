@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _extension
-from ..._base.errors import Refusal
 from ..._extension import Convention
-from ..code import Code, Origin
+from ..code import Code
 from ..spec import KernelSpec
 from .device_arrays import on_device_arrays
 
@@ -73,15 +72,13 @@ class PythonCode(Code):
         call = self.python_call(spec)
         if spec.on_device:
             return _extension.device_kernel(traits, on_device_arrays(call.run))
-        # A function that returns its results has asked for ease, not for the last copy saved.
+        # A function that returns its results gets copies, which it may change or keep. One that
+        # writes in place was written for speed, and gets views.
         default = Copies.SMALL if self.returns_results else Copies.NONE
         options = (spec.n_primals, default if call.copies is None else call.copies)
         return _extension.python_kernel(
             traits, call.convention, call.function, call.extra, *options
         )
-
-    def origin(self, spec: KernelSpec) -> Origin:
-        raise Refusal(f"its {spec.role} is a Python function")
 
 
 class UserFunction(PythonCode):

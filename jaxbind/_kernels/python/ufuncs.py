@@ -8,8 +8,7 @@ import numpy as np
 
 from ... import _extension
 from ..._base.array_types import DTYPE_CODES, implied_dtype, is_complex, is_inexact
-from ..._base.errors import Refusal
-from ..code import Code, Origin
+from ..code import Code
 from ..spec import KernelSpec
 from .tree_function import TreeFunction
 
@@ -23,15 +22,14 @@ class ElementwiseFunction(TreeFunction):
 class InnerLoop(Code):
     """Runs in place of a ufunc, if the spec names one of its loops."""
 
+    function: np.ufunc
+
     def __init__(self, ufunc: np.ufunc, index: int) -> None:
-        self.ufunc, self.index = ufunc, index
+        self.function, self.index = ufunc, index
         self.name, self.lock = ufunc.__name__, _extension.Lock()
 
-    def origin(self, spec: KernelSpec) -> Origin:
-        raise Refusal(f"its {spec.role} is a Python function")
-
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
-        return _extension.ufunc_kernel(traits, self.ufunc, self.index)
+        return _extension.ufunc_kernel(traits, self.function, self.index)
 
 
 def resolve(ufunc: np.ufunc, avals: Sequence[Any], promoted: np.dtype) -> Dtypes | None:

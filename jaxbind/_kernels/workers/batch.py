@@ -32,7 +32,7 @@ class History:
 
 
 class Batch:
-    """A pool takes rows, makes tasks of them, and brings back each one's reply or loss.
+    """A pool takes rows from here as tasks, and reports each task's reply or its worker's death.
 
     Args:
         sent: The job as tasks carry it: a payload, unless the workers share this process's memory.

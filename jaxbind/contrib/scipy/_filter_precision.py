@@ -8,8 +8,8 @@ from .._arrays import double
 from .._ops import bind
 from .._rounding import MAX_CHANGE, REMEDY, is_single, rounding_errors
 
-# The poles take cubic time. Longer denominators are those of echoes and of fitted models, whose
-# poles do not cluster.
+# Finding the poles takes cubic time, so filters of a higher order are not tested. Those are
+# usually echoes or fitted models, whose poles do not cluster.
 _MAX_ORDER = 64
 
 

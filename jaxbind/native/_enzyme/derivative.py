@@ -6,12 +6,11 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 
 from ... import _extension
-from ..._base.array_types import DTYPE_CODES, ArrayType, Types, is_inexact
+from ..._base.array_types import DTYPE_CODES, Arrays, ArrayType, Types, is_inexact
 from ..._base.errors import Refusal
 from ..._base.kwargs import Kwargs
 from ..._derivatives.differences import InexactDerivativeWarning
@@ -35,8 +34,6 @@ ALTERNATIVES = (
 _MAX_ELEMENTS = 1000  # an elementwise op is verified at no more elements than this
 # A trial run may take this many seconds, plus this factor times the longest run so far.
 _TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 10, 1000
-
-Arrays = Sequence[np.ndarray]
 
 
 class Derivatives(GeneratedCode):

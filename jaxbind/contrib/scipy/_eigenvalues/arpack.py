@@ -35,8 +35,8 @@ class Problem:
     """A and M in units in which typical entries are 1: ARPACK's test of convergence is absolute.
 
     Attributes:
-        unit: That of the eigenvalues.
-        vector_unit: That of the eigenvectors.
+        unit: The factor from the scaled eigenvalues to the true ones.
+        vector_unit: The same factor for the eigenvectors.
         mass: M, or None for the identity.
     """
 
@@ -52,9 +52,10 @@ class Problem:
 
     @contextlib.contextmanager
     def inverse(self) -> Iterator[Any]:
-        """Of M, or with a shift of A - sigma M, as an operator.
+        """An operator that applies the inverse of M, or with a shift that of A - sigma M.
 
-        SciPy keeps operators in cycles, but factors must be freed by the thread that made them.
+        The factors are freed on exit, since only the thread that made them can free them. SciPy
+        keeps the operator in a reference cycle, which any thread might collect.
         """
         matrix = self.m if self.sigma is None else self.a - self.sigma * self.m
         held = [sparse_linalg.splu(matrix.astype(self.a.dtype).tocsc())]
@@ -108,7 +109,10 @@ class Problem:
 def next_pairs(
     problem: Problem, inverse: Any, pairs: Pair, noise: float, seed: int = 1, **options: Any
 ) -> Pair:
-    """The eigenpairs next in line. A larger k would not do: ARPACK can overlook a repeated one."""
+    """The eigenpairs that `which` prefers among those orthogonal to `pairs`.
+
+    Asking ARPACK for a larger k would not do, since it can overlook copies of an eigenvalue.
+    """
     a, m, sigma, rng = problem.a, problem.m, problem.sigma, np.random.default_rng(seed)
     basis = problem.orthonormal(pairs[1])
     dual, probe = m @ basis, rng.normal(size=len(basis))
@@ -212,7 +216,7 @@ def _require_accurate(problem: Problem, values: Array, vectors: Array, tol: floa
 def find_pairs(*entries: Array, n: int, sigma: float | None, v0: Any, **options: Any) -> Pair:
     if not all(np.isfinite(data).all() for data in entries[::3]):
         return np.full(options["k"], np.nan), np.full((n, options["k"]), np.nan)
-    problem, rng = Problem(entries, n, sigma), np.random.default_rng(0)  # an op is pure
+    problem, rng = Problem(entries, n, sigma), np.random.default_rng(0)  # so that results repeat
     with problem.inverse() as inverse:
         values, vectors = problem.arpack(problem.a, inverse, rng=rng, v0=v0, **options)
         _require_accurate(problem, values, problem.orthonormal(vectors), options["tol"])

@@ -95,7 +95,7 @@ def _reference(xp: Any, vectors: Any) -> Any:
 
 
 def with_fixed_phase(vectors: np.ndarray) -> np.ndarray:
-    """A solver's signs and phases jump. These change smoothly with the matrices."""
+    """Replaces a solver's arbitrary signs and phases by ones that are smooth in the matrices."""
     product = _reference(np, vectors) @ vectors
     return vectors * np.where(product == 0, 1, np.sign(product).conj())
 

@@ -17,8 +17,10 @@ csgraph = require("scipy.sparse.csgraph", "scipy")
 
 Array = np.ndarray
 
-_MAX_SPREAD = 1e6  # of eigenvalues, up to which LAPACK gives each of them ten digits
-_MAX_GRADING = 1e3  # of rows, up to which no method does much better than LAPACK
+# Up to this ratio of the largest eigenvalue to the smallest, LAPACK gives each of them ten digits.
+_MAX_SPREAD = 1e6
+# Up to this ratio between the sizes of the rows, no method does much better than LAPACK.
+_MAX_GRADING = 1e3
 _SMALL_ANGLE = 1e-4
 _MAX_PASSES = 40  # a pass gains about ten of the 600 orders of magnitude that floats span
 

@@ -71,11 +71,11 @@ def _unchecked_root(a: Array, epsilon: float) -> Array:
     if root.imag.any():
         values, left, right = scipy_linalg.eig(a, left=True)
         changes = rounding * np.sum(abs(left) * (abs(a) @ abs(right)), 0)
-        is_sure = abs(values * np.sum(left.conj() * right, 0)) > changes
+        is_accurate = abs(values * np.sum(left.conj() * right, 0)) > changes
         is_negative = (values.imag == 0) & (values.real < 0)
-        # A defective eigenvalue is never sure, so the dropped part of `a` must be small too.
+        # A defective eigenvalue is never accurate, so the dropped part of `a` must be small too.
         dropped = np.linalg.norm(root.imag @ root.imag) / np.linalg.norm(a)
-        if np.any(is_negative & is_sure) or not dropped <= 30 * math.sqrt(epsilon):
+        if np.any(is_negative & is_accurate) or not dropped <= 30 * math.sqrt(epsilon):
             raise _negative_eigenvalue("sqrtm")
     return root.real
 
@@ -155,30 +155,30 @@ def _derivatives(
     with np.errstate(divide="ignore"):
         logs = log_sizes(np.diag(triangle))
     looks_singular = logs.min() <= logs.max() + 2 * math.log(2 * noise)
-    is_sure = looks_singular and _is_only_badly_scaled(a, logs.sum())
-    solved = np.stack([solve(triangle, e, noise, is_sure) for e in inverse @ changes @ basis])
+    is_accurate = looks_singular and _is_only_badly_scaled(a, logs.sum())
+    solved = np.stack([solve(triangle, e, noise, is_accurate) for e in inverse @ changes @ basis])
     result = basis @ solved @ inverse
     return result if np.iscomplexobj(changes) else result.real
 
 
-def _root_derivative(root: Array, e: Array, noise: float, is_sure: bool) -> Array:
-    """Solves root @ d + d @ root = e. Unlike eigenvectors, this bears repeated eigenvalues.
+def _root_derivative(root: Array, e: Array, noise: float, is_accurate: bool) -> Array:
+    """Solves root @ d + d @ root = e. Unlike eigenvectors, this allows repeated eigenvalues.
 
-    An eigenvalue's error is `noise` times the largest, or times itself if it `is_sure`.
+    An eigenvalue's error is `noise` times the largest, or times itself if it `is_accurate`.
     """
     eigenvalues = np.diag(root)
-    errors = noise * (abs(eigenvalues) if is_sure else abs(eigenvalues).max())
+    errors = noise * (abs(eigenvalues) if is_accurate else abs(eigenvalues).max())
     solution, scale, is_perturbed = scipy_linalg.lapack.ztrsyl(root, root, e)
     if is_perturbed or np.any(abs(eigenvalues[:, None] + eigenvalues) <= errors):
         raise np.linalg.LinAlgError(_NO_DERIVATIVE)
     return solution / scale
 
 
-def _log_derivative(log: Array, e: Array, noise: float, is_sure: bool) -> Array:
+def _log_derivative(log: Array, e: Array, noise: float, is_accurate: bool) -> Array:
     """By log(A) = 2 log(sqrt(A)), until a series inverts the derivative of the exponential."""
     while True:
         log = log / 2
-        e = 2 * _root_derivative(scipy_linalg.expm(log), e, noise, is_sure)
+        e = 2 * _root_derivative(scipy_linalg.expm(log), e, noise, is_accurate)
         if np.linalg.norm(log, 1) < _SERIES_NORM:
             break
     inverse_root = scipy_linalg.expm(-log / 2)

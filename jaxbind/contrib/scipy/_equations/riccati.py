@@ -21,8 +21,8 @@ from .lyapunov import lyapunov, solve_on_host
 
 Matrices = dict[str, Any]
 
-_SMALL_RESIDUAL = 1e-8  # beside the terms of the equation
-_SMALL_STEP = 1e-4  # beside the solution
+_SMALL_RESIDUAL = 1e-8  # relative to the terms of the equation
+_SMALL_STEP = 1e-4  # relative to the solution
 _MAX_NEWTON_STEPS = 8
 _MARGIN = 1e-7  # how far past the edge of stability rounding may put a pole that lies on it
 _NO_SOLUTION = (

@@ -113,7 +113,7 @@ class Binding:
             )
 
     def first_derivative(self, position: int, *args: jax.Array, result: Any) -> Any:
-        """For the op of the function itself."""
+        """What `derivatives=` of the function's own op computes for the argument at `position`."""
         if isinstance(rule := self._rules[position], Inverse):
             residual = functools.partial(rule.residual, self._functions[rule.of])
             slopes = _slope_of_root(residual, position, result, *args)
@@ -162,7 +162,7 @@ class Binding:
         return function
 
     def _dtypes(self, dtype: np.dtype, *_: np.dtype) -> Any:
-        """Of the results, for arguments of this dtype."""
+        """The dtypes of the results, for arguments of this dtype."""
         dtype = complex_dtype(dtype) if self._is_complex else dtype
         return dtype if self._n_results == 1 else (dtype,) * self._n_results
 

@@ -11,7 +11,10 @@ from ._rules import DIFFERENCES, INTEGER, Row, inverse
 
 
 def _power_times(x: Any, power: Any, log_rest: Any) -> Any:
-    """By logarithms, which do not overflow. At zero their derivatives would be 0 * inf."""
+    """`x**power * exp(log_rest)`, by logarithms so that it does not overflow.
+
+    At zero the plain power is used, since the derivatives of the logarithms would be 0 * inf.
+    """
     return where(x == 0, x**power * np.exp(log_rest), np.exp(power * np.log(x) + log_rest))
 
 

@@ -76,7 +76,7 @@ def apply(f: Formula, *args: Any) -> Any:
 
 
 def derivative(formula: Formula, positions: Sequence[int], *args: Any) -> Any:
-    """Of `formula`, once with respect to the argument at each of `positions`."""
+    """The derivative of `formula`, once with respect to the argument at each of `positions`."""
     if not positions:
         return formula(*args)
     level = _level(*args) + 1

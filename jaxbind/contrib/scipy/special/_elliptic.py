@@ -48,7 +48,7 @@ def _principal_value(formula: Formula) -> Formula:
 
 
 def _rf(x: Any, y: Any, z: Any) -> Any:
-    """With respect to z. RF and RG are symmetric, so this serves each argument."""
+    """The derivative of RF with respect to z. RF is symmetric, so this serves each argument."""
     return -sp.elliprd(x, y, z) / 6
 
 

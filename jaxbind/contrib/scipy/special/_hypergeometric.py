@@ -12,7 +12,7 @@ from ._rules import DIFFERENCES, INTEGER, Row
 
 
 def _times(factor: Any, value: Any) -> Any:
-    """Where a series has ended, the next one may not exist."""
+    """`factor * value`, but zero where `factor` is zero, since `value` may be NaN there."""
     return where(factor == 0, 0, factor * value)
 
 

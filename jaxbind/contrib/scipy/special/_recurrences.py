@@ -22,7 +22,7 @@ _FAR_BESSEL, _FAR_FADDEEVA = 25, 7  # from here on, that many terms reach double
 
 
 def regular_bessel(derivative: Callable[..., Array], v: Array, z: Array, order: int) -> Array:
-    """For J and I."""
+    """The derivative of J or I, with its limit at z = 0."""
     return _with_limit_at_zero(derivative(v.real, z, order), v.real, z, order)
 
 
@@ -129,7 +129,7 @@ def _faddeeva_recurrence(z: Array, value: Array, source: complex, order: int) ->
 
 
 def elliptic(a: float, m: Array, order: int) -> Array:
-    """Of pi/2 2F1(a, 1/2; 1; m), which is K for a = 1/2 and E for a = -1/2."""
+    """The derivative of pi/2 2F1(a, 1/2; 1; m), which is K for a = 1/2 and E for a = -1/2."""
     factor = math.pi / 2 * special.poch(a, order) * special.poch(0.5, order) / math.factorial(order)
     result = factor * special.hyp2f1(a + order, 0.5 + order, 1 + order, m)
     far = m < -2  # hyp2f1 overflows far out, where the differential equation is harmless
