@@ -12,7 +12,7 @@ from ._ops.elementwise import elementwise
 from ._ops.function import bind, linear
 from ._ops.implicit import implicit
 
-__version__ = "2.1.0"
+__version__ = "2.2.0"
 
 __all__ = [
     "Autodiff",

@@ -12,7 +12,7 @@ from jax import lax
 from .._base.array_types import ArrayType
 from .._base.kwargs import Kwargs
 from .._kernels.python.python_code import has_parameter
-from .._kernels.role import RESULTS, Role, ordinal
+from .._kernels.role import RESULTS, Role
 from .._primitive.batching import ALL_ROWS, BROADCAST_ALL, DENSE_RUNS
 from .._primitive.call import Call
 from .._primitive.call_plan import CallPlan
@@ -101,11 +101,7 @@ def elementwise_form(
             batching = ALL_ROWS
         slot = Slot(slot.types, lambda: SlotPlan(spec, batching))
     if taken and not definition.source_of(Role(order + 1, RESULTS)):
-        reason = (
-            f"{definition.label} has no {ordinal(order + 1)} derivative: "
-            f"{definition.remedy(order + 1) or 'its source ends here.'} Give a function in "
-            "derivatives=."
-        )
+        reason = f"{definition.lacks_order(order + 1)} Give a function in derivatives=."
         return Form(definition, f.primals, (slot,), dict.fromkeys(range(len(f.primals)), reason))
 
     @functools.cache

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.array_types import Types
 from .._kernels.definition import Definition
-from .._kernels.role import ARGUMENTS, RESULTS, Role, ordinal
+from .._kernels.role import ARGUMENTS, RESULTS, Role
 from .._kernels.source import GivenRules
 from .._kernels.spec import KernelSpec
 from .._primitive.batching import ALL_ROWS, SEQUENTIAL
@@ -46,15 +46,13 @@ class Signature(abc.ABC):
             self.spec.replace(role=role, source=source.name, n_results=n_results, **changes)
         )
         batching = source.batching(self.definition, role, plan.batching)
-        plan = dataclasses.replace(plan, batching=batching)
         codes = self.definition.codes_of(role).values()
-        if role.order and any(code.works_once_per_point for code in codes):
-            plan = dataclasses.replace(plan, works_once_per_point=True)
         if self.definition.workers or any(code.takes_all_rows for code in codes):
-            return dataclasses.replace(plan, batching=ALL_ROWS)
-        if any(code.takes_one_row for code in codes):
-            return dataclasses.replace(plan, batching=SEQUENTIAL)
-        return plan
+            batching = ALL_ROWS
+        elif any(code.takes_one_row for code in codes):
+            batching = SEQUENTIAL
+        by_point = role.order > 0 and any(code.works_once_per_point for code in codes)
+        return dataclasses.replace(plan, batching=batching, works_once_per_point=by_point)
 
 
 def derivative_form(op: Signature, order: int = 0) -> Form:
@@ -73,11 +71,7 @@ def derivative_form(op: Signature, order: int = 0) -> Form:
     )
     slots = (*[v] * order, w)
     if order and not any(definition.source_of(Role(order + 1, s)) for s in (RESULTS, ARGUMENTS)):
-        reason = (
-            f"{definition.label} has no {ordinal(order + 1)} derivative: "
-            f"{definition.remedy(order + 1) or 'pass finite_differences=True for the second.'} "
-            "For any order, use jaxbind.bind with jax_jvp=."
-        )
+        reason = f"{definition.lacks_order(order + 1)} For any order, use bind with jax_jvp=."
         return Form(definition, primals, slots, dict.fromkeys(range(len(primals)), reason))
     # The primals may include the op's results, which depend on x. Their tangents are left out,
     # since the next order's kernel gives the total derivative with respect to x.

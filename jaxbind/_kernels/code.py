@@ -1,8 +1,8 @@
 """The one interface to whatever can run in a call: a Python function, a C pointer, a method.
 
-While JAX traces, an op asks its code for result types. While XLA compiles, the
-code builds a kernel: the extension's object that runs the rows of a call. What only some code can
-do is a protocol of its own, below.
+While JAX traces, an op asks its code for result types. While XLA compiles, the code builds a
+kernel: the extension's object that runs the rows of a call. What only some code can do is a
+protocol of its own, below.
 """
 
 import abc

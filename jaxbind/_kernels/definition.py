@@ -15,7 +15,7 @@ from .code import Code, OnFailure
 from .locking import Locking
 from .python.python_code import name_of
 from .python.ufuncs import inner_loop
-from .role import F, Role
+from .role import F, Role, ordinal
 from .row_by_row import RowByRow
 from .source import GivenRules, Source
 from .spec import GIVEN, KernelSpec
@@ -104,9 +104,11 @@ class Definition:
         """Those of the first source that has the role."""
         return next(filter(None, (self.codes(role, source) for source in self.sources)), {})
 
-    def remedy(self, order: int) -> str | None:
-        """Why the op's sources end below this order, if one of them says."""
-        return next(filter(None, (each.remedy(order) for each in self.sources.values())), None)
+    def lacks_order(self, order: int) -> str:
+        """The start of the error for a derivative of this order, which no source has."""
+        remedies = filter(None, (source.remedy(order) for source in self.sources.values()))
+        remedy = next(remedies, "pass finite_differences=True for the second.")
+        return f"{self.label} has no {ordinal(order)} derivative: {remedy}"
 
     def codes(self, role: Role, source: str = GIVEN) -> dict[str, Code]:
         """By platform, the host first. Empty if the source lacks the role."""

@@ -1,5 +1,6 @@
-"""`residuals=object`: the object stays in Python, and a token for it travels through the program.
+"""Objects that `f` leaves for its rules: `residuals=object`, and another library's pullbacks.
 
+The object stays in Python, and a token for it travels through the program.
 A token may outlive its object, find it changed, or reach another process. Then `f` runs again,
 since it is pure.
 """

@@ -70,11 +70,9 @@ def get_linear_call(
         >>> print(jax.grad(lambda x: op(x)[0])(1.0))
         2.0
     """
-    options: dict[str, Any] = dict(
-        name=name, device=device, thread_safe=thread_safe, calls_jax=calls_jax
-    )
-    own: dict[str, Any] = dict(first_n_args_fixed=first_n_args_fixed, func_can_batch=func_can_batch)
-    recipe = functools.partial(get_linear_call, f, f_T, abstract, abstract_T, **own, **options)
+    options = dict(locals())
+    by_position = options.pop("f"), options.pop("f_T")
+    recipe = functools.partial(get_linear_call, *by_position, **options)
     adapt = functools.partial(BufferFunction, batches_itself=func_can_batch)
     groups = [len(each) for each in (f_T, abstract_T) if isinstance(each, tuple | list)]
 
@@ -91,7 +89,9 @@ def get_linear_call(
             "length, with one transpose for each argument. Use None for the fixed ones."
         )
     kind = _MultilinearOp if groups else _LinearOp
-    return kind(definition, recipe, {F: abstract, **by_role(abstract_T)}, **own)
+    return kind(
+        definition, recipe, {F: abstract, **by_role(abstract_T)}, first_n_args_fixed, func_can_batch
+    )
 
 
 def get_nonlinear_call(
@@ -134,24 +134,20 @@ def get_nonlinear_call(
         >>> print(jax.grad(lambda x: op(x)[0])(3.0))
         6.0
     """
-    options: dict[str, Any] = dict(
-        name=name, device=device, thread_safe=thread_safe, calls_jax=calls_jax
-    )
-    own: dict[str, Any] = dict(first_n_args_fixed=first_n_args_fixed, func_can_batch=func_can_batch)
-    arguments = (f, f_derivative, abstract, abstract_reverse)
-    given = {**own, **options, "finite_differences": finite_differences}
-    recipe = functools.partial(get_nonlinear_call, *arguments, **given)
+    options = dict(locals())
+    by_position = options.pop("f"), options.pop("f_derivative")
+    recipe = functools.partial(get_nonlinear_call, *by_position, **options)
     adapt = functools.partial(BufferFunction, batches_itself=func_can_batch)
     is_pair = isinstance(f_derivative, tuple | list) and len(f_derivative) == 2
     jvp, vjp = f_derivative if f_derivative and is_pair else (None, None)
-    definition = define({F: f, JVP: jvp, VJP: vjp}, adapt, given)
+    definition = define({F: f, JVP: jvp, VJP: vjp}, adapt, options)
     if f_derivative is not None and not is_pair:
         raise TypeError(
             f"{definition.label}: the derivatives must be a pair (jvp, vjp), of which either may "
             f"be None, not {f_derivative!r}."
         )
     abstracts = {F: abstract, JVP: abstract, VJP: abstract_reverse}
-    return _NonlinearOp(definition, recipe, abstracts, **own)
+    return _NonlinearOp(definition, recipe, abstracts, first_n_args_fixed, func_can_batch)
 
 
 def load_kwargs(kwargs_dump: Any, /) -> dict[str, Any]:
