@@ -11,5 +11,6 @@ PATH=$venv/bin pip install --quiet --only-binary :all: "${wheel}[scipy]" # with 
 run_outside_checkout "$venv"
 
 "$venv/bin/pip" uninstall --quiet --yes jaxbind
-"$venv/bin/pip" install --quiet "git+file://$PWD"
+# The wheel has shown that the usual build works. This quicker one shows that git has every file.
+CXXFLAGS="-O1 -g0" "$venv/bin/pip" install --quiet "git+file://$PWD"
 run_outside_checkout "$venv"

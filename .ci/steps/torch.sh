@@ -3,4 +3,5 @@ source .ci/common.sh
 
 install_checkout
 .venv/bin/pip install --quiet torch==2.13.0
-make test-torch
+# Two processes share the cores, so PyTorch's idle threads must sleep rather than spin.
+OMP_WAIT_POLICY=passive make test-torch
