@@ -35,13 +35,14 @@ demo: $(VENV)/.extra-demo
 	mkdir -p build
 	MPLBACKEND=Agg $(BIN)/python -W ignore:FigureCanvasAgg demos/plot_scipy_fft.py build/demo.png
 
-# For example: make test TESTS="tests/engine -k vmap"
+# tests/conftest.py explains --quick-compile. For example: make test TESTS="tests/engine -k vmap"
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(TESTS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal --quick-compile $(TESTS)
 
 # The heavy suites, each a folder with an extra of its own. For example: make test-torch
 test-%: $(VENV)/.extra-test-%
-	$(BIN)/python -m pytest -n 2 $(or $(TESTS),$(wildcard tests/$* tests/*/$*),$(error tests has no folder $*))
+	$(BIN)/python -m pytest -n 2 --dist worksteal \
+	  $(or $(TESTS),$(wildcard tests/$* tests/*/$*),$(error tests has no folder $*))
 
 # Compiles with JAX's CUDA plugin, and needs no GPU. In the environment itself, the plugin would
 # look for a GPU in every other test.

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 from support.ops import assert_trees_close
 from support.process import run_python
-from support.requirements import needs_nvcc
 
 import jaxbind
 
 
-@needs_nvcc
+@pytest.mark.nvcc
 def test_the_cuda_demo_compiles_and_runs():
     done = run_python(Path(__file__).parents[2] / "demos" / "cuda_softplus.py", timeout=300)
     assert f"on {jax.default_backend()}" in done.stdout

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support.native import KERNELS, STRICT, assert_is_wave, library, source_of
 from support.ops import run
-from support.requirements import needs_nvcc, require
+from support.requirements import require
 
 import jaxbind
 from jaxbind import native
@@ -82,7 +82,7 @@ def test_the_header_is_plain(language, standard):
     assert jaxbind.bind(compiled.wave)(1.0, 2.0) == pytest.approx(2 * np.sin(1))
 
 
-@needs_nvcc
+@pytest.mark.nvcc
 def test_cuda_compiles_and_loads():
     source = "__global__ void fill(double* y) { *y = 1; }\n" + source_of(
         "launch",
