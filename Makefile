@@ -41,8 +41,11 @@ test: $(VENV)/.extra-test
 
 # The heavy suites, each a folder with an extra of its own. For example: make test-torch
 test-%: $(VENV)/.extra-test-%
-	$(BIN)/python -m pytest -n 2 --dist worksteal \
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(SUITE_FLAGS) \
 	  $(or $(TESTS),$(wildcard tests/$* tests/*/$*),$(error tests has no folder $*))
+
+# CI runs this suite on the newest JAX as well, and there XLA optimises as it does for users.
+test-contrib: SUITE_FLAGS := --quick-compile
 
 # Compiles with JAX's CUDA plugin, and needs no GPU. In the environment itself, the plugin would
 # look for a GPU in every other test.
