@@ -73,12 +73,13 @@ def check(
             stack.enter_context(source.checking())
         roots = program.roots()
         solvers = {root.rule.solver for root in roots}
+        # A function's second order is tested as a whole, with respect to what it lets vary.
+        is_op = isinstance(op, Op) and not roots
         for use in uses:
-            checker.test_use(use, is_solver=use.call.form.definition in solvers)
+            checker.test_use(use, use.call.form.definition in solvers, tests_second_order=is_op)
         for root in roots:
             test_root(Log(checker.report, root.rule.solver.label), root, rtol)
-        # An op from `implicit` has derivatives that its solver lacks.
-        if (roots or not isinstance(op, Op)) and not checker.report.findings:
+        if not is_op and not checker.report.findings:
             checker.test_whole(getattr(op, "__name__", type(op).__name__), program, uses)
     if checker.report.findings:
         raise CheckError(checker.report)
@@ -114,7 +115,7 @@ class _Checker:
     rtol: float | None
     step: float | None
 
-    def test_use(self, use: Use, is_solver: bool) -> None:
+    def test_use(self, use: Use, is_solver: bool, tests_second_order: bool) -> None:
         """A solver under `implicit` needs no derivatives of its own."""
         form = use.call.form
         log = Log(self.report, form.definition.label)
@@ -129,9 +130,9 @@ class _Checker:
             if point is None:
                 return log.skipped("all tests", 'f fails here, and on_error="nan" hides it')
             wrt = [i for i in inexact(point) if not (is_solver or i in form.not_differentiable)]
-            test_op(
-                Subject(call, point, *names, wrt, tolerance, self.step, self.sampler, log), call
-            )
+            subject = Subject(call, point, *names, wrt, tolerance, self.step, self.sampler, log)
+            subject.tests_second_order = tests_second_order
+            test_op(subject, call)
 
     def test_whole(self, name: str, program: Program, uses: Sequence[Use]) -> None:
         log = Log(self.report, f"the function {name!r}")

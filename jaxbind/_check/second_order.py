@@ -24,7 +24,12 @@ class _SecondOrderLog(Log):
 
 def test_second_order(first: DerivativeTests, mode: Mode) -> None:
     """Tests the second derivatives. `mode` holds their tolerance, and their source if inexact."""
-    subject, mode = first.subject, mode._replace(role="second derivative")
+    if not first.subject.tests_second_order:
+        return
+    # Errors add up over two orders, and an iterative solve is accurate only beside its largest
+    # element. So a small entry may be off by the tolerance times the typical one.
+    tolerance = mode.tolerance._replace(floor=mode.tolerance.differences)
+    subject, mode = first.subject, mode._replace(role="second derivative", tolerance=tolerance)
     wrt = [i for i in subject.wrt if _has_derivative(first, i)]
     # Each argument of an elementwise op has a rule of its own, with or without a second order.
     for moving in [[i] for i in wrt] if first.is_elementwise else [wrt] * bool(wrt):

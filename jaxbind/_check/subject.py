@@ -53,6 +53,7 @@ class Subject:
     step: float | None
     sampler: Sampler
     log: Log
+    tests_second_order: bool = True
     noise: float | None = None  # this and `bounds` come from the op's `Differences`
     bounds: tuple[Arrays, Arrays] | None = None
 

@@ -67,3 +67,14 @@ def test_an_op_without_a_second_order_lists_none():
 def test_the_second_order_of_a_whole_function():
     solve = jaxbind.implicit(lambda x0, a: np.cbrt(a), lambda x, a: x**3 - a)
     assert second(check(lambda a: solve(a, a), X).passed)
+
+
+def test_an_iterative_linear_solve_in_single_precision_passes(x64_off):
+    def solver(guess, p):
+        return np.float32([max(np.roots([1, 0, 1, -each]).real) for each in np.float64(p)])
+
+    def conjugate_gradients(matvec, b):
+        return jax.scipy.sparse.linalg.cg(matvec, b)[0]
+
+    solve = jaxbind.implicit(solver, lambda x, p: x**3 + x - p, linear_solve=conjugate_gradients)
+    assert second(check(solve, jnp.ones(20), jnp.linspace(0, 30, 20)).passed)

@@ -52,7 +52,13 @@ OPS = {
     "whole batch": lambda: jaxbind.bind(f, jvp=jvp, vjp=vjp, batching="expand_dims"),
     "jacobian": lambda: jaxbind.bind(f, jacobian=jacobian),
     "differences": lambda: jaxbind.bind(f, finite_differences=True, batching="broadcast_all"),
-    "workers": lambda: jaxbind.bind(f, finite_differences=True, out="infer", workers=1),
+    # A lambda travels by value. A worker could not import this module to find `f`.
+    "workers": lambda: jaxbind.bind(
+        lambda x, rng: np.sin(x) * rng.normal(size=3),
+        finite_differences=True,
+        out="infer",
+        workers=1,
+    ),
     "threads": lambda: jaxbind.bind(f, jvp=jvp, vjp=vjp, workers=ThreadPoolExecutor(1)),
     "inplace": lambda: jaxbind.bind(
         lambda x, rng, out: np.copyto(out, f(x, rng)), jvp=into(jvp), vjp=into(vjp), inplace=True

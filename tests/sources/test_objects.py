@@ -1,7 +1,9 @@
 """`residuals=object` and `need_residuals`, on a sparse solve whose oracle is a dense one."""
 
+import functools
 import gc
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -193,6 +195,16 @@ def into_work_array(x):
     return x**2, lambda view=WORK[:]: view
 
 
+def through_a_module(x, module=types.ModuleType("solver")):  # noqa: B008
+    module.slope = 2 * x
+    return x**2, functools.partial(lambda modules: modules[0].slope, [module])
+
+
+def through_a_jax_array(x, state={}):  # noqa: B006
+    state["slope"] = jax.device_put(2 * x)
+    return x**2, lambda: np.asarray(state["slope"])
+
+
 def reusing(solver, holder=lambda solver: solver.slope):
     return lambda x: (solver.run(x), holder(solver))
 
@@ -209,9 +221,20 @@ def reusing_unless_told(x, need_residuals, solver=CompiledSolver()):  # noqa: B0
         reusing(CompiledSolver(), lambda solver: lambda: solver.slope()),
         lambda x: (SOLVER.run(x), lambda: SOLVER.slope()),
         into_work_array,
+        through_a_module,
+        through_a_jax_array,
         reusing_unless_told,
     ],
-    ids=["method", "hidden state", "closure", "global", "work array", "need_residuals"],
+    ids=[
+        "method",
+        "hidden state",
+        "closure",
+        "global",
+        "work array",
+        "module",
+        "jax",
+        "need_residuals",
+    ],
 )
 def test_an_object_that_f_reuses_serves_only_its_latest_call(f):
     op, other = (
@@ -240,6 +263,16 @@ def negate(state, c):
     return -np.negative(state["slope"], out=state["slope"]) * c
 
 
+def accumulate(state, c):
+    state["total"] = state.get("total", 0) + state["slope"] * c
+    return state["total"]
+
+
+def reverse(state, c):
+    state["tape"].reverse()
+    return state["tape"][0] * state["slope"] * c
+
+
 def replace(state, c):
     state["slope"] = state["slope"] * c
     return state["slope"]
@@ -247,11 +280,20 @@ def replace(state, c):
 
 @pytest.mark.parametrize("size", [8, 2 * 509 * 8])
 @pytest.mark.parametrize(
-    "rule", [scale_in_place, scale_one_element, negate, replace, lambda s, c: s.pop("slope") * c]
+    "rule",
+    [
+        scale_in_place,
+        scale_one_element,
+        negate,
+        replace,
+        accumulate,
+        reverse,
+        lambda s, c: s.pop("slope") * c,
+    ],
 )
 def test_a_rule_that_changes_its_object_spoils_no_other_row(rule, size):
     op = jaxbind.bind(
-        lambda x: (x**2, {"slope": 2 * x}),
+        lambda x: (x**2, {"slope": 2 * x, "tape": [7.0, 1.0]}),
         residuals=object,
         vjp=lambda args, out, c: (rule(out[1], c),),
     )

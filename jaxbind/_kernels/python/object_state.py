@@ -9,6 +9,7 @@ import collections
 import enum
 import functools
 import gc
+import itertools
 import numbers
 import threading
 import types
@@ -24,11 +25,10 @@ _MOST_PARTS = 2000  # how many of the objects that it refers to are compared, th
 _MOST_HASHED_BYTES = 16 << 10
 _COLUMNS = 509  # how many sums, and about how many samples, stand for a large array
 
-_CONSTANTS = (
-    *(types.NoneType, type, types.ModuleType, enum.Enum, np.dtype, np.ufunc),
-    *(jax.Array, jax.ShapeDtypeStruct),
-)
-_VALUES = (numbers.Number, str, bytes, np.generic, np.ndarray)
+_CONSTANTS = (types.NoneType, enum.Enum, np.dtype, np.ufunc, jax.ShapeDtypeStruct)
+_VALUES = (numbers.Number, str, bytes, np.generic, np.ndarray, jax.Array)
+# Every function and instance refers to some. They count only where they are stored as data.
+_NAMESPACES = (type, types.ModuleType)
 # These have no state but the objects that they hold.
 _CONTAINERS = (
     *(tuple, list, dict, set, frozenset, slice, range, functools.partial, types.CellType),
@@ -56,6 +56,7 @@ class ObjectState:
     Attributes:
         value: The object.
         has_instances: It holds something whose state may be hidden, such as a solver.
+        has_grown: A rule has added something to it.
     """
 
     def __init__(self, value: Any) -> None:
@@ -64,7 +65,7 @@ class ObjectState:
         self._parts = _parts(value)
         self._contents = _contents(self._parts)
         self._instances = [part for part in self._parts if _is_instance(part)]
-        self.has_instances = bool(self._instances)
+        self.has_instances, self.has_grown = bool(self._instances), False
         with _updating:
             for instance in self._instances:
                 _validities.get(id(instance), _Validity()).is_valid = False
@@ -76,9 +77,10 @@ class ObjectState:
             return False
         parts = _parts(self.value)
         contents = _contents(parts)
-        if contents != self._contents and not self._contents <= contents:
-            return False
-        self._parts, self._contents = parts, contents
+        if contents != self._contents:
+            if not self._contents <= contents:
+                return False
+            self._parts, self._contents, self.has_grown = parts, contents, True
         return True
 
 
@@ -92,8 +94,7 @@ def note_reuse(value: Any) -> None:
 
 def holds_tracer(value: Any) -> bool:
     """Whether a function or an object refers to a value that JAX is tracing."""
-    holders = (part for part in _parts(value) if not isinstance(part, _VALUES))
-    return any(isinstance(held, jax.core.Tracer) for part in holders for held in _held_by(part))
+    return any(isinstance(part, jax.core.Tracer) for part in _parts(value))
 
 
 def _is_instance(part: Any) -> bool:
@@ -106,13 +107,21 @@ def _parts(value: Any) -> list[Any]:
     """The object and all that it refers to. Only numbers and the like may appear twice."""
     parts, seen = [] if isinstance(value, _CONSTANTS) else [value], {id(value)}
     for part in parts:
-        for held in () if isinstance(part, _VALUES) else _held_by(part):
+        for held in () if isinstance(part, _VALUES + _NAMESPACES) else _held_by(part):
             if len(parts) == _MOST_PARTS:
                 return parts
+            if isinstance(held, _NAMESPACES) and not _is_stored_solver(held, part):
+                continue
             if not isinstance(held, _CONSTANTS) and (id(held) not in seen or isinstance(held, int)):
                 seen.add(id(held))
                 parts.append(held)
     return parts
+
+
+def _is_stored_solver(namespace: Any, holder: Any) -> bool:
+    """A module or a class may hold a solver's state. One such as `np.float64` does not."""
+    is_number_type = isinstance(namespace, type) and issubclass(namespace, _VALUES)
+    return type(holder) in (tuple, list, dict) and not is_number_type
 
 
 def _held_by(part: Any) -> Iterator[Any]:
@@ -127,13 +136,14 @@ def _held_by(part: Any) -> Iterator[Any]:
 
 def _contents(parts: list[Any]) -> collections.Counter[tuple[int, Any]]:
     return collections.Counter(
-        (id(part), _checksum(part) if isinstance(part, np.ndarray) else _length(part))
+        (id(part), _checksum(part) if isinstance(part, np.ndarray) else _order(part))
         for part in parts
     )
 
 
-def _length(part: Any) -> int | None:
-    return len(part) if isinstance(part, list | collections.deque) else None
+def _order(part: Any) -> tuple[int, ...] | None:
+    is_sequence = isinstance(part, list | collections.deque)
+    return (len(part), *map(id, itertools.islice(part, _MOST_PARTS))) if is_sequence else None
 
 
 def _checksum(array: np.ndarray) -> tuple[Any, ...]:

@@ -110,19 +110,19 @@ class Residuals(KeptValues):
     def keep(self, value: Any, token: np.ndarray, arrays: Arrays) -> None:
         self._keep((ObjectState(value), self._generation), token, _size(arrays))
 
-    def find(self, token: np.ndarray, remake: Callable[[], Any], arrays: Arrays) -> Any:
+    def find(self, token: np.ndarray, remake: Callable[[], Any], arrays: Arrays) -> ObjectState:
         key = _key(token)
         if kept := self._store.find(key):
             state, generation = kept
             if (generation is self._generation or not state.has_instances) and state.is_intact():
-                return state.value
+                return state
             del state, kept
             self._store.pop(key)
         state = ObjectState(remake())
         if token.any():
             self._store.add(key, (state, self._generation), _size(arrays))
             self._store.find(key)  # marks it as used, so that the next forward pass drops it
-        return state.value
+        return state
 
     def run(self, f: Callable[..., Any], args: Sequence[Any], is_kept: bool) -> tuple[Any, Any]:
         """`f`'s result and object. Invalidates earlier objects that the call may have changed."""
@@ -199,8 +199,16 @@ class _ObjectFunction(TreeFunction):
                 return self._shared.residuals.run(f, jax.tree.map(np.array, args), is_kept=True)[1]
 
             arrays = jax.tree.leaves((args, out))
-            value = self._shared.residuals.find(out[1], remake, arrays)
-            return function(args, (out[0], value), seeds, **more)
+            state = self._shared.residuals.find(out[1], remake, arrays)
+            if state.has_grown:
+                # What an earlier run added is a cache if this run leaves it alone. Otherwise it
+                # is a running total or the like, and the rule must start from a new object.
+                own_args, result, own_seeds = jax.tree.map(np.array, (args, out[0], seeds))
+                returned = function(own_args, (result, state.value), own_seeds, **more)
+                if state.is_intact():
+                    return returned
+                state = self._shared.residuals.find(out[1], remake, arrays)
+            return function(args, (out[0], state.value), seeds, **more)
 
         return rule
 

@@ -7,18 +7,21 @@ for a few, and unsafe to differentiate again. jaxbind gets each higher order by 
 import contextlib
 import dataclasses
 import functools
+import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from . import _custom_functions, _substitutes
-from ._graphs import nodes_of, saved_bytes
+from ._custom_functions import differs_from_all, moved
+from ._graphs import GraphExits, nodes_of, saved_bytes
 from ._library import default_modes, no_fast_path, torch, unfused_kernels
 
 Tensors = Sequence[Any]
 Flat = Callable[..., Tensors]
+Contents = list[tuple[Any, Any]]  # each list or dict of a module's layers, with a copy of it
 
 _NO_GRAPH = (
     "no result has a graph that leads to an argument, so PyTorch has no gradient for it. The code "
@@ -47,7 +50,7 @@ class WrappedModule(Protocol):
 
     own_parameters: list[Any]
 
-    def hold(self, params: Mapping[str, Any]) -> None: ...
+    def hold(self, call: "ModuleCall") -> None: ...
 
     def reset(self) -> None: ...
 
@@ -60,6 +63,7 @@ class ModuleCall:
 
     module: WrappedModule
     params: dict[str, Any]
+    contents: Contents
     results: Tensors
 
 
@@ -149,7 +153,7 @@ class Recording:
         with default_modes(), self._kernels():
             try:
                 if call:  # torch.utils.checkpoint runs layers again during the backward pass
-                    call.module.hold(call.params)
+                    call.module.hold(call)
                 if self._is_nested:
                     gradients = self._tested_gradients(cotangents)
                 else:
@@ -162,8 +166,18 @@ class Recording:
                 if call:
                     call.module.reset()
             if self.runs_user_code and all(gradient is None for gradient in gradients):
-                raise NoGraphError(_NO_GRAPH)
+                self._require_constant()
             return _dense(gradients, self._leaves)
+
+    def _require_constant(self) -> None:
+        """Without a graph, zero is right only for a constant, such as an inactive penalty."""
+        points = [[moved(leaf, sign) for leaf in self._leaves] for sign in (1, -1)]
+        with GraphExits() as exits:
+            sides = [self._run(point) for point in points]
+        values = [map(torch.as_tensor, results) for results in (self.results, *sides)]
+        is_moving = any(differs_from_all(value, others) for value, *others in zip(*values))
+        if is_moving or exits.has_detached or exits.has_disabled_grad:
+            raise NoGraphError(_NO_GRAPH)
 
     def _tested_gradients(self, cotangents: Tensors) -> Tensors:
         """This pass will be differentiated, which a custom `backward` may spoil."""
@@ -228,8 +242,13 @@ def _by_accumulation(results: Tensors, inputs: Tensors, cotangents: Tensors) -> 
 
 
 def _hold_parameters_by_row(calls: Sequence[ModuleCall]) -> None:
-    """If each row has its own parameters, a checkpoint must run again with those of its row."""
-    if len({tuple(map(id, call.params.values())) for call in calls}) > 1:
+    """A checkpoint must run again with the parameters and attributes of its own row."""
+
+    def ids(call: ModuleCall) -> tuple[int, ...]:
+        stored = [x.values() if isinstance(x, dict) else x for _, x in call.contents]
+        return tuple(map(id, itertools.chain(call.params.values(), *stored)))
+
+    if len(calls) > 1 and len(set(map(ids, calls))) > 1:
         for call in calls:
             # A strong reference would make a cycle through the graph, which Python cannot free.
             hook = functools.partial(_hold_parameters, weakref.ref(call))
@@ -239,14 +258,14 @@ def _hold_parameters_by_row(calls: Sequence[ModuleCall]) -> None:
 
 def _hold_parameters(reference: Callable[[], ModuleCall | None], seeds: Tensors) -> None:
     if call := reference():
-        call.module.hold(call.params)
+        call.module.hold(call)
 
 
 def jvp(g: Flat, primals: Tensors, tangents: Tensors) -> tuple[Tensors, Tensors]:
     """The pullback is linear in its cotangents, so its own pullback is the derivative."""
     with default_modes(), unfused_kernels:
         try:
-            return _jvp_by_backward_rules(g, primals, tangents)
+            results, slopes = _jvp_by_backward_rules(g, primals, tangents)
         except NoGraphError:
             raise
         except RuntimeError as error:
@@ -255,6 +274,12 @@ def jvp(g: Flat, primals: Tensors, tangents: Tensors) -> tuple[Tensors, Tensors]
             except RuntimeError as second:
                 message = f"{error}\nPyTorch's own forward mode fails too: {second}"
                 raise NotImplementedError(message) from error
+        if any(slope.isnan().any() for slope in slopes):
+            # A backward pass turns 0 times NaN into NaN where forward mode masks it, as in nansum.
+            with contextlib.suppress(RuntimeError):
+                others = _jvp_by_forward_rules(g, primals, tangents)[1]
+                slopes = [torch.where(x.isnan(), other, x) for x, other in zip(slopes, others)]
+        return results, slopes
 
 
 def _jvp_by_backward_rules(g: Flat, primals: Tensors, tangents: Tensors) -> tuple[Tensors, Tensors]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._graphs import leaves_of, nodes_of
+from ._graphs import GraphExits, leaves_of, nodes_of
 from ._library import torch
 
 Tensors = Sequence[Any]
@@ -116,12 +116,12 @@ def require_graph_to_primals(
     if not constants:
         return
     nodes = _custom_nodes(results)
-    sides = [_custom_nodes(run([_moved(leaf, sign) for leaf in leaves])) for sign in (1, -1)]
+    sides = [_custom_nodes(run([moved(leaf, sign) for leaf in leaves])) for sign in (1, -1)]
     for node, values in constants.items():
         # If the function takes another path on one side, the other side must do.
         twins = [side[nodes.index(node)] for side in sides if _names(side) == _names(nodes)]
-        moved = [readers[node](twin) for twin in twins]
-        if any(_differs_from_all(value, others) for value, *others in zip(values, *moved)):
+        elsewhere = [readers[node](twin) for twin in twins]
+        if any(differs_from_all(value, others) for value, *others in zip(values, *elsewhere)):
             raise NotImplementedError(
                 f"the backward of the custom autograd.Function {_name(node)} uses values that "
                 "depend on its inputs and have no graph, so it gives only first derivatives. For "
@@ -131,11 +131,22 @@ def require_graph_to_primals(
 
 
 def _constants_reader(node: Any, seeds: Tensors, leaf_ids: set[int]) -> Callable[[Any], Tensors]:
-    """What autograd takes for constants in this node: its whole `backward`, or else some state."""
-    is_stateless = _is_python(node) and not (node.saved_tensors or vars(node))
-    if is_stateless or any(id(leaf) in leaf_ids for leaf in leaves_of(_backward(node, seeds))):
+    """What autograd takes for constants in this node: some of its cotangents, or else its state."""
+    if _is_python(node) and not (node.saved_tensors or vars(node)):
         return _state_without_graph
-    return functools.partial(_backward, seeds=seeds)
+    with GraphExits() as exits:
+        cotangents = _backward(node, seeds)
+    # If the backward detaches something, any of its cotangents may lack a term.
+    has_graph = [
+        not exits.has_detached and any(id(leaf) in leaf_ids for leaf in leaves_of([cotangent]))
+        for cotangent in cotangents
+    ]
+
+    def read(node: Any) -> Tensors:
+        constants = [x for x, is_known in zip(_backward(node, seeds), has_graph) if not is_known]
+        return [*constants, *_state_without_graph(node)] if any(has_graph) else constants
+
+    return read
 
 
 def _state_without_graph(node: Any) -> Tensors:
@@ -151,13 +162,13 @@ def _is_inexact_numpy(value: Any) -> bool:
     )
 
 
-def _moved(leaf: Any, sign: int) -> Any:
+def moved(leaf: Any, sign: int) -> Any:
     sizes = leaf.detach().abs()
     step = sign * torch.finfo(leaf.dtype).eps ** (1 / 3) * torch.where(sizes > 0, sizes, 1)
     return (leaf.detach() + step * _random(leaf)).requires_grad_()
 
 
-def _differs_from_all(value: Any, others: Tensors) -> bool:
+def differs_from_all(value: Any, others: Tensors) -> bool:
     differs = ~value.isnan()
     for other in others:
         if other.shape == value.shape:

@@ -2,16 +2,21 @@
 
 import contextlib
 import copy
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 
-from ._autograd import ModuleCall, active_recording
+from ._autograd import Contents, ModuleCall, active_recording
 from ._graphs import leaves_of
 from ._keywords import restore_keywords
 from ._library import default_modes, torch
 
+_PYTORCHS_ATTRIBUTES = vars(torch.nn.Module()).keys() - {"_buffers"}
+# These read only the shape, dtype or device of a tensor that they are given as a model.
+_TAKES_MODEL = re.compile(r"to|type_as|(expand|view|reshape)_as")
+_IS_OF_MODEL = re.compile(r"new_\w+|\w+_like")
 _IMPURE = (
     "JAX may repeat, merge and drop calls, so it would give wrong results. Call module.eval() "
     "before you wrap it, or pass the noise and the statistics as arguments."
@@ -96,37 +101,46 @@ class Module(Function):
             for layer in self._f.modules()
             for key, tensor in layer.named_parameters(recurse=False, remove_duplicate=False)
         ]
-        self._attributes = [(vars(layer), dict(vars(layer))) for layer in self._f.modules()]
+        self._initial = [(each, each.copy()) for x in self._f.modules() for each in _containers(x)]
+        self._held: ModuleCall | None = None
 
     def __call__(self, params: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(params, dict) or self._shapes != {k: v.shape for k, v in params.items()}:
             raise TypeError(
                 "apply(params, ...) takes a dict with the names and shapes of the one from wrap."
             )
+        recording = active_recording.get()
         try:
-            self.hold(params)
+            self._set_parameters(params)
             result = super().__call__(*args, **kwargs)
+            results = [result] if isinstance(result, torch.Tensor) else jax.tree.leaves(result)
+            if recording is not None:
+                contents = [(container, container.copy()) for container, _ in self._initial]
+                recording.module_calls.append(ModuleCall(self, params, contents, results))
         finally:
             self.reset()
-        results = [result] if isinstance(result, torch.Tensor) else jax.tree.leaves(result)
-        if (recording := active_recording.get()) is not None:
-            recording.module_calls.append(ModuleCall(self, params, results))
-        elif any(getattr(each, "requires_grad", False) for each in results):
+        if recording is None and any(getattr(each, "requires_grad", False) for each in results):
             self.refuse_own_parameters([*results, *leaves_of(results)])
         return result
 
-    def hold(self, params: Mapping[str, Any]) -> None:
+    def _set_parameters(self, params: Mapping[str, Any]) -> None:
         """What `torch.func.functional_call` does, at a tenth of its cost."""
         for parameters, key, name, _ in self._places:
             parameters[key] = params[name]
 
+    def hold(self, call: ModuleCall) -> None:
+        """Makes the layers what they were at the end of that call."""
+        if self._held is not call:
+            self._held = call
+            _fill(call.contents)
+            self._set_parameters(call.params)
+
     def reset(self) -> None:
-        """Also forgets the attributes that a call has set, such as a cache of derived weights."""
+        """Also forgets what a call has stored, such as a cache of derived weights."""
+        self._held = None
+        _fill(self._initial)
         for parameters, key, _, original in self._places:
             parameters[key] = original
-        for attributes, original in self._attributes:
-            attributes.clear()
-            attributes.update(original)
 
     def refuse_own_parameters(self, used: Iterable[Any]) -> None:
         if names := sorted({self._names[id(each)] for each in used if id(each) in self._names}):
@@ -174,10 +188,25 @@ class _RecordingReads(torch.overrides.TorchFunctionMode):  # type: ignore[name-d
         result = function(*args, **(kwargs or {}))
         # Its shape, its dtype and the like are integers and objects, not values.
         if not isinstance(result, int | torch.Size | torch.dtype | torch.device):
-            for value in (*args, *(kwargs or {}).values()):
+            read = [*args, *(kwargs or {}).values()]
+            if _TAKES_MODEL.fullmatch(function.__name__):
+                read = read[:1]
+            for value in read[1:] if _IS_OF_MODEL.fullmatch(function.__name__) else read:
                 parts = value if isinstance(value, list | tuple) else [value]
                 self.tensors += [part for part in parts if id(part) in self._ids]
         return result
+
+
+def _containers(layer: Any) -> list[Any]:
+    """Where a layer's code can store something: its attributes, buffers, lists and dicts."""
+    own = [value for name, value in vars(layer).items() if name not in _PYTORCHS_ATTRIBUTES]
+    return [vars(layer), *(value for value in own if isinstance(value, list | dict))]
+
+
+def _fill(contents: Contents) -> None:
+    for container, items in contents:
+        container.clear()
+        (container.extend if isinstance(container, list) else container.update)(items)
 
 
 def _cloned(tree: Any) -> Any:

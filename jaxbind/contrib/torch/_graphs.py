@@ -5,6 +5,9 @@ from typing import Any
 
 from ._library import torch
 
+_DETACHING = [torch.detach, torch.Tensor.data.__get__]
+_DETACHING += [getattr(torch.Tensor, x) for x in ("detach", "item", "tolist", "numpy", "__float__")]
+
 
 def nodes_of(tensors: Iterable[Any]) -> Iterator[Any]:
     """Each node that a backward pass from these tensors could reach, in a repeatable order."""
@@ -34,3 +37,22 @@ def saved_bytes(tensors: Iterable[Any]) -> int:
                 if isinstance(data, torch.Tensor) and data.layout == torch.strided:
                     sizes[data.untyped_storage().data_ptr()] = data.untyped_storage().nbytes()
     return sum(sizes.values())
+
+
+class GraphExits(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined]
+    """Notes whether the code inside takes values out of the graph.
+
+    Attributes:
+        has_detached: It has detached a tensor that has a graph, or read its numbers.
+        has_disabled_grad: It has computed under `no_grad`, as a custom `forward` does too.
+    """
+
+    has_detached = has_disabled_grad = False
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not torch.is_grad_enabled():
+            self.has_disabled_grad = True
+        elif function in _DETACHING:
+            # Under vmap, only the tensor of the whole batch tells whether it has a graph.
+            self.has_detached |= torch.func.debug_unwrap(args[0]).requires_grad
+        return function(*args, **(kwargs or {}))

@@ -107,8 +107,12 @@ def half_without_graph(context, seed):
         custom(saving_input(lambda x: x**3), lambda c, seed: 3 * saved(c).detach() ** 2 * seed),
         custom(stash_on_context, lambda c, seed: c.slope * seed),
         custom(save_an_intermediate, half_without_graph),
+        custom(
+            saving_input(lambda x: x**3),
+            lambda c, seed: (saved(c) ** 2 + 2 * saved(c).detach() ** 2) * seed,
+        ),
     ],
-    ids=["detached", "on the context", "an intermediate"],
+    ids=["detached", "on the context", "an intermediate", "in part"],
 )
 def test_a_backward_that_hides_the_point_gives_only_the_first_order(cube):
     op = wrap(lambda x: torch.sin(cube(x)))
@@ -195,9 +199,11 @@ def test_a_hook_that_clips_gradients_leaves_forward_mode_alone():
         torch.no_grad()(torch.sin),
         torch.inference_mode()(torch.sin),
         lambda x: x.sin().detach(),
+        lambda x: (1e30 + x).detach(),
+        torch.special.bessel_j0,
         lambda x: x.detach() * torch.ones(3, requires_grad=True),
     ],
-    ids=["no_grad", "inference_mode", "detached", "another graph"],
+    ids=["no_grad", "inference_mode", "detached", "lost in rounding", "no rule", "another graph"],
 )
 def test_a_result_without_a_graph_is_an_error(f):
     op = wrap(f)
@@ -215,6 +221,8 @@ class Scaled(nn.Module):
         super().__init__()
         self.how, self.scale = how, nn.Parameter(torch.ones(3).double(), requires_grad)
         self.closure, self.listed, self.derived = lambda: self.scale, [self.scale], 1 * self.scale
+        self.stored = {}
+        self.register_buffer("buffer", None, persistent=False)
         self.normal, self.cache = torch.distributions.Normal(self.scale, 1), None
         if how == "hook":
             self.register_forward_hook(lambda layer, args, result: result * self.scale)
@@ -222,6 +230,8 @@ class Scaled(nn.Module):
     def forward(self, x):
         if self.cache is None:
             self.cache = 1 * self.scale
+        if self.how == "buffer" and self.buffer is None:
+            self.buffer = 1 * self.scale
         ways = {
             "closure": self.closure,
             "list": lambda: torch.stack(self.listed)[0],
@@ -230,6 +240,9 @@ class Scaled(nn.Module):
             "distribution": lambda: self.normal.mean,
             "hook": lambda: 1,
             "cache": lambda: self.cache,
+            "dict": lambda: self.stored.setdefault("scale", 1 * self.scale),
+            "buffer": lambda: self.buffer,
+            "as a model": lambda: self.scale.to(self.listed[0]) + torch.zeros_like(self.listed[0]),
             "branch": lambda: self.closure() if x[0] > 0 else self.scale,
         }
         return x * ways[self.how]()
@@ -253,8 +266,9 @@ def test_a_modules_own_parameter_is_an_error_that_names_it(how, requires_grad):
             run(transform(apply), params, X)
 
 
-def test_a_weight_that_a_module_caches_follows_the_parameters():
-    apply, _ = wrap(Scaled("cache"))
+@pytest.mark.parametrize("how", ["cache", "dict", "buffer", "as a model"])
+def test_a_weight_that_a_module_caches_follows_the_parameters(how):
+    apply, _ = wrap(Scaled(how))
     for scale in (X, 2 * X):
         value, gradient = jax.value_and_grad(total(apply))({"scale": scale}, X)
         assert_trees_close((value, gradient), (scale @ X, {"scale": X}))
@@ -291,6 +305,51 @@ def test_a_checkpoint_runs_again_with_the_parameters_of_its_call(is_reentrant):
     expected = program(lambda p, x: jnp.tanh(p["block.0.weight"] @ x + p["block.0.bias"]))
     assert_trees_close(program(apply), expected)
     assert all(tensor.grad is None for tensor in module.parameters())
+
+
+def test_a_checkpoint_reads_the_attributes_that_its_call_has_set():
+    class Conditioned(nn.Module):
+        factor = 1.0
+
+        def forward(self, x, factor):
+            self.factor = 2 * factor
+            return checkpoint(lambda x: torch.sin(self.factor * x), x, use_reentrant=False)
+
+    apply, params = wrap(Conditioned())
+
+    def program(f):
+        return jax.grad(f, (0, 1))(0.3, 1.5), jax.grad(total(jax.vmap(f)), (0, 1))(X, 2 * X)
+
+    expected = program(lambda x, factor: jnp.sin(2 * factor * x))
+    assert_trees_close(program(lambda *args: apply(params, *args)), expected)
+
+
+def test_a_branch_that_is_constant_has_the_slope_zero():
+    penalty = wrap(lambda x: (x - 1) ** 2 if x > 1 else torch.zeros_like(x))
+    for derivative in (jax.grad(penalty), slope(penalty)):
+        assert [derivative(x) for x in (0.5, 1.0, 2.0)] == [0, 0, 2]
+    assert_trees_close(jax.vmap(jax.hessian(penalty))(X), 0 * X)
+
+
+def test_forward_mode_masks_missing_data():
+    observed = torch.tensor([1, np.nan, 2])
+    op = wrap(lambda x: torch.nansum((x - observed) ** 2))
+    assert_trees_close(jax.jacfwd(op)(X), 2 * (X - [1, X[1], 2]))
+
+
+def test_a_backward_with_one_cotangent_outside_the_graph_gives_only_the_first_order():
+    class Product(torch.autograd.Function):
+        forward = staticmethod(lambda c, x, w: (c.save_for_backward(x, w), x * x * w)[1])
+
+        @staticmethod
+        def backward(context, seed):
+            x, w = context.saved_tensors
+            with torch.no_grad():
+                square = x * x
+            return seed * 2 * x * w, seed * square
+
+    with pytest.raises(FAILURES, match="Product uses values that depend on its inputs"):
+        run(jax.hessian(wrap(lambda x, w: Product.apply(x, w)), (0, 1)), 0.3, 2.0)
 
 
 def switches():
