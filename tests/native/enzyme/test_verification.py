@@ -38,8 +38,8 @@ def test_a_spoilt_derivative_is_an_error(name, monkeypatch):
         )
 
     monkeypatch.setattr(kernel, "kernel_source", spoilt)
-    monkeypatch.setattr(derivative, "_PATIENCE_SECONDS", 1)
-    monkeypatch.setattr(derivative, "_PATIENCE_FACTOR", 0)
+    monkeypatch.setattr(derivative, "_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(derivative, "_TIMEOUT_FACTOR", 0)
     op = in_c(SQUARES, on_error="nan")  # which must not hide it
     for _ in range(2):
         with pytest.raises(jax.errors.JaxRuntimeError, match=f"(?s)'f'.*{message}.*jvp= and vjp="):
