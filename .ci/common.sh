@@ -48,7 +48,7 @@ compile_csrc() {
   local objects=$1 python_headers=$2 site=$3 source
   shift 3
   mkdir -p "$objects"
-  for source in csrc/*/*.cc; do echo "$source -o $objects/${source//\//-}.o"; done |
+  for source in $(find csrc -name "*.cc"); do echo "$source -o $objects/${source//\//-}.o"; done |
     xargs --max-procs 2 -L 1 "$@" -c -std=c++17 -fPIC -fvisibility=hidden -Wall -Wextra -Werror \
       -I csrc -I jaxbind/include -isystem "$python_headers" -isystem "$site/jaxlib/include" \
       -isystem "$site/numpy/_core/include" -isystem "$site/pybind11/include"

@@ -19,7 +19,7 @@ LIBRARY := build/libjaxbind_runtime.so
 JAR := build/jaxbind-runtime.jar
 BUNDLES := build/bundles
 HEADER := include/jaxbind/runtime.h
-OBJECTS := $(notdir $(patsubst %.cc,%.o,$(wildcard src/*.cc ../csrc/core/*.cc)))
+OBJECTS := $(notdir $(patsubst %.cc,%.o,$(wildcard src/*.cc ../csrc/core/*.cc ../csrc/core/*/*.cc)))
 JAVA := java -Djna.library.path=build -cp $(JAR):$(JNA_JAR):build/java
 DART_RUN := LD_LIBRARY_PATH=build $(DART) run --enable-asserts
 
@@ -70,7 +70,7 @@ $(FFI_HEADER):
 
 # C and C++
 
-vpath %.cc src ../csrc/core
+vpath %.cc src ../csrc/core $(wildcard ../csrc/core/*/)
 vpath %.c examples tests bench
 COMPILE = $(CXX) -std=c++17 -fPIC -MMD $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -Iinclude -I../csrc \
   -I../jaxbind/include -isystem build/include -c $< -o $@

@@ -7,10 +7,10 @@
 #include <memory>
 #include <vector>
 
-#include "core/dtypes.h"
-#include "core/failed_row.h"
 #include "core/float_mode.h"
-#include "core/own_threads.h"
+#include "core/rows/dtypes.h"
+#include "core/rows/failed_row.h"
+#include "core/threads/own_threads.h"
 
 namespace jaxbind {
 namespace {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "core/kernel.h"
-#include "core/plan.h"
-#include "core/rows.h"
-#include "core/thread_pool.h"
+#include "core/rows/plan.h"
+#include "core/rows/rows.h"
+#include "core/threads/thread_pool.h"
 
 namespace jaxbind {
 

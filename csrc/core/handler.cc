@@ -10,7 +10,7 @@
 #include "core/embedder.h"
 #include "core/ffi_frame.h"
 #include "core/huge_pages.h"
-#include "core/small_array.h"
+#include "core/rows/small_array.h"
 
 namespace jaxbind {
 namespace {

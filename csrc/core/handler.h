@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/kernel.h"
-#include "core/plan.h"
+#include "core/rows/plan.h"
 #include "xla/ffi/api/c_api.h"
 
 namespace jaxbind {

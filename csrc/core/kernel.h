@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/lock.h"
+#include "core/threads/lock.h"
 
 namespace jaxbind {
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "core/kernel.h"
-#include "core/rows.h"
+#include "core/rows/rows.h"
 #include "core/zero_seeds.h"
 
 namespace jaxbind {

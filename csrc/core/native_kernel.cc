@@ -5,7 +5,7 @@
 
 #include "core/embedder.h"
 #include "core/markers.h"
-#include "core/rows.h"
+#include "core/rows/rows.h"
 
 namespace jaxbind {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "core/kernel.h"
-#include "core/rows.h"
+#include "core/rows/rows.h"
 
 namespace jaxbind {
 namespace zero_seeds {

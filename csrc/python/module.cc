@@ -4,20 +4,20 @@
 #include <pybind11/stl.h>
 
 #include "core/batch_loop.h"
-#include "core/failed_row.h"
 #include "core/handler.h"
 #include "core/native_kernel.h"
-#include "core/own_threads.h"
+#include "core/rows/failed_row.h"
+#include "core/threads/own_threads.h"
 #include "cuda/cuda_handler.h"
 #include "cuda/driver.h"
-#include "python/device_kernel.h"
+#include "python/host_function/python_kernel.h"
 #include "python/interrupts.h"
+#include "python/other_kernels/device_kernel.h"
+#include "python/other_kernels/specialised_kernel.h"
+#include "python/other_kernels/tvm_kernel.h"
+#include "python/other_kernels/ufunc_kernel.h"
+#include "python/other_kernels/verified_kernel.h"
 #include "python/python_embedder.h"
-#include "python/python_kernel.h"
-#include "python/specialised_kernel.h"
-#include "python/tvm_kernel.h"
-#include "python/ufunc_kernel.h"
-#include "python/verified_kernel.h"
 
 namespace jaxbind {
 namespace {

@@ -1,4 +1,4 @@
-"""How buffers divide into rows: the `layout` attribute, which csrc/core/plan.h describes."""
+"""How buffers divide into rows: the `layout` attribute, which csrc/core/rows/plan.h describes."""
 
 from collections.abc import Iterable, Sequence
 

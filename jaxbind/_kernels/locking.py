@@ -1,4 +1,4 @@
-"""Which kernels may run at the same time. csrc/core/lock.h takes the locks chosen here."""
+"""Which kernels may run at the same time. csrc/core/threads/lock.h takes the locks chosen here."""
 
 import enum
 from collections.abc import Iterable

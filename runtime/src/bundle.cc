@@ -3,7 +3,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "core/dtypes.h"
+#include "core/rows/dtypes.h"
 #include "cpu.h"
 #include "failure.h"
 

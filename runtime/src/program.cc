@@ -4,7 +4,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "core/small_array.h"
+#include "core/rows/small_array.h"
 #include "failure.h"
 #include "kernels.h"
 

@@ -26,7 +26,7 @@ class Copies(enum.IntEnum):
     Attributes:
         NONE: Arguments are read-only. After a first call on copies, they are views of XLA's memory.
         SMALL: Larger arguments are copies too, unless the function only looks things up in them.
-            csrc/python/large_arguments.h decides that.
+            csrc/python/host_function/large_arguments.h decides that.
         ALL: Every argument is a copy.
     """
 
@@ -36,7 +36,7 @@ class Copies(enum.IntEnum):
 
 
 class PythonCall(NamedTuple):
-    """How the extension calls Python for each row: see csrc/python/python_kernel.h.
+    """How the extension calls Python for each row: see csrc/python/host_function/python_kernel.h.
 
     Attributes:
         function: By default it is called as `function(out, args, extra)`, on lists of arrays.

@@ -36,7 +36,7 @@ class Operand:
 class Output(Operand):
     """An output of the call. If it has size 1 along a batch axis, it gets the sum over that axis.
 
-    Rows are added in order, so that the sum has the same bits as that of csrc/core/rows.cc.
+    Rows are added in order, so that the sum has the same bits as that of csrc/core/rows/rows.cc.
     """
 
     def __init__(self, array: np.ndarray, batch_shape: Shape) -> None:

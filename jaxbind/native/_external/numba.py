@@ -60,7 +60,7 @@ class NumbaKernel(NativeCode):
 class _Specialiser:
     """Finds the compiled entry point for a call's dtypes and ranks.
 
-    csrc/python/specialised_kernel.h calls it with the address of a `jaxbind_call`.
+    csrc/python/other_kernels/specialised_kernel.h calls it with the address of a `jaxbind_call`.
     """
 
     def __init__(self, code: NumbaKernel, spec: KernelSpec) -> None:

@@ -1,4 +1,4 @@
-#include "core/dtypes.h"
+#include "core/rows/dtypes.h"
 
 #include <algorithm>
 #include <cmath>

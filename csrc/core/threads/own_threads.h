@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "core/thread_pool.h"
+#include "core/threads/thread_pool.h"
 
 namespace jaxbind {
 

@@ -1,12 +1,12 @@
-#include "python/tvm_kernel.h"
+#include "python/other_kernels/tvm_kernel.h"
 
 #include <dlfcn.h>
 
 #include <atomic>
 
-#include "core/dtypes.h"
-#include "core/small_array.h"
-#include "python/tvm_abi.h"
+#include "core/rows/dtypes.h"
+#include "core/rows/small_array.h"
+#include "python/other_kernels/tvm_abi.h"
 
 namespace jaxbind {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/rows.h"
+#include "core/rows/rows.h"
 
 namespace jaxbind {
 

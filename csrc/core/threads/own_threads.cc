@@ -1,4 +1,4 @@
-#include "core/own_threads.h"
+#include "core/threads/own_threads.h"
 
 #include <sched.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "python/specialised_kernel.h"
+#include "python/other_kernels/specialised_kernel.h"
 
 #include <atomic>
 #include <utility>

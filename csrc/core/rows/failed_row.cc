@@ -1,10 +1,10 @@
-#include "core/failed_row.h"
+#include "core/rows/failed_row.h"
 
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
 
-#include "core/dtypes.h"
+#include "core/rows/dtypes.h"
 
 namespace jaxbind {
 namespace {

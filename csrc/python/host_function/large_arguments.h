@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "core/rows.h"
-#include "python/arrays.h"
+#include "core/rows/rows.h"
+#include "python/host_function/arrays.h"
 
 namespace jaxbind {
 

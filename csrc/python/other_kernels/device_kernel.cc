@@ -1,8 +1,8 @@
-#include "python/device_kernel.h"
+#include "python/other_kernels/device_kernel.h"
 
-#include "core/rows.h"
+#include "core/rows/rows.h"
 #include "cuda/driver.h"
-#include "python/dlpack.h"
+#include "python/other_kernels/dlpack.h"
 
 namespace jaxbind {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "python/dlpack.h"
+#include "python/other_kernels/dlpack.h"
 
 namespace jaxbind::tvm {
 

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "core/kernel.h"
-#include "python/arrays.h"
+#include "python/host_function/arrays.h"
+#include "python/host_function/large_arguments.h"
+#include "python/host_function/stall_watch.h"
 #include "python/interpreter.h"
-#include "python/large_arguments.h"
-#include "python/stall_watch.h"
 
 namespace jaxbind {
 

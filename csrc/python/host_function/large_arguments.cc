@@ -1,4 +1,4 @@
-#include "python/large_arguments.h"
+#include "python/host_function/large_arguments.h"
 
 #include <algorithm>
 #include <cctype>

@@ -1,12 +1,12 @@
-#include "python/python_kernel.h"
+#include "python/host_function/python_kernel.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 
 #include "core/markers.h"
-#include "core/own_threads.h"
-#include "python/failure.h"
+#include "core/threads/own_threads.h"
+#include "python/host_function/failure.h"
 
 namespace jaxbind {
 namespace {

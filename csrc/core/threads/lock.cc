@@ -1,4 +1,4 @@
-#include "core/lock.h"
+#include "core/threads/lock.h"
 
 #include "core/embedder.h"
 

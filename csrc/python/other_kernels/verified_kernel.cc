@@ -1,4 +1,4 @@
-#include "python/verified_kernel.h"
+#include "python/other_kernels/verified_kernel.h"
 
 #include <algorithm>
 #include <atomic>

@@ -1,4 +1,4 @@
-#include "python/failure.h"
+#include "python/host_function/failure.h"
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/plan.h"
-#include "core/small_array.h"
+#include "core/rows/plan.h"
+#include "core/rows/small_array.h"
 #include "jaxbind/kernel.h"
 
 namespace jaxbind {

@@ -1,10 +1,10 @@
-#include "python/arrays.h"
+#include "python/host_function/arrays.h"
 
 #include <algorithm>
 #include <cstring>
 #include <map>
 
-#include "core/own_threads.h"
+#include "core/threads/own_threads.h"
 
 namespace jaxbind {
 namespace {

@@ -1,4 +1,4 @@
-#include "python/stall_watch.h"
+#include "python/host_function/stall_watch.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,9 +1,9 @@
-#include "core/plan.h"
+#include "core/rows/plan.h"
 
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/dtypes.h"
+#include "core/rows/dtypes.h"
 
 namespace jaxbind {
 namespace {

@@ -1,8 +1,8 @@
-#include "core/rows.h"
+#include "core/rows/rows.h"
 
 #include <algorithm>
 
-#include "core/dtypes.h"
+#include "core/rows/dtypes.h"
 
 namespace jaxbind {
 

@@ -4,7 +4,7 @@
 #include <exception>
 #include <string>
 
-#include "core/plan.h"
+#include "core/rows/plan.h"
 
 namespace jaxbind {
 

@@ -1,6 +1,6 @@
-#include "python/ufunc_kernel.h"
+#include "python/other_kernels/ufunc_kernel.h"
 
-#include "core/rows.h"
+#include "core/rows/rows.h"
 
 namespace jaxbind {
 namespace {

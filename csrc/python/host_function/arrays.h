@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "core/rows.h"
+#include "core/rows/rows.h"
+#include "python/host_function/sample.h"
 #include "python/interpreter.h"
 #include "python/numpy_api.h"
-#include "python/sample.h"
 
 namespace jaxbind {
 
