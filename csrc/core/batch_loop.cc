@@ -69,7 +69,8 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
   } while (!rows.done());
 }
 
-// Blocks of rows that any thread may claim. Nobody waits: whoever ends the last one ends the call.
+// The rows of one call, cut into blocks that any thread may claim. No thread waits for the others:
+// the one that finishes the last block reports the end of the call to XLA.
 class Job {
  public:
   Job(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t blocks)
@@ -78,7 +79,8 @@ class Job {
 
   std::function<void(const std::string&)> on_end;
 
-  // False if none was left; then the call may be over, and only the job itself is still alive.
+  // Returns false if no block was left. The call may then be over and its buffers freed, so the
+  // caller may use nothing but this object.
   bool run_next_block() {
     const int64_t block = next_++;
     if (block >= blocks_) return false;
@@ -99,7 +101,7 @@ class Job {
     try {
       run_range(kernel_, plan_, buffers_.data(), begin, end, sums_.data() + block * plan_.sum_size,
                 {});
-      // The mean of all blocks so far: rows may differ in cost.
+      // Rows may differ in cost, so the estimate is the mean over all blocks so far.
       const std::chrono::duration<double> spent =
           Clock::duration(ticks_ += (Clock::now() - start).count());
       plan_.seconds_per_row.store(spent.count() / static_cast<double>(timed_rows_ += end - begin),
@@ -124,7 +126,8 @@ class Job {
   std::string error_;
 };
 
-// Sums are split by the shapes alone, so that their rounding never depends on timing or on cores.
+// If outputs are summed over rows, the blocks depend on the shapes alone. The rounding of the sums
+// then never depends on timing, or on the number of cores.
 int64_t block_count(const Plan& plan, int64_t threads, int64_t most_summed) {
   if (plan.sum_size == 0) return std::min(plan.rows, threads * kBlocksPerThread);
   const auto affordable = static_cast<int64_t>(kMaxSumBytes / sizeof(double) / plan.sum_size);
@@ -145,14 +148,15 @@ void spread(const std::shared_ptr<Job>& job, ThreadPool& pool, int64_t threads) 
   Job::work(new std::shared_ptr<Job>(job));
 }
 
-// Handing the GIL over costs more than a light row does.
+// Passing the GIL from one thread to another costs more than a quick row does.
 bool are_heavy_python_rows(const Plan& plan) {
   const double seconds = plan.seconds_per_row;
   return seconds > 10e-6 && seconds * static_cast<double>(plan.rows) > 5 * kWorthSpreading;
 }
 
-// Only a trial shows whether a function releases the GIL: one block alone, then the rest spread.
-// False, with nothing done, if the rows are best run in one piece.
+// More threads help only if the function releases the GIL, and only a trial shows that. So this
+// times one block on one thread, and then the other blocks on all threads. It returns false, and
+// has run nothing, if the rows are best run on one thread.
 bool run_python_blocks(Kernel& kernel, const Plan& plan, void* const* buffers) {
   const int64_t call = plan.calls++;
   const bool is_trial = call < 2 || call % 32 == 0;

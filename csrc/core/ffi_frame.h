@@ -1,4 +1,4 @@
-// Reading XLA's call frame, and answering it.
+// Reads the buffers and attributes from XLA's call frame, and makes the errors that XLA takes.
 #pragma once
 
 #include <stdexcept>
@@ -23,7 +23,7 @@ inline bool succeeded(const XLA_FFI_Api* api, XLA_FFI_Error* error) {
   return false;
 }
 
-// Arguments come first.
+// The buffers are numbered with the arguments first, and then the results.
 inline const XLA_FFI_Buffer& buffer_at(const XLA_FFI_CallFrame& frame, int64_t i) {
   void* buffer = i < frame.args.size ? frame.args.args[i] : frame.rets.rets[i - frame.args.size];
   return *static_cast<const XLA_FFI_Buffer*>(buffer);

@@ -56,8 +56,9 @@ class XlaThreadPool final : public ThreadPool {
   const Kernel& kernel_;
 };
 
-// XLA drops a handler whose version is above its own. The state type is left unknown here:
-// JAX could register it only once a backend runs, and exported programs need the handler before.
+// XLA ignores a handler whose version is above its own. We declare no state type here, because JAX
+// could register one only after a backend has started, and an exported program needs the handler
+// earlier than that.
 void describe(const XLA_FFI_CallFrame& frame) {
   XLA_FFI_Metadata& metadata =
       *reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame.extension_start)->metadata;
@@ -74,7 +75,7 @@ XLA_FFI_Error* register_state_type(const XLA_FFI_Api* api, XLA_FFI_TypeId& state
                                      [](void* site) { delete static_cast<CallSite*>(site); }};
   const std::lock_guard<std::mutex> guard(mutex);
   if (state_type.type_id != 0) return nullptr;
-  // Unique, in case two platforms turn out to share a binary.
+  // The name is unique, since two platforms may share one XLA binary and so one table of types.
   const std::string name = "jaxbind.CallSite." + std::to_string(uintptr_t(&state_type));
   XLA_FFI_Type_Register_Args args{XLA_FFI_Type_Register_Args_STRUCT_SIZE, nullptr,
                                   {name.data(), name.size()}, &state_type, &info};

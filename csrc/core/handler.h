@@ -1,4 +1,5 @@
-// The XLA FFI handlers. They use XLA's C interface directly, which decodes nothing in a call.
+// The XLA FFI handlers. They use XLA's C interface, since its C++ interface would decode the
+// attributes again in every call.
 #pragma once
 
 #include <memory>
@@ -15,7 +16,7 @@ namespace jaxbind {
 using Execute = void (*)(XLA_FFI_CallFrame& frame, Kernel& kernel, const Plan& plan,
                          void* const* buffers);
 
-// One custom call of one executable, which owns it, and through it the kernel.
+// The state of one custom call in one executable. The executable owns it, and it owns the kernel.
 class CallSite {
  public:
   CallSite(std::shared_ptr<Kernel> site_kernel, std::vector<int64_t> layout)

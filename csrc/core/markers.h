@@ -13,8 +13,8 @@
 namespace jaxbind {
 namespace markers {
 
-// Both read as a quiet NaN in the usual float types, so `out += x` leaves them standing too. They
-// differ in every byte, so a true result cannot equal both.
+// Both markers are a quiet NaN in the usual float types, so `out += x` does not change them either.
+// They differ in every byte, so a true result cannot equal both.
 constexpr uint64_t kFirst = 0x7FFD7FFD7FFD7FFD, kSecond = 0xFFFAFFFAFFFAFFFA;
 
 inline void set(char* data, size_t bytes, uint64_t marker) {
@@ -47,7 +47,7 @@ void for_each_checked(const Kernel& kernel, Rows& rows, Visit visit) {
   throw std::runtime_error("did not write output " + std::to_string(output) + ". " + remedy);
 }
 
-// What looks unwritten may be the true result: only a second run, on other markers, can tell.
+// A true result may happen to equal the marker. A second run with the other marker rules that out.
 template <typename Compute>
 [[gnu::cold, gnu::noinline]] void retry(const Kernel& kernel, Rows& rows, Compute& compute) {
   std::vector<bool> suspect(rows.n_arrays);

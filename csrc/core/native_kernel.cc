@@ -29,7 +29,7 @@ size_t character_length(const unsigned char* text) {
   return length;
 }
 
-// JAX would lose the whole message to a UnicodeDecodeError.
+// A message must be valid UTF-8, or JAX raises a UnicodeDecodeError in its place.
 std::string valid_utf8(const char* text) {
   std::string valid;
   while (*text) {
@@ -40,7 +40,7 @@ std::string valid_utf8(const char* text) {
   return valid;
 }
 
-// Messages add up, so that the first one, which names the cause, is never lost.
+// A later message is appended, so that the first one, which names the cause, is never lost.
 int record_failure(jaxbind_call* call, const char* message) {
   std::string& error = static_cast<CallWithError*>(call)->error;
   error += error.empty() ? "failed: " : " ";
@@ -72,7 +72,7 @@ template <typename Enter>
 CallKernel::CallKernel(KernelTraits kernel_traits, NativeSignature signature)
     : Kernel(std::move(kernel_traits)), signature_(std::move(signature)) {
   for (const NativeKwarg& kwarg : signature_.kwargs) {
-    // Aligned for any type, and longer than the value, which ends a string.
+    // The copy is aligned for any type. It has a zero after the value, which terminates a string.
     const size_t units = kwarg.bytes.size() / sizeof(std::max_align_t) + 1;
     void* data = kwarg_storage_.emplace_back(units).data();
     std::memset(data, 0, units * sizeof(std::max_align_t));

@@ -1,5 +1,6 @@
-// A derivative is linear in each group of seeds, so zeros give zeros. Running it might not: an
-// iterative solver divides by its right-hand side's norm, and an unused row may be NaN.
+// Skips a derivative whose seeds are zero. It is linear in each group of seeds, so its result is
+// zero. Running it could give NaN instead: an iterative solver divides by the norm of its right-
+// hand side, and a row whose result is unused may hold NaN.
 #pragma once
 
 #include <algorithm>
@@ -36,7 +37,7 @@ inline bool is_zero(const jaxbind_array& array, size_t bytes) {
 
 }  // namespace zero_seeds
 
-// True if one group of the row's seeds is all zero; then so are its outputs now.
+// If one group of the row's seeds is all zero, this fills its outputs with zeros and returns true.
 inline bool skip_if_seeds_are_zero(const Kernel& kernel, Rows& rows) {
   size_t end = rows.plan.n_args;
   const auto& starts = kernel.traits.seed_starts;

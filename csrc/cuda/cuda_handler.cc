@@ -92,7 +92,8 @@ void register_for_offloading(const XLA_FFI_Api* api) {
 
 XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
   static XLA_FFI_TypeId state_type = XLA_FFI_UNKNOWN_TYPE_ID;
-  // XLA asks for metadata when the handler is registered, which is our first sight of that XLA.
+  // XLA asks for metadata when the handler is registered. That is the first time that we get the
+  // API of the plugin's XLA.
   static std::atomic<bool> is_introduced{false};
   const auto* extension = frame->extension_start;  // jaxlib 0.11 renames its type
   const bool is_metadata = extension && extension->type == XLA_FFI_Extension_Metadata;

@@ -34,7 +34,7 @@ size_t pool_limit() {
   return std::stoull(digits) << 20;
 }
 
-// Up to a quarter more, so that calls of similar sizes share blocks.
+// Rounds a size up by at most a quarter, so that calls of similar sizes can share blocks.
 size_t block_size(size_t bytes) {
   size_t step = kSmallestBlock;
   while (step * 8 <= bytes) step *= 2;
@@ -72,7 +72,7 @@ class Pool {
     try {
       record(block->last_use, stream);
     } catch (const std::exception&) {
-      // Nothing can tell any more when the stream passes it.
+      // Without an event, we could not find out later when the stream has finished with the block.
       drain(stream);
       return discard(block);
     }
@@ -89,7 +89,8 @@ class Pool {
   }
 
  private:
-  // The copy back is asynchronous: only its own stream may reuse a block that it has not passed.
+  // The copy back to the GPU is asynchronous. Until it is done, only a call on the same stream may
+  // reuse the block.
   PinnedBlock* reusable(size_t bytes, Context context, Stream stream) {
     PinnedBlock* best = nullptr;
     for (PinnedBlock& block : blocks_) {

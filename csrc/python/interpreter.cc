@@ -43,8 +43,9 @@ InPython::InPython() {
     --entered;
     throw_if_exiting();
   }
-  // A foreign thread's Python state would be built and torn down in every call, at several times
-  // the call's cost. One unmatched Ensure keeps it for the life of the thread.
+  // On a thread that Python did not start, its thread state would be made and destroyed in every
+  // call, at several times the call's cost. One extra PyGILState_Ensure keeps the state for the
+  // life of the thread.
   if (!PyGILState_GetThisThreadState()) {
     PyGILState_Ensure();
     PyEval_SaveThread();

@@ -37,7 +37,7 @@ void throw_if_exiting();
 // False if a signal handler raised meanwhile.
 bool close_interpreter();
 
-// Whether the exit has waited for an entry, or refused one.
+// Whether a thread was in Python, or tried to enter it, while the interpreter began to exit.
 bool exit_met_a_call();
 
 struct Decref {
@@ -48,7 +48,7 @@ using Ref = std::unique_ptr<PyObject, Decref>;
 
 // Drops a reference from any thread. XLA may hold its own locks, so no Python code runs here.
 void release_later(PyObject* object);
-// Drops what waits for that. Needs the GIL.
+// Drops the references that the function above has queued. Needs the GIL.
 void release_pending();
 
 struct ReleaseLater {

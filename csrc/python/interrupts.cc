@@ -27,7 +27,8 @@ uint64_t count_interrupts() {
   sigaction(SIGINT, nullptr, &action);
   const Handler current = action.sa_handler;
   const bool is_plain = !(action.sa_flags & SA_SIGINFO) && current != SIG_DFL && current != SIG_IGN;
-  // Each `signal.signal` puts Python's handler back. A later one may lead to ours, so it stays.
+  // Each call of `signal.signal` puts Python's C handler back, so we install ours again. We leave
+  // any other handler in place, since it may itself call ours.
   if (is_plain && (!wrapped || current == wrapped)) {
     wrapped = current;
     action.sa_handler = count_and_pass_on;

@@ -1,4 +1,4 @@
-// The extension's Python face. jaxbind/_extension.pyi describes it.
+// The extension's Python bindings. jaxbind/_extension.pyi describes them.
 #define JAXBIND_IMPORT_NUMPY
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>

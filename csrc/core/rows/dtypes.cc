@@ -33,7 +33,7 @@ struct NarrowFloat {
   }
 };
 
-// Has no exponent bits for every other type.
+// For a type that is no narrow float, the result has no exponent bits.
 NarrowFloat narrow_float(int32_t dtype) {
   switch (dtype) {
     case JAXBIND_F16: return {5, 10, 15, Specials::kIeee};

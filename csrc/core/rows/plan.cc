@@ -79,7 +79,8 @@ Plan::Plan(const std::vector<int64_t>& layout, const std::vector<BufferType>& bu
   merge_loops();
 }
 
-// Loops that walk every array as one loop would become one, which gives ufuncs long runs.
+// Two nested loops are merged if every array has a constant stride across both. A ufunc then gets
+// more elements in each call.
 void Plan::merge_loops() {
   if (extents.empty()) {
     extents.push_back(1);

@@ -47,11 +47,13 @@ class Rows {
   bool done() const { return left_ == 0; }
   // How many rows, from this one on, lie at the innermost loop's strides.
   int64_t run_length() const;
-  // For rows that are single elements, all in sequence: shows the run as 1-D arrays of this length.
+  // If each row is one element, and the rows are adjacent in memory, this presents several rows as
+  // 1-D arrays of the given length.
   int64_t widen_to_run();
   // The size of what arrays()[i] shows.
   size_t bytes(size_t i) const { return plan.arrays[i].row_bytes * static_cast<size_t>(width_); }
-  // Leaves a computed row, or with no summed output up to run_length() of them.
+  // Moves past a row that has been computed. If no output is summed, it can move past up to
+  // run_length() rows at once.
   void advance(int64_t count = 1) {
     if (sums_) add_to_sums();
     left_ -= count;

@@ -12,8 +12,8 @@
 
 namespace jaxbind {
 
-// Recursive, since a host function may call its own op. Freeing it is a plain store, where
-// std::recursive_timed_mutex would add several percent to a small native call.
+// The lock is recursive, since a host function may call its own op. Unlocking it is a plain store,
+// whereas std::recursive_timed_mutex would add several percent to a small native call.
 class Lock {
  public:
   bool try_lock() {

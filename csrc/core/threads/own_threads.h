@@ -1,5 +1,6 @@
-// The engine's own threads: for calls outside XLA, and for Python, which must not fill XLA's pool,
-// since a function that calls JAX would then wait for a thread forever.
+// The engine's own thread pool. It serves calls that do not come from XLA, and Python kernels.
+// Those must not occupy all of XLA's threads, since a function that calls JAX would then wait for a
+// free thread forever.
 #pragma once
 
 #include <condition_variable>
@@ -11,7 +12,7 @@
 
 namespace jaxbind {
 
-// Lends them to one call, whose caller must then wait().
+// The pool as one call sees it. Whoever starts the call must then call wait().
 class OwnThreads final : public ThreadPool {
  public:
   int64_t size() override;
@@ -28,7 +29,8 @@ class OwnThreads final : public ThreadPool {
   std::string error_;
 };
 
-// One core cannot fill the memory bus, nor fault in fresh pages fast enough.
+// A large copy is split among threads, because one core can neither saturate the memory bus nor
+// handle the page faults of new memory fast enough.
 void copy_on_all_cores(void* to, const void* from, size_t bytes);
 
 }  // namespace jaxbind

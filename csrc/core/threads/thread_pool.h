@@ -13,7 +13,8 @@ class ThreadPool {
   virtual int64_t size() = 0;
   // False if the task will never run.
   virtual bool schedule(void (*task)(void*), void* data) = 0;
-  // Makes the call asynchronous. The result ends it, from any thread, with an error or with "".
+  // Makes the call asynchronous, and returns the function that ends it. Any thread may call that,
+  // with an error message or with "" for success.
   virtual std::function<void(const std::string&)> defer() = 0;
 };
 

@@ -65,7 +65,7 @@ Arrays::Arrays(Rows& rows, const std::vector<bool>& is_view, bool copies_are_wri
     const bool is_argument = i < rows.plan.n_args;
     Ref array = is_view[i] ? new_array(row, address(row)) : new_copy(row, bytes);
     PyArrayObject_fields* made = fields(array);
-    // With a base that is no buffer, nobody can make an argument writeable again.
+    // NumPy refuses to make an array writeable again if its base is not a writeable buffer.
     if (is_view[i]) made->base = Py_NewRef(Py_None);
     if (is_argument && (is_view[i] || !copies_are_writable)) made->flags &= ~NPY_ARRAY_WRITEABLE;
     if (PyList_Append(is_argument ? args() : out(), array.get()) != 0) checked(nullptr);

@@ -43,10 +43,11 @@ class Arrays {
   bool is_kept(size_t i) const { return Py_REFCNT(arrays_[i].array.get()) > 2; }
   // Whether anything else still refers to an array, or to a view. Gives up the lists.
   bool kept(bool only_views);
-  // Moves kept views onto memory of their own. Views of those views are out of reach.
+  // Gives each view that the function has kept a copy of its memory. We cannot do so for views that
+  // the function has made of those views.
   void detach(Rows& rows);
 
-  // The one member that may run without the GIL, and after it the destructor.
+  // This is the only method that may run without the GIL. After it, the destructor may too.
   void release_without_gil();
 
  private:

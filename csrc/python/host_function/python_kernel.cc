@@ -40,7 +40,7 @@ bool is_small_enough_for_trial(const Plan& plan) {
   return bytes <= kMaxTrialBytes;
 }
 
-// False, with nothing done, unless the result is exactly what the output holds.
+// Copies the result if it has exactly the output's type and shape. Otherwise it returns false.
 bool copy_result(PyObject* result, PyObject* output) {
   auto* to = reinterpret_cast<PyArrayObject*>(output);
   if (PyArray_NDIM(to) == 0 && Py_TYPE(result) == PyArray_DESCR(to)->typeobj &&
@@ -101,7 +101,8 @@ void PythonKernel::run(Rows& rows) {
   Signature& signature = signature_of(rows.plan);
   LargeArguments& large = signature.large;
   const bool has_large = !large.empty();
-  // Taken, not shared: the function may release the GIL, or call its own op.
+  // This call takes the idle arrays for itself, since another call can start while the function
+  // runs: it may release the GIL, or call its own op.
   std::unique_ptr<Arrays> arrays = kViewsOutliveCalls ? std::move(signature.idle_arrays) : nullptr;
   auto time = has_large ? LargeArguments::Clock::now() : LargeArguments::Clock::time_point();
   for (; !rows.done(); rows.advance()) {
@@ -269,7 +270,7 @@ Ref PythonKernel::call_function(const Arrays& arrays, size_t n_args) {
                                  keywords_.get()));
 }
 
-// False unless each result is exactly what its output holds.
+// Returns false unless each result has exactly the type and shape of its output.
 bool PythonKernel::copy_results(PyObject* result, const Arrays& arrays, const Plan& plan) {
   if (options_.convention != Convention::kVjp) return copy_result(result, arrays[plan.n_args]);
   const size_t count = plan.arrays.size() - plan.n_args;

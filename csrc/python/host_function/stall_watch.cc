@@ -19,9 +19,9 @@ constexpr std::clock_t kIdleTicks = CLOCKS_PER_SEC / 20;  // of CPU time in a se
 struct Watches {
   std::mutex mutex;
   std::vector<std::weak_ptr<StallWatch>> all;
-  bool is_patrolled = false;
+  bool has_thread = false;
 };
-Watches& watches = *new Watches;  // never destroyed: the patrol runs until the process ends
+Watches& watches = *new Watches;  // never destroyed: the watching thread runs until the process ends
 
 }  // namespace
 
@@ -31,7 +31,7 @@ std::shared_ptr<StallWatch> StallWatch::start(const std::string& message) {
   watch->message_ = message;
   const std::lock_guard<std::mutex> guard(watches.mutex);
   watches.all.push_back(watch);
-  if (!std::exchange(watches.is_patrolled, true)) std::thread(patrol).detach();
+  if (!std::exchange(watches.has_thread, true)) std::thread(watch_all).detach();
   return watch;
 }
 
@@ -43,7 +43,7 @@ bool StallWatch::has_just_stalled(bool process_is_idle) {
   return idle_seconds_ == kStalledSeconds;
 }
 
-void StallWatch::patrol() {
+void StallWatch::watch_all() {
   for (;;) {
     const std::clock_t before = std::clock();
     std::this_thread::sleep_for(std::chrono::seconds(1));

@@ -30,7 +30,7 @@ class StallWatch {
   };
 
  private:
-  [[noreturn]] static void patrol();
+  [[noreturn]] static void watch_all();
   bool has_just_stalled(bool process_is_idle);
 
   std::string message_;
