@@ -49,7 +49,6 @@ class Code(abc.ABC):
         function: The user's Python function, if that is what runs.
         lock: Shared by all the code of one library. Python needs none.
         returns_results: It returns arrays, which may be cast, and does not write into XLA's.
-        reserved_kwargs: The keywords that jaxbind passes to it, and so no kwarg may have.
         takes_one_row: It gets the rows of a `vmap` one by one, whatever the op's batching is.
         takes_all_rows: It gets a whole `vmap` in one call, with `spec.n_levels` leading axes on
             each array. An operand that is not batched has size 1 there, and an output of size 1
@@ -57,7 +56,6 @@ class Code(abc.ABC):
         takes_keys: It hands each PRNG key of `spec.keys` to its function as a NumPy generator.
         works_once_per_point: Rows that differ only in their seeds share most of the work, so
             they follow one another, and go to the same worker.
-        reads_results: As a derivative, it gets the op's results. If none does, `f` need not run.
         may_call_jax: It runs the user's Python in this process.
         unwritten_remedy: What to do about an output that it left unwritten, with `{}` for the
             index. Empty if that cannot happen.
@@ -67,12 +65,10 @@ class Code(abc.ABC):
     function: Callable[..., Any] | None = None
     lock: _extension.Lock | None = None
     returns_results = False
-    reserved_kwargs: frozenset[str] = frozenset()
     takes_one_row = False
     takes_all_rows = False
     takes_keys = False
     works_once_per_point = False
-    reads_results = True
     may_call_jax = False
     unwritten_remedy = ""
 
@@ -86,6 +82,17 @@ class Code(abc.ABC):
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:  # noqa: B027
         """Raises, while JAX lowers the call, what would otherwise fail inside XLA."""
+
+
+@runtime_checkable
+class ReservesKwargs(Protocol):
+    """jaxbind itself passes these keywords to the code, so no kwarg may have their names."""
+
+    reserved_kwargs: frozenset[str]
+
+
+class IgnoresResults:
+    """Marks a derivative that does not read the op's results. If none does, `f` need not run."""
 
 
 @runtime_checkable

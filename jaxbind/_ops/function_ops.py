@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import numbers
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from .._base.kwargs import FrozenKwargs, Kwargs
 from .._base.trees import leaf_names
 from .._derivatives.forms import Signature, derivative_form
 from .._derivatives.jax_rule import JaxRule
+from .._kernels.code import Code, IgnoresResults, ReservesKwargs
 from .._kernels.definition import Definition
 from .._kernels.python.objects import TOKEN
 from .._kernels.role import JVP, TRANSPOSE, VJP, F
@@ -131,8 +132,7 @@ class FunctionOp(PreparedOp):
         keys: Mapping[int, ArrayType],
     ) -> Signature:
         definition, label = self._definition, self._definition.label
-        reserved = {name for code in definition.given_codes() for name in code.reserved_kwargs}
-        if clashes := reserved & dict(kwargs).keys():
+        if clashes := _reserved_kwargs(definition.given_codes()) & dict(kwargs).keys():
             raise TypeError(f"{label}: jaxbind sets the kwarg {min(clashes)} itself. Rename yours.")
         names = leaf_names(tree, "args")
         arguments = self._types(avals, names)
@@ -184,7 +184,7 @@ class FunctionOp(PreparedOp):
 
     def _rules_read_results(self) -> bool:
         rules = [code for role in (JVP, VJP) for code in self._definition.codes_of(role).values()]
-        return not rules or any(code.reads_results for code in rules)
+        return not rules or not all(isinstance(code, IgnoresResults) for code in rules)
 
     def _has_rule(self) -> bool:
         return any(map(self._definition.source_of, (JVP, VJP, TRANSPOSE)))
@@ -219,7 +219,7 @@ class BoundOp(FunctionOp):
         result = signature.spec.result_tree
         form.has_token = self._residuals is TOKEN
         codes = self._definition.given[F].values()
-        if form.has_token or any("need_residuals" in code.reserved_kwargs for code in codes):
+        if form.has_token or "need_residuals" in _reserved_kwargs(codes):
             form.n_residuals = len(signature.results) - result.num_leaves
         return PreparedCall(unbatched_call(form, with_residuals=False), None, result)
 
@@ -251,3 +251,8 @@ class LinearOp(FunctionOp):
         if sum(trees[position].num_leaves for position in spec.free) > len(linear):
             form.offset_guard = guard_for(self._definition)
         return PreparedCall(unbatched_call(form), leaves if known else None, spec.result_tree)
+
+
+def _reserved_kwargs(codes: Iterable[Code]) -> set[str]:
+    reserving = [code for code in codes if isinstance(code, ReservesKwargs)]
+    return {name for code in reserving for name in code.reserved_kwargs}

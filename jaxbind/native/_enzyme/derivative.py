@@ -15,7 +15,7 @@ from ..._base.errors import Refusal
 from ..._base.kwargs import Kwargs
 from ..._derivatives.differences import InexactDerivativeWarning
 from ..._derivatives.enzyme import GeneratedCode
-from ..._kernels.code import MemoryPlan, Origin, Ranked
+from ..._kernels.code import IgnoresResults, MemoryPlan, Origin, Ranked
 from ..._kernels.layout import invoke
 from ..._kernels.role import RESULTS, F, Role
 from ..._kernels.spec import KernelSpec
@@ -36,11 +36,10 @@ _MAX_ELEMENTS = 1000  # an elementwise op is verified at no more elements than t
 _TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 10, 1000
 
 
-class Derivatives(GeneratedCode):
+class Derivatives(GeneratedCode, IgnoresResults):
     """The code of every derivative of one routine. Nothing is generated before it is needed."""
 
     takes_one_row = True
-    reads_results = False
 
     def __init__(self, routine: Routine) -> None:
         self.routine, self.name, self.lock = routine, routine.name, routine.lock
@@ -139,7 +138,7 @@ def _primals(address: int) -> list[np.ndarray]:
     return arrays
 
 
-class _Runner(verification.Runner):
+class _Runner(verification.KernelRunner):
     """Runs the kernels on NumPy arrays, in the routine's own precision."""
 
     def __init__(self, code: Derivatives, spec: KernelSpec) -> None:

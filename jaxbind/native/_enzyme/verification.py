@@ -21,7 +21,7 @@ Arrays = Sequence[np.ndarray]
 _CERTAIN = 10  # a gap of this many times the estimated error counts as a real disagreement
 
 
-class Runner(abc.ABC):
+class KernelRunner(abc.ABC):
     """A routine's kernels for one signature. `epsilon` is that of its arithmetic."""
 
     name: str
@@ -62,7 +62,7 @@ def roles_needed(role: Role) -> list[Role]:
 
 
 @np.errstate(all="ignore")
-def verify(runner: Runner, role: Role, point: Arrays) -> Outcome:
+def verify(runner: KernelRunner, role: Role, point: Arrays) -> Outcome:
     point = [x.astype(s.dtype) if s.dtype.kind == "f" else x for x, s in zip(point, runner.inputs)]
     outcome = Outcome()
     try:
@@ -96,7 +96,7 @@ def _scales(arrays: Arrays) -> np.ndarray:
 
 class _Tests:
     def __init__(
-        self, runner: Runner, point: Arrays, values: Arrays, order: int, outcome: Outcome
+        self, runner: KernelRunner, point: Arrays, values: Arrays, order: int, outcome: Outcome
     ) -> None:
         self.runner, self.point, self.values, self.outcome = runner, point, values, outcome
         self.order, self.epsilon = order, runner.epsilon
