@@ -22,8 +22,8 @@ from ..._kernels.spec import KernelSpec
 from .._external import abi
 from .._external.kwargs import native_kwargs, native_signature
 from .._external.library import Library
+from .._routines.generating.wrapper import kernel_symbol
 from .._routines.routine import Routine
-from .._routines.wrapper import kernel_symbol
 from . import generation, kernel, trial_run, verification
 from .kernel import Wanted
 

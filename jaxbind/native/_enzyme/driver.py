@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._kernels.role import Role
-from .._routines import caller
+from .._routines.generating import caller
 from .._routines.interface import Interface
 
 PRIMAL = "jaxbind_primal"

@@ -53,7 +53,7 @@ def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
     active = driver.active_variables(routine.interface, wanted.diff_arguments)
     code = _cached(routine, (active, wanted.role), lambda: _generate(routine, active, wanted.role))
     flags = ["-O1", "-std=gnu11", "-fexceptions"]
-    flags += ["-iquote", str(_SUPPORT), "-iquote", str(_ROUTINES)]
+    flags += ["-iquote", str(_SUPPORT), "-iquote", str(_ROUTINES / "generating")]
     units = (Unit.of_text(kernel.kernel_source(routine.interface, wanted), "c", flags),)
     languages = {unit.language for unit in routine.project.sources.units}
     libraries = [cache.stored(code, ".o"), _support(), *routine.project.sources.libraries]

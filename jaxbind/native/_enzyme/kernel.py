@@ -1,4 +1,4 @@
-"""Generates the kernels around a derivative, as _routines/wrapper.py does around a routine.
+"""Generates the kernels around a derivative, as generating/wrapper.py does around a routine.
 
 A kernel takes the arguments, any results, and the seeds. Given no seeds, it takes ones, which gives
 an elementwise op's partial derivatives. Given more outputs, it writes the routine's values there.
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._kernels.role import Role
-from .._routines import caller, wrapper
+from .._routines.generating import caller, wrapper
 from .._routines.interface import Interface
 from . import driver
 from .driver import Pointer

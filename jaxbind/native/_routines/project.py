@@ -11,12 +11,13 @@ from .._building import cache, fortran, toolchain
 from .._building.build import build, linker_flags
 from .._building.sources import Sources, Unit
 from .._external.library import Library
-from . import caller, read_c, read_flang, read_gfortran, wrapper
 from .declaration import Declaration
+from .generating import caller, wrapper
 from .interface import Interface
+from .reading import read_c, read_flang, read_gfortran
 
 _HERE = Path(__file__).parent
-_GUARD = Unit(str(_HERE / "guard.c"), "c", ("-fexceptions", "-U_FORTIFY_SOURCE"))
+_GUARD = Unit(str(_HERE / "running" / "guard.c"), "c", ("-fexceptions", "-U_FORTIFY_SOURCE"))
 
 
 def guarded(sources: Sources) -> Sources:
@@ -109,7 +110,7 @@ class Project:
         ]
 
     def kernel_units(self, interface: Interface, tag: str) -> list[Unit]:
-        flags = ["-std=gnu11", "-fexceptions", "-fno-plt", "-iquote", str(_HERE)]
+        flags = ["-std=gnu11", "-fexceptions", "-fno-plt", "-iquote", str(_HERE / "generating")]
         unit = Unit.of_text(wrapper.kernel_source(interface, tag), "c", flags)
         return [unit, *self.caller_units(interface, tag)]
 

@@ -24,9 +24,9 @@ from .._building.sources import SourceCode, Sources, with_absolute_paths
 from .._external.kwargs import native_signature
 from .._external.pointer import lock_of
 from . import sizes
+from .generating.wrapper import kernel_symbol
 from .interface import Interface, Variable
 from .project import Project
-from .wrapper import kernel_symbol
 
 
 class Routine(Code):

@@ -10,8 +10,8 @@ from ..._kernels.spec import KernelSpec
 from .._building.sources import Sources
 from .._external.pointer import address_of, declared_types, lock_of
 from . import sizes
-from .caller import ADDRESS
 from .declaration import RETURN, Declaration, Parameter
+from .generating.caller import ADDRESS
 from .interface import Interface
 from .project import Project
 from .routine import Routine

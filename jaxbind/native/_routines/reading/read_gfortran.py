@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .declaration import RETURN, Declaration
-from .extents import Expression
+from ..declaration import RETURN, Declaration
+from ..extents import Expression
 from .fortran_dummies import Dummy, intrinsic, parameters, readable
 
 _OPERATORS = {"PLUS": "+", "MINUS": "-", "TIMES": "*", "DIVIDE": "/", "POWER": "**"}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..._base.array_types import DTYPE_CODES
+from ...._base.array_types import DTYPE_CODES
+from ..extents import Expression, to_c
+from ..interface import Interface
 from . import caller
-from .extents import Expression, to_c
-from .interface import Interface
 
 # Runs the routine, and makes the call fail if the routine tries to end the process.
 GUARDED_RUN = """if (state.failed) return 1;

@@ -6,8 +6,8 @@ import re
 import subprocess
 from collections.abc import Sequence
 
-from .declaration import RETURN, Declaration
-from .extents import Expression
+from ..declaration import RETURN, Declaration
+from ..extents import Expression
 from .fortran_dummies import Dummy, intrinsic, parameters, readable
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}

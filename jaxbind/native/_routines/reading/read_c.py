@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..._base.errors import Refusal
-from ..._base.extras import require
-from .._building.sources import Unit
-from .._building.toolchain import HEADERS, run
-from . import extents
-from .declaration import RETURN, STRING, STRUCT, Declaration, Parameter
+from ...._base.errors import Refusal
+from ...._base.extras import require
+from ..._building.sources import Unit
+from ..._building.toolchain import HEADERS, run
+from .. import extents
+from ..declaration import RETURN, STRING, STRUCT, Declaration, Parameter
 
 _SIGNED = {"CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG"}
 _UNSIGNED = {"CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG"}

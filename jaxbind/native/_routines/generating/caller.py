@@ -8,8 +8,8 @@ Enzyme's driver both call this.
 
 import numpy as np
 
-from .declaration import RETURN, STRING, STRUCT, Parameter
-from .interface import Interface
+from ..declaration import RETURN, STRING, STRUCT, Parameter
+from ..interface import Interface
 
 ADDRESS = "jaxbind_address"  # the parameter that is the function itself, if it has no symbol
 

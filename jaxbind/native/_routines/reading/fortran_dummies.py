@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from . import extents
-from .declaration import RETURN, STRING, Parameter
-from .extents import Expression
+from .. import extents
+from ..declaration import RETURN, STRING, Parameter
+from ..extents import Expression
 
 _REFUSED = {
     **dict.fromkeys(["EXTERNAL", "PROCEDURE"], "a callback"),

@@ -1,0 +1,1 @@
+"""Asks the compilers what a routine's parameters are."""

@@ -1,0 +1,1 @@
+"""A loaded library: its variables, and what happens when it stops."""
