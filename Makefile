@@ -35,9 +35,10 @@ demo: $(VENV)/.extra-demo
 	mkdir -p build
 	MPLBACKEND=Agg $(BIN)/python -W ignore:FigureCanvasAgg demos/plot_scipy_fft.py build/demo.png
 
-# tests/conftest.py explains --quick-compile. For example: make test TESTS="tests/engine -k vmap"
+# Three processes keep two cores busy, since some tests wait. tests/conftest.py explains
+# --quick-compile. For example: make test TESTS="tests/engine -k vmap"
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest -n 2 --dist worksteal --quick-compile $(TESTS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal --quick-compile $(TESTS)
 
 # The heavy suites, each a folder with an extra of its own. For example: make test-torch
 test-%: $(VENV)/.extra-test-%

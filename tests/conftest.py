@@ -1,6 +1,7 @@
 """Settings that every test shares."""
 
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -48,6 +49,12 @@ def pytest_configure(config):
         flags = os.environ.get("XLA_FLAGS", "")
         if _QUICK_COMPILE not in flags:  # xdist's workers have inherited them
             os.environ["XLA_FLAGS"] = f"{_QUICK_COMPILE} {flags}".strip()
+
+
+def pytest_collection_finish():
+    # The modules and tests live to the end, so the garbage collector need not go through them.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

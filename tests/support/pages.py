@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from support.process import run_python
+from support.process import run_python, run_script
 
 ROOT = Path(__file__).parents[2]
 _EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.DOTALL | re.M)
@@ -31,7 +31,7 @@ def run_page(page, folder):
     (folder / "demos").symlink_to(ROOT / "demos")  # the README's example runs in a clone
     script = folder / "page.py"
     script.write_text("".join(code + _PRINT_END for code, _ in examples))
-    printed = run_python(script, cwd=folder, timeout=300).stdout.split(_END)
+    printed = run_script(script, cwd=folder, timeout=300).stdout.split(_END)
     for (code, shown), output in zip(examples, printed):
         if shown:
             assert output == shown, code
