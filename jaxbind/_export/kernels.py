@@ -53,28 +53,30 @@ class Kernels:
 
     def cpu_features(self) -> list[str]:
         """What the stored libraries need beyond the baseline of their architecture."""
-        return sorted(
-            {name for path in self._libraries for name in cpu_features.needed_by(path or "")}
-        )
+        codes = [definition.code_for(spec) for definition, spec in self._indices]
+        parts = [path for code in codes if isinstance(code, Routine) for path in code.project.parts]
+        paths = {*self._libraries, *parts}
+        return sorted({name for path in paths for name in cpu_features.needed_by(path or "")})
 
     def _link_routines(self) -> None:
         """Routines that share their globals go into one library, together with their source."""
         groups: dict[str, list[tuple[Definition, Routine]]] = {}
         for definition, spec in self._indices:
             if isinstance(code := definition.code_for(spec), Routine):
-                groups.setdefault(code.project.build.path, []).append((definition, code))
+                groups.setdefault(code.project.base, []).append((definition, code))
         for path, group in groups.items():
             units = dict.fromkeys(unit for _, routine in group for unit in routine.units)
             definition, routine = group[0]
             try:
-                self._libraries[path] = routine.project.standalone(list(units))
+                projects = [each.project for _, each in group]
+                self._libraries[path] = routine.project.standalone(list(units), projects)
             except Refusal as refusal:
                 raise _refusal(definition, str(refusal), "Bind the routine again.") from None
 
 
 def _place_of(definition: Definition, spec: KernelSpec) -> tuple[str | None, str | None]:
     if isinstance(code := definition.code_for(spec), Routine):
-        return code.project.build.path, code.symbol(spec)
+        return code.project.base, code.symbol(spec)
     return _origin_of(definition, spec)[1:]
 
 

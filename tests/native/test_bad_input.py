@@ -65,7 +65,7 @@ def test_a_compile_error_shows_the_compilers_output(tmp_path, empty_cache):
         native.compile(file)
     with pytest.raises(RuntimeError, match=r'(?s)pass language="c\+\+".*vector'):
         native.compile("#include <vector>")
-    with pytest.raises(RuntimeError, match=r"(?s)could not compile.*\n.*\n.*no_such_library"):
+    with pytest.raises(RuntimeError, match=r"(?s)could not compile.*\n.*no_such_library.*\n\$ "):
         native.compile(constant_source(1), libraries=["no_such_library"])
     assert {file.suffix for file in empty_cache.iterdir()} == {".c"}
 

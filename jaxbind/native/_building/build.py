@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._external.library import FileVersion, file_version
-from . import cache, cpu_features, fortran, toolchain
+from . import cache, cpu_features, fortran, remedies, toolchain
 from .sources import LIBRARY_SUFFIXES, Sources, Unit, folders_after
-from .toolchain import LANGUAGES, run
+from .toolchain import LANGUAGES, CompileError, run
 
 # On the linker's command line, these add code that flushes subnormals in the whole process.
 _FAST_MATH = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
@@ -33,15 +33,22 @@ class Build(NamedTuple):
     inputs: dict[str, FileVersion | None]
 
 
-def build(sources: Sources, modules: Mapping[str, bytes] | None = None) -> Build:
-    """`modules` are those of an earlier build, which Fortran sources may use."""
-    built = _cached_or_new(sources, modules)
-    cpu_features.record(built.path, sources.units)
+def build(
+    sources: Sources, modules: Mapping[str, bytes] | None = None, compiled: Sequence[Unit] = ()
+) -> Build:
+    """`modules` are those of an earlier build, which Fortran sources may use.
+
+    `compiled` are the sources of any object files among the libraries.
+    """
+    units = (*sources.units, *compiled)
+    built = _cached_or_new(sources, modules, _link_command(sources, units))
+    cpu_features.record(built.path, units)
     return built
 
 
-def _cached_or_new(sources: Sources, modules: Mapping[str, bytes] | None) -> Build:
-    link = _link_command(sources)
+def _cached_or_new(
+    sources: Sources, modules: Mapping[str, bytes] | None, link: tuple[list[str], list[str]]
+) -> Build:
     key, is_complete = _key(sources, link)
     if (record := cache.recall(key)) and _is_current(found := Build(*record)):
         return found
@@ -98,8 +105,11 @@ def _compile(objects: Mapping[Unit, str], folder: str) -> None:
     fortran_units = [unit for unit in objects if unit.language == "fortran"]
     fortran.in_module_order(fortran_units, compile, folder)
     for unit in objects:
-        if unit not in fortran_units:
-            compile(unit)
+        try:
+            if unit not in fortran_units:
+                compile(unit)
+        except CompileError as error:
+            raise remedies.with_flags_that_mend(error, unit, folder) from None
 
 
 def _files_read(units: Sequence[Unit], folder: str) -> list[str] | None:
@@ -161,9 +171,9 @@ def _fingerprint(unit: Unit) -> tuple[object, bool]:
     return (context, hashlib.sha256(text).digest()), not _ASSEMBLER_INCLUDE.search(text)
 
 
-def _link_command(sources: Sources) -> tuple[list[str], list[str]]:
+def _link_command(sources: Sources, units: Sequence[Unit]) -> tuple[list[str], list[str]]:
     """The parts of the link command before the object files and after them."""
-    present = {unit.language for unit in sources.units}
+    present = {unit.language for unit in units}
     language = next(each for each in ("cuda", "fortran", "c++", "c") if each in present)
     flags = [flag for flag in sources.flags if flag not in _FAST_MATH]
     links = [*sources.libraries, "-lm"]
@@ -171,7 +181,8 @@ def _link_command(sources: Sources) -> tuple[list[str], list[str]]:
         links.append("-lc++" if sys.platform == "darwin" else "-lstdc++")
     # Each folder in which the linker finds a library becomes an rpath, for the dynamic loader.
     folders = [os.path.dirname(link) for link in links if os.path.isabs(link)]
-    settings = [word for path in (*folders, *_library_folders(flags)) for word in ("-rpath", path)]
+    folders = list(dict.fromkeys([*folders, *_library_folders(flags)]))
+    settings = [word for path in folders for word in ("-rpath", path)]
     settings.append("-t")  # prints each file that it reads
     if sys.platform == "linux":  # macOS binds names like this by itself
         # Otherwise the library's calls of its own `step` or `index` would go to the C library's

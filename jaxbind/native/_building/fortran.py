@@ -1,12 +1,12 @@
 """Fortran's module files. A source can only be compiled after the modules that it uses."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from . import remedies
 from .sources import Unit, folders_after
-from .toolchain import CompileError, run
+from .toolchain import CompileError, prerequisites, run
 
 
 def modules_in(folder: str) -> dict[str, bytes]:
@@ -22,6 +22,10 @@ def visible_modules(unit: Unit) -> list[Path]:
     """The module files of other builds that the compiler may find."""
     folders = [os.path.dirname(unit.path), *folders_after("-I", unit.flags)]
     return [file for folder in folders for file in sorted(Path(folder).glob("*.*mod"))]
+
+
+def lacks_module(error: CompileError) -> bool:
+    return "module file" in error.output.lower()
 
 
 def in_module_order(units: Sequence[Unit], compile: Callable[[Unit], object], folder: str) -> None:
@@ -41,7 +45,8 @@ def in_module_order(units: Sequence[Unit], compile: Callable[[Unit], object], fo
                     errors[unit] = error
             if len(errors) == len(waiting):
                 # Report the error of the broken file, not of one that only lacks its module.
-                raise min(errors.values(), key=lambda error: "module file" in str(error))
+                unit = min(errors, key=lambda unit: lacks_module(errors[unit]))
+                raise remedies.with_flags_that_mend(errors[unit], unit, folder)
             waiting = list(errors)
         # A unit may have read a stale module file from the user's own build before ours existed. In
         # that case compile everything again, until the module files stop changing.
@@ -55,9 +60,6 @@ def files_read(unit: Unit, folder: str) -> list[str] | None:
     It lists them only with its preprocessor on, which fails for some valid sources.
     """
     try:
-        rule = os.fsdecode(run([*unit.command(), "-cpp", "-M"], folder))
+        return prerequisites(run([*unit.command(), "-cpp", "-M"], folder))
     except CompileError:
         return None
-    words = re.findall(r"(?:\\[ #]|\S)+", rule.replace("\\\n", " ").partition(": ")[2])
-    paths = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
-    return [path for path in paths if os.path.isabs(path)]

@@ -17,6 +17,11 @@ LIBRARY_SUFFIXES = (".a", ".o", ".so", ".dylib")
 _MAX_RESPONSE_DEPTH = 16
 _FOLDER_OPTIONS = ("-I", "-L", "-isystem", "-iquote", "-idirafter")
 _FILE_OPTIONS = ("-include", "-imacros")
+_MODULE_FOLDER = re.compile(r"(?:-J|-module-dir)(.*)", re.S)
+# These suit a program or a finished library. They would hide a routine, or keep it from linking.
+_NOT_FOR_ROUTINES = re.compile(
+    r"-fvisibility=\w+|-flto.*|-f(no-)?(pie|PIE)|-fno-(pic|PIC)|-(no-)?pie"
+)
 
 
 def include_dir() -> str:
@@ -46,6 +51,9 @@ class Unit(NamedTuple):
         compiler = compiler or toolchain.compiler(self.language)
         folder, suffix = os.path.dirname(self.path), os.path.splitext(self.path)[1]
         flags = [*LANGUAGES[self.language].flags, f"-I{include_dir()}"]
+        # Nobody sees the warnings of a build that succeeds, and they would bury an error.
+        if not any(flag.startswith(("-Werror", "-pedantic-errors")) for flag in self.flags):
+            flags.append("-w")
         kind, last = self.language, ["-idirafter", folder]
         if self.language == "cuda":
             kind, last = "cu", [f"-I{folder}"]
@@ -54,6 +62,9 @@ class Unit(NamedTuple):
             kind, last = "f95-cpp-input" if is_preprocessed else "f95", [f"-I{folder}"]
             if not {"-ffixed-form", "-ffree-form"} & set(self.flags):
                 flags.append("-ffixed-form" if suffix.lower() in FIXED_FORM else "-ffree-form")
+            # This accepts what older compilers did, such as an array where a number is declared.
+            if suffix.lower() in FIXED_FORM and toolchain.is_gnu(compiler):
+                flags += [] if any(f.startswith("-std=") for f in self.flags) else ["-std=legacy"]
         elif self.language == "c++" and toolchain.is_gnu(compiler):
             # Otherwise all libraries in the process would share the first one's inline variables.
             flags.append("-fno-gnu-unique")
@@ -95,7 +106,7 @@ class Sources(NamedTuple):
             elif all(name != unit.path for unit in units):
                 units.append(Unit(name, other, tuple(kept), is_library=True))
         for unit in units:
-            _require_line_feeds(unit)
+            require_line_feeds(unit)
         return cls(tuple(dict.fromkeys(units)), tuple(kept), tuple(links))
 
 
@@ -109,9 +120,10 @@ def with_absolute_paths(
                 f"{keyword} must be a list of strings, as in {keyword}={value.split()}."
             )
     if isinstance(source, str):
-        if language_of(os.path.splitext(source)[1]) and (
+        is_file_name = language_of(os.path.splitext(source)[1]) and (
             len(source.split()) == 1 or os.path.isfile(source)
-        ):
+        )
+        if is_file_name or os.path.isdir(source):
             raise ValueError(f"A string is source code. For a file, pass pathlib.Path({source!r}).")
     elif isinstance(source, os.PathLike):
         source = Path(source).absolute()
@@ -119,13 +131,26 @@ def with_absolute_paths(
         source = [Path(path).absolute() for path in source]
     else:
         raise TypeError(f"source must be a string, a path or a list of paths, not {source!r}.")
-    words = _with_response_files(list(map(os.fspath, flags)))
     names = map(os.fspath, libraries)
     return {
         "source": source,
-        "flags": [_absolute_flag(*pair) for pair in zip(["", *words], words)],
+        "flags": absolute_flags(list(map(os.fspath, flags))),
         "libraries": [os.path.abspath(name) if _is_file_name(name) else name for name in names],
     }
+
+
+def absolute_flags(flags: Sequence[str], directory: str = "") -> list[str]:
+    """The flags with their paths made absolute, counting from `directory` or the current one."""
+    words = _with_response_files(flags, directory)
+    # jaxbind writes module files into a folder of its own, so it only reads those of this one.
+    words = [
+        f"-I{found[1]}" if (found := _MODULE_FOLDER.fullmatch(word)) else word for word in words
+    ]
+    return [_absolute_flag(*pair, directory) for pair in zip(["", *words], words)]
+
+
+def for_routines(flags: Sequence[str]) -> list[str]:
+    return [flag for flag in flags if not _NOT_FOR_ROUTINES.fullmatch(flag)]
 
 
 def folders_after(option: str, words: Sequence[str]) -> list[str]:
@@ -133,25 +158,27 @@ def folders_after(option: str, words: Sequence[str]) -> list[str]:
     return [word.removeprefix(option) or after for word, after in pairs if word.startswith(option)]
 
 
-def _with_response_files(words: Sequence[str], depth: int = 0) -> list[str]:
+def _with_response_files(words: Sequence[str], directory: str, depth: int = 0) -> list[str]:
     """Replaces each `@FILE` by the flags in that file, as a compiler would."""
     if depth > _MAX_RESPONSE_DEPTH:
         raise ValueError(f"The response files in flags name each other in a circle: {words}.")
     expanded = []
     for before, word in zip(["", *words], words):
-        if word.startswith("@") and not before.startswith("-X") and os.path.isfile(word[1:]):
-            expanded += _with_response_files(shlex.split(Path(word[1:]).read_text()), depth + 1)
+        file = Path(directory, word[1:])
+        if word.startswith("@") and not before.startswith("-X") and os.path.isfile(file):
+            expanded += _with_response_files(shlex.split(file.read_text()), directory, depth + 1)
         else:
             expanded.append(word)
     return expanded
 
 
-def _absolute_flag(before: str, word: str) -> str:
-    if before in _FOLDER_OPTIONS or (not word.startswith("-") and os.path.isfile(word)):
-        return os.path.abspath(word)
+def _absolute_flag(before: str, word: str, directory: str) -> str:
+    path = os.path.join(directory, word)
+    if before in _FOLDER_OPTIONS or (not word.startswith("-") and os.path.isfile(path)):
+        return os.path.abspath(path)
     for option in _FOLDER_OPTIONS:
         if word.startswith(option) and word != option:
-            return option + os.path.abspath(word.removeprefix(option))
+            return option + os.path.abspath(os.path.join(directory, word.removeprefix(option)))
     return word
 
 
@@ -161,12 +188,14 @@ def _is_file_name(library: str) -> bool:
 
 def _language(path: Path, language: str | None) -> str:
     path.stat()  # a missing file raises here, with a clearer error than the compiler's
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Only `routine` takes one, and not in a list.")
     if found := language or (language_of(path.suffix) if path.suffix else "c"):
         return found
     raise _unknown(path.suffix)
 
 
-def _require_line_feeds(unit: Unit) -> None:
+def require_line_feeds(unit: Unit) -> None:
     """gfortran joins lines that end in CR alone, so a comment would swallow the code after it."""
     if unit.language == "fortran" and re.search(rb"\r[^\r\n\0]", Path(unit.path).read_bytes()):
         raise ValueError(

@@ -3,6 +3,8 @@
 import functools
 import itertools
 import os
+import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -17,6 +19,7 @@ class Language(NamedTuple):
     flags: tuple[str, ...]
 
 
+_MAX_OUTPUT = 5000  # characters of a compiler's output in an error
 FIXED_FORM = (".f", ".for", ".ftn", ".f77", ".fpp")
 HEADERS = (".h", ".hh", ".hpp", ".hxx")
 LANGUAGES = {
@@ -35,7 +38,11 @@ LANGUAGES = {
 
 
 class CompileError(RuntimeError):
-    """A compiler or a linker failed."""
+    """A compiler or a linker failed. `output` is all that it printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 def language_of(suffix: str) -> str | None:
@@ -55,6 +62,13 @@ def compiler(language: str) -> list[str]:
     return [os.path.abspath(program), *command[1:]]
 
 
+def has_compiler(language: str) -> bool:
+    try:
+        return bool(compiler(language))
+    except FileNotFoundError:
+        return False
+
+
 def version(command: Sequence[str]) -> str:
     return _version(tuple(command), os.stat(command[0]).st_mtime_ns)
 
@@ -69,15 +83,38 @@ def is_gnu(command: Sequence[str]) -> bool:
     return "Free Software Foundation" in version(command)
 
 
+def binary_tool(name: str) -> str:
+    if (program := shutil.which(name)) is None:
+        raise FileNotFoundError(f"jaxbind needs the program {name!r} for this. Install binutils.")
+    return program
+
+
+def environment(command: Sequence[str]) -> list[object]:
+    """What a compiler's result depends on, besides its command, its version and its files."""
+    variables = [os.environ.get(name) for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")]
+    is_native = any(flag.endswith("=native") for flag in command)
+    return [*variables, platform.machine(), platform.node() * is_native]
+
+
+def prerequisites(rule: bytes) -> list[str]:
+    """The absolute paths in a rule for `make`, as a compiler writes one."""
+    text = os.fsdecode(rule).replace("\\\n", " ").partition(": ")[2]
+    words = re.findall(r"(?:\\[ #]|\S)+", text)
+    paths = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
+    return [path for path in paths if os.path.isabs(path)]
+
+
 def run(command: Sequence[str], cwd: str | None = None) -> bytes:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=cwd)
+    env = {**os.environ, "LANGUAGE": "C"}  # some of the messages are read, so they must be English
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=cwd, env=env)
     if done.returncode != 0:
         is_c = ("-x", "c") in itertools.pairwise(command)
         hint = ' as C (for C++, pass language="c++")' if is_c else ""
         if ("-x", "c++") in itertools.pairwise(command) and any(w.endswith(".C") for w in command):
             hint = ' as C++, which ".C" means (for C, pass language="c")'
+        output = done.stderr.decode(errors="replace")
+        shown = output[:_MAX_OUTPUT].rstrip() + "\n[...]" * (len(output) > _MAX_OUTPUT)
         raise CompileError(
-            f"jaxbind could not compile the source{hint}.\n"
-            f"$ {shlex.join(command)}\n{done.stderr.decode(errors='replace')}"
+            f"jaxbind could not compile the source{hint}.\n{shown}\n$ {shlex.join(command)}", output
         )
     return done.stdout

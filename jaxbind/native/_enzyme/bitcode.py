@@ -59,7 +59,9 @@ def module_of(routine: Routine) -> str:
         # Simplify before the other routines are removed, so that a variable becomes a constant only
         # if no routine writes it.
         opt = [tools.llvm("opt"), "-S"]
-        text = _filter([*opt, *_SIMPLIFY], _with_internal_variables(text), folder)
+        # In a folder, the files that were not built may write any variable that they can name.
+        text = text if project.is_partial else _with_internal_variables(text)
+        text = _filter([*opt, *_SIMPLIFY], text, folder)
         text = re.sub(r"^@llvm\.(global_[cd]tors|(compiler\.)?used) = .*", "", text, flags=re.M)
         only = ["-passes=internalize,globaldce", f"-internalize-public-api-list={driver.PRIMAL}"]
         text = _filter([*opt, *only], text, folder)

@@ -1,97 +1,108 @@
 """The library that all routines of the same source and options share, and what is built on it."""
 
-import dataclasses
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base.errors import Refusal
-from .._building import cache, fortran, toolchain
+from .._building import cache, undefined
 from .._building.build import build, linker_flags
 from .._building.sources import Sources, Unit
 from .._external.library import Library
 from .declaration import Declaration
 from .generating import caller, wrapper
 from .interface import Interface
-from .reading import read_c, read_flang, read_gfortran
+from .reading.declarations import declarations
 
 _HERE = Path(__file__).parent
 _GUARD = Unit(str(_HERE / "running" / "guard.c"), "c", ("-fexceptions", "-U_FORTIFY_SOURCE"))
 
 
+def wrap_flags() -> list[str]:
+    """They send a library's calls of `exit`, `stop` and the like to guard.c, on Linux only."""
+    names = re.findall(r"^HIDDEN void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
+    return linker_flags(*(f"--wrap={name}" for name in names if sys.platform == "linux"))
+
+
 def guarded(sources: Sources) -> Sources:
-    """Adds guard.c, which turns `exit` and `stop` into a failed call. That works only on Linux."""
+    """Adds guard.c, which turns `exit` and `stop` into a failed call."""
     units, flags, libraries = sources
+    return Sources((*units, _GUARD), (*flags, *wrap_flags()), libraries)
+
+
+def complete(sources: Sources) -> Sources:
+    """All that goes into a library which routines are called in."""
+    units, flags, libraries = guarded(sources)
     if sys.platform == "linux":
-        names = re.findall(r"^HIDDEN void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
-        flags += (*linker_flags(*(f"--wrap={name}" for name in names)),)
-    return Sources((*units, _GUARD), flags, libraries)
+        # Versioned symbols keep a routine such as `step` apart from the C library's `step`.
+        flags += (*linker_flags("--default-symver"),)
+        # Libraries are linked in whole. The linker would drop a routine that nothing in the
+        # sources calls, which may be the one that the user wants.
+        start, end = linker_flags("--no-as-needed", "--whole-archive"), "--no-whole-archive"
+        libraries = (*start, *libraries, *linker_flags(end))
+    else:  # macOS's linker takes an archive in whole only by its path
+        archives = [each for each in libraries if each.endswith(".a")]
+        flags += tuple(word for each in archives for word in linker_flags("-force_load", each))
+    return Sources(units, flags, libraries)
+
+
+def link_flags(flags: Sequence[str]) -> tuple[str, ...]:
+    """The flags for a link by the compiler of another language, which may not know them all."""
+    return tuple(flag for flag in flags if not flag.startswith(("-std=", "-W")) or "," in flag)
 
 
 class Project:
     """The compiled sources that several routines share.
 
-    Each routine's kernel is a small library of its own, which is linked against this one.
+    Each routine's kernel is a small library of its own, which is linked against the project's.
+
+    Attributes:
+        sources: The user's files, flags and libraries.
+        build: The library that has the routine's own file.
+        library: That library, loaded.
+        base: The path of the library with the guard. Routines with one base share their globals.
+        parts: The paths of the libraries with the code that the routine needs. `build` is last.
+        libraries: All that have been loaded for this base, the base first. The list may grow.
+        is_partial: Files other than those in `sources` may write to its variables.
     """
+
+    is_partial = False
 
     def __init__(self, sources: Sources) -> None:
         if any(unit.language == "cuda" for unit in sources.units):
             raise Refusal("it is CUDA code. Write a kernel, and use jaxbind.native.compile.")
         self.sources = sources
+        self._missing: set[str] = set()  # the symbols that nothing defines
         self.build = build(self._complete(()))
-        self.library = self._load(self.build.path, list(self.build.inputs))
+        try:
+            self.library = self._load(self.build.path, list(self.build.inputs))
+        except OSError as error:
+            if "undefined symbol" not in str(error):
+                raise
+            key = cache.digest("missing", self.build.path)
+            self._missing = cache.remembered(
+                key, lambda: undefined.build_with_stubs(self._complete(()))[1]
+            )
+            self.build = build(self._complete(()))
+            self.library = self._load(self.build.path, list(self.build.inputs))
+        self.base, self.parts, self.libraries = self.build.path, [self.build.path], [self.library]
 
     def _complete(self, more: Sequence[Unit]) -> Sources:
-        units, flags, libraries = guarded(self.sources)
-        if sys.platform == "linux":
-            # Versioned symbols keep a routine such as `step` apart from the C library's `step`.
-            flags += (*linker_flags("--default-symver"),)
-            # Libraries are linked in whole. The linker would drop a routine that nothing in the
-            # sources calls, which may be the one that the user wants.
-            start, end = linker_flags("--no-as-needed", "--whole-archive"), "--no-whole-archive"
-            libraries = (*start, *libraries, *linker_flags(end))
-        else:  # macOS's linker takes an archive in whole only by its path
-            archives = [each for each in libraries if each.endswith(".a")]
-            flags += tuple(word for each in archives for word in linker_flags("-force_load", each))
-        return Sources((*units, *more), flags, libraries)
+        units = (*self.sources.units, *undefined.stubs(self._missing), *more)
+        return complete(self.sources._replace(units=units))
 
     def _load(self, path: str, inputs: Sequence[str]) -> Library:
         return Library(path, None, inputs, prefers_links=bool(self.sources.libraries))
 
-    def declaration(self, name: str) -> Declaration:
-        key = cache.digest("declaration", self.build.path, name, cache.code_version(_HERE))
-        return cache.remembered(key, lambda: self._read(name))
-
-    def _read(self, name: str) -> Declaration:
+    def declarations(self, name: str) -> list[Declaration]:
+        """The routine of that name, or each of a generic's."""
         units = [unit for unit in self.sources.units if not unit.is_library]
-        fortran_units = [unit for unit in units if unit.language == "fortran"]
-        found = self._read_fortran(fortran_units, name.lower()) if fortran_units else []
-        for unit in () if found else units:
-            found += [] if unit in fortran_units else read_c.declarations(unit, name)
-        if not found:
-            hint = " A module's procedure must be public, and not generic." if fortran_units else ""
-            raise Refusal(f"the source declares no such routine.{hint}")
-        if len({(each.symbol, each.module) for each in found}) > 1:
-            raise Refusal(
-                f"several routines have that name: {sorted({e.module or e.name for e in found})}. "
-                "Give its namespace, or bind a routine with a name of its own that calls it."
-            )
-        # A prototype may lack the names and extents that the definition has.
-        return max(reversed(found), key=_detail)
-
-    def _read_fortran(self, units: Sequence[Unit], name: str) -> list[Declaration]:
-        compiler = toolchain.compiler("fortran")
-        is_gnu = toolchain.is_gnu(compiler)
-        if not is_gnu and "flang" not in toolchain.version(compiler):
-            raise Refusal("only gfortran and flang can tell its parameters. Set FC to one of them.")
-        if is_gnu and (found := read_gfortran.from_modules(self.build.modules, name)):
+        if found := declarations(units, self.build.modules, name, self.build.path):
             return found
-        reader = read_gfortran if is_gnu else read_flang
-        with cache.scratch() as folder:
-            fortran.write_modules(self.build.modules, folder)
-            dumps = [toolchain.run(reader.dump_command(unit.command()), folder) for unit in units]
-        return [each for dump in dumps for each in reader.from_dump(dump.decode("latin-1"), name)]
+        is_fortran = any(unit.language == "fortran" for unit in units)
+        hint = " A module's procedure must be public." * is_fortran
+        raise Refusal(f"the source declares no such routine.{hint}")
 
     def caller_units(self, interface: Interface, tag: str) -> list[Unit]:
         """What `invoke` needs in the routine's own language."""
@@ -116,26 +127,33 @@ class Project:
 
     def linked(self, units: Sequence[Unit]) -> Library:
         _, flags, libraries = self.sources
-        # Without a Fortran unit, another compiler links, and it may not know these flags.
+        if self._missing:
+            self._require_defined(units)
         if not any(unit.language == "fortran" for unit in units):
-            flags = tuple(
-                flag for flag in flags if not flag.startswith(("-std=", "-W")) or "," in flag
-            )
-        sources = Sources(tuple(units), flags, (self.build.path, *libraries))
-        return self._load(build(sources, self.build.modules).path, ())
+            flags = link_flags(flags)
+        own = dict.fromkeys([*reversed(self.parts), self.base])
+        built = build(Sources(tuple(units), flags, (*own, *libraries)), self.build.modules)
+        try:
+            return self._load(built.path, ())
+        except OSError as error:
+            if symbol := re.search(r"undefined symbol: ([^\s,]+)", str(error)):
+                raise Refusal(
+                    f"it is declared, but nothing defines its symbol `{symbol[1]}`. Add its file "
+                    "to the source, or its library to libraries=. If it is inline, give its header."
+                ) from None
+            raise
+
+    def _require_defined(self, units: Sequence[Unit]) -> None:
+        """Refuses if these kernels can reach a symbol that nothing defines."""
+        own = (*map(undefined.with_sections, self.sources.units), *units)
+        sources = guarded(self.sources._replace(units=own))
+        undefined.refuse(undefined.reached(sources, self._missing, {}))
 
     def require_unchanged(self) -> None:
         if build(self._complete(())).path != self.build.path:
             raise Refusal("its source has changed since it was loaded")
 
-    def standalone(self, units: Sequence[Unit]) -> bytes:
-        """One library with the sources and these kernels, for a bundle."""
+    def standalone(self, units: Sequence[Unit], projects: Sequence["Project"]) -> bytes:
+        """One library with these kernels and the sources of `projects`, which have one base."""
         self.require_unchanged()
         return Path(build(self._complete(units)).path).read_bytes()
-
-
-def _detail(declaration: Declaration) -> int:
-    fields = [dataclasses.astuple(each)[:3] for each in declaration.parameters]
-    return sum(
-        2 * bool(extents) + (not re.fullmatch(r"arg\d+", name)) for name, _, extents in fields
-    )

@@ -1,7 +1,6 @@
 """A routine as code for an op, and as a function on NumPy arrays."""
 
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -20,10 +19,11 @@ from ..._kernels.python.tree_function import TreeFunction
 from ..._kernels.role import F
 from ..._kernels.spec import KernelSpec
 from .._building import cache
-from .._building.sources import SourceCode, Sources, with_absolute_paths
+from .._building.sources import SourceCode, with_absolute_paths
 from .._external.kwargs import native_signature
 from .._external.pointer import lock_of
 from . import sizes
+from .folder_project import project_for
 from .generating.wrapper import kernel_symbol
 from .interface import Interface, Variable
 from .project import Project
@@ -183,7 +183,8 @@ def routine(
 
     Args:
         source: As for `compile`. It defines the routine, or only declares it, with the code in
-            `libraries`. Routines of the same source and options share their globals.
+            `libraries`. Or a folder, of which only what the routine reaches is built.
+            Routines of the same source and options share their globals.
         name: The routine's. In C++ it may have a namespace, as in `"model::step"`.
         parameters: What the declaration does not say, by parameter: a role (`in`, `out`, `inout`,
             `scratch` or `status`) with any extents, as in `"out[n, 2*m]"`, or for an integer an
@@ -209,14 +210,8 @@ def routine(
         )
     arguments = {"language": language, **with_absolute_paths(source, flags, libraries)}
     remake = functools.partial(routine, name=name, parameters=dict(parameters or {}), **arguments)
-    if (
-        language == "fortran"
-        and isinstance(source, str)
-        and re.match(r"\s*interface\b", source, re.I)
-    ):
-        arguments["source"] = f"module jaxbind_declarations\n{source}\nend module\n"
     try:
-        project = Project(Sources.of(**arguments))
-        return Routine(project, Interface(project.declaration(name), parameters or {}), remake)
+        project = project_for(name, **arguments)
+        return Routine(project, Interface(project.declarations(name)[0], parameters or {}), remake)
     except Refusal as refusal:
         raise ValueError(f"jaxbind cannot bind the routine {name!r}: {refusal}") from None

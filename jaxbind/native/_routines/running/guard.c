@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define HIDDEN __attribute__((visibility("hidden"), noreturn))
+#define HIDDEN __attribute__((visibility("default"), noreturn))
 
 static __thread jmp_buf* jump_target;
 static __thread char reason[400];

@@ -1,0 +1,1 @@
+"""Builds just the part of a folder of sources that one file reaches."""

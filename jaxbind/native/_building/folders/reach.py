@@ -1,0 +1,136 @@
+"""Follows undefined symbols from one file of a folder to all the files that it needs."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from .index import Index
+from .objects import Failure, Object, Objects, defined_twice
+
+_MAIN = ("main", "MAIN__", "_QQmain", "_QQEnvironmentDefaults")
+
+
+class Reach:
+    """The files that `root` needs.
+
+    Whole files are followed, so some of what they need may never be called. A symbol that cannot
+    be had is therefore only noted here, and `undefined.py` tells whether it matters.
+
+    Attributes:
+        objects: By source file. Each Fortran module comes before the files that use it.
+        needs: For each file, the files that it needs.
+        commons: The size of each COMMON block that no file initialises.
+        obstacles: The symbols that are defined twice, or in a file that does not compile.
+        suspects: Symbols that nothing defines, unless a file that does not compile does.
+    """
+
+    def __init__(self, index: Index, compiled: Objects, root: str) -> None:
+        self._index, self._compiled = index, compiled
+        self.needs: dict[str, set[str]] = {}
+        self.obstacles: dict[str, Failure] = {}
+        self.suspects: dict[str, Failure] = {}
+        self._homes: dict[str, str | None] = {}
+        waiting = [root]
+        while waiting:
+            wanted = {path: self._wanted_by(path) for path in waiting}
+            self._find({pair for pairs in wanted.values() for pair in pairs})
+            for path, pairs in wanted.items():
+                files = [*(self._homes[name] for name, _ in pairs), *self._module_files(path)]
+                self.needs[path] = {file for file in files if file and file != path}
+            waiting = sorted(set().union(*self.needs.values()) - self.needs.keys())
+        self.objects: dict[str, Object] = {}
+        for path in sorted(self.needs):
+            self._add_after_its_modules(path)
+        self.commons: dict[str, int] = {}
+        self._connect()
+
+    def _object(self, path: str) -> Object:
+        found = self._compiled[path]
+        assert isinstance(found, Object)
+        return found
+
+    def _wanted_by(self, path: str) -> list[tuple[str, bool]]:
+        """Each symbol that the file needs, and whether it is a COMMON block."""
+        found, scans = self._object(path), self._index.scans(path)
+        names = [*found.named("U"), *(f"{name}_" for each in scans for name in each.specifics)]
+        return [(name, False) for name in names] + [(name, True) for name in found.named("C")]
+
+    def _module_files(self, path: str) -> list[str]:
+        """Those of the modules that it uses, and of its submodules. Its callers may need them."""
+        own = [f"sub{name}" for name in self._index.scans(path)[0].defines if " " in name]
+        submodules = next(iter(self._index.candidates(own)), [])
+        self._compiled.compile(submodules)
+        files = [*self._compiled.module_files[path], *submodules]
+        return [each for each in files if isinstance(self._compiled[each], Object)]
+
+    def _add_after_its_modules(self, path: str) -> None:
+        if path in self.needs and path not in self.objects:
+            for each in self._compiled.module_files[path]:
+                self._add_after_its_modules(each)
+            self.objects[path] = self._object(path)
+
+    def _find(self, symbols: set[tuple[str, bool]]) -> None:
+        new = {name: is_common for name, is_common in sorted(symbols) if name not in self._homes}
+        groups = {name: self._index.candidates(_source_names(name)) for name in new}
+        self._compiled.compile(path for each in groups.values() if each for path in each[0])
+        for name, is_common in new.items():
+            self._homes[name] = self._home_of(name, groups[name], is_common)
+            # Without its initial values, a COMMON block would silently hold zeros.
+            failure = self.obstacles.get(name) or self.suspects.get(name)
+            if is_common and failure and not self._homes[name]:
+                raise failure()
+
+    def _home_of(self, name: str, groups: Sequence[list[str]], is_common: bool) -> str | None:
+        for files in groups:
+            self._compiled.compile(files)
+            strong, weak = [], []
+            for path in files:
+                found = self._compiled[path]
+                if not isinstance(found, Object):
+                    is_sure = self._index.surely_defines(path, _source_names(name))
+                    strong += [path] * (is_sure and not name.startswith("_Z"))
+                    self.suspects.setdefault(name, found)
+                elif found.defines(name):
+                    (weak if found.symbols[name].kind in "VWu" else strong).append(path)
+            if len(strong) > 1:
+                subject = f"{'the initial values of' if is_common else 'the symbol'} `{name}`"
+                self.obstacles[name] = functools.partial(defined_twice, subject, strong)
+                return None
+            for path in strong or weak:
+                if isinstance(found := self._compiled[path], Object):
+                    return path
+                self.obstacles[name] = found
+                return None
+        return None
+
+    def _connect(self) -> None:
+        """Accounts for definitions that the scan has missed, such as those that a macro makes."""
+        homes: dict[str, str] = {}
+        for path, found in self.objects.items():
+            for name in found.named("BDGRST"):
+                if name not in _MAIN and homes.setdefault(name, path) != path:
+                    is_tentative = found.symbols[name].kind == "B" and found.unit.language == "c"
+                    remedy = 'If a header defines it, pass flags=["-fcommon"]. ' * is_tentative
+                    raise defined_twice(f"the symbol `{name}`", [homes[name], path], remedy)
+        for path, found in self.objects.items():
+            for name in found.named("UC"):
+                if name in homes and name not in self.obstacles:
+                    self.needs[path].add(homes[name])
+                elif found.symbols[name].kind == "C":
+                    self.commons[name] = max(self.commons.get(name, 0), found.symbols[name].size)
+
+
+def _source_names(symbol: str) -> list[str]:
+    """The names under which the index may list the definition of a linker's symbol."""
+    if module := re.match(r"__(\w+?)(?:\.\w+)?_MOD_|_QM([a-z0-9_]+)", symbol):
+        name = module[1] or module[2]
+        return [f"module {name}", f"submodule {name}"]
+    if re.match(r"_Z[A-Z]*S[a-z]", symbol):  # it is in C++'s namespace std
+        return []
+    if symbol.startswith("_Z"):  # each identifier follows its length
+        names, position = [], 0
+        while length := re.compile(r"\d+").search(symbol, position):
+            position = length.end() + int(length[0])
+            names.append(symbol[length.end() : position])
+        return names
+    return list({symbol, bare := re.sub("__?$", "", symbol), f"common {bare}"})
