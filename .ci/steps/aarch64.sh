@@ -1,13 +1,11 @@
 # Cross-compiles the extension for Linux on aarch64, and runs a few of the engine's tests in qemu.
 source .ci/common.sh
 
-apt-get update --quiet
-DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends \
-  g++-aarch64-linux-gnu qemu-user
+install_debian g++-aarch64-linux-gnu qemu-user
 
 arm=$SCRATCH/aarch64
 site=$arm/lib/python3.11/site-packages
-micromamba create --yes --quiet --prefix "$arm" --platform linux-aarch64 -c conda-forge python=3.11
+install_conda "$arm" --platform linux-aarch64 python=3.11
 install_foreign "$site" --platform=manylinux{_2_28,_2_27,2014}_aarch64 jax==0.10.2 pybind11 pytest
 
 git ls-files jaxbind | xargs cp --parents --target-directory "$site"

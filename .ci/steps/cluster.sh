@@ -1,8 +1,7 @@
 # workers= with Dask and with MPI, and the NumPyro demo. Everything stays on loopback.
 source .ci/common.sh
 
-apt-get update --quiet
-DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends openmpi-bin
+install_debian openmpi-bin
 
-install_checkout
+extend_checkout
 make test-cluster

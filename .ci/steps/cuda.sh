@@ -1,5 +1,5 @@
 # Our programs compile with JAX's real CUDA plugin. That needs no GPU.
 source .ci/common.sh
 
-install_checkout
+extend_checkout
 make test-cuda

@@ -1,5 +1,5 @@
 # Builds the site. Its gallery runs the demos that tests/demos runs, and fails if one does.
 source .ci/common.sh
 
-install_checkout
+extend_checkout
 make docs

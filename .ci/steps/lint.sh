@@ -1,4 +1,4 @@
 source .ci/common.sh
 
-install_checkout
+extend_checkout
 make lint

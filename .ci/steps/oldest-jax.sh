@@ -3,8 +3,6 @@
 source .ci/common.sh
 
 install_checkout
-.venv/bin/python .ci/lower_bounds.py > "$SCRATCH/lower-bounds.txt"
-.venv/bin/pip install --quiet --requirement "$SCRATCH/lower-bounds.txt"
 make demo
 make test
 make peer # one of contrib's tests compares with PyPI's JAXbind

@@ -1,9 +1,8 @@
 # native.routine with gfortran and flang, on Debian's LAPACK, CBLAS and GSL.
 source .ci/common.sh
 
-apt-get update --quiet
-DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends \
-  g++ make gfortran flang-22 libopenblas-dev libgsl-dev
+install_debian g++ make gfortran flang-22 libopenblas-dev libgsl-dev
+install_debian minpack-dev libcminpack-dev liberfa-dev
 
-install_checkout
+extend_checkout
 make test-routines

@@ -15,4 +15,4 @@ sanitized() {
 }
 sanitized -c 'import jaxbind, sys; assert jaxbind.__file__.startswith(sys.argv[1])' "$target"
 # Capturing at the level of files would lose the report of a process that dies.
-sanitized -m pytest -n 2 --dist worksteal --quick-compile -m extension --capture=sys
+sanitized -m pytest -n 3 --dist worksteal --quick-compile -m extension --capture=sys

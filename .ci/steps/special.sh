@@ -1,5 +1,5 @@
 # Every function of contrib.scipy.special against mpmath.
 source .ci/common.sh
 
-install_checkout
+extend_checkout
 make test-special

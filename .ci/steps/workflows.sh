@@ -2,7 +2,7 @@
 source .ci/common.sh
 
 tools=$SCRATCH/workflow-tools
-micromamba create --yes --quiet --prefix "$tools" -c conda-forge actionlint
+install_conda "$tools" actionlint
 "$tools/bin/actionlint" .github/workflows/*.yml
 
 "$(find_python 3.11)" -m venv "$tools/venv"
