@@ -17,8 +17,8 @@ from .._kernels.role import F, Role
 from .._kernels.workers.executor_pool import ExecutorPool
 from .._kernels.workers.pool import Pool
 from .._kernels.workers.pooled_code import Workers, payload_of
-from .._kernels.workers.process import count_cores
-from .._kernels.workers.process_pool import ProcessPool
+from .._kernels.workers.processes.process_pool import ProcessPool
+from .._kernels.workers.processes.resources import count_cores
 from .._primitive.batching import STRATEGIES
 
 WorkersOption = int | concurrent.futures.Executor | None

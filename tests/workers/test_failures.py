@@ -148,12 +148,13 @@ def test_a_timeout_ends_the_row_and_its_executables(tmp_path):
 @isolated
 def test_a_worker_that_is_killed_while_it_sends_a_result_blocks_nothing():
     tmp_path = Path(tempfile.mkdtemp(dir=os.environ["JAXBIND_CACHE_DIR"]))
+    parent = os.getpid()
 
     def f(x):
         if not (tmp_path / "once").exists():
             (tmp_path / "once").touch()
             # The parent stands still while the pipe fills, and while the worker dies.
-            parent, worker = os.getppid(), os.getpid()
+            worker = os.getpid()
             script = f"kill -STOP {parent}; sleep 0.5; kill -KILL {worker}; kill -CONT {parent}"
             subprocess.Popen(["sh", "-c", script], start_new_session=True)
             while psutil.Process(parent).status() != psutil.STATUS_STOPPED:

@@ -1,6 +1,7 @@
 """The life of jaxbind's own processes, as a script without a `__main__` guard sees it."""
 
 import importlib
+import multiprocessing
 import os
 import signal
 import time
@@ -13,20 +14,22 @@ from support.process import run_python
 from support.workers import assert_ends
 
 import jaxbind
-from jaxbind._kernels.workers import payloads, process
+from jaxbind._kernels.workers import payloads
+from jaxbind._kernels.workers.processes import fork_server, resources
 
 ENDS = """
 import ctypes, os, pathlib, signal, subprocess, sys, threading, time
 import jax, numpy as np, jaxbind
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
+parent = os.getpid()
 
 def f(x):
     child = subprocess.Popen(["sleep", "600"])
     with open("pids", "a") as file:
         print(os.getpid(), child.pid, file=file)
     if number := int(sys.argv[1]):
-        os.kill(os.getppid(), number)
+        os.kill(parent, number)
         ctypes.PyDLL(None).sleep(600)  # with the GIL held
     return np.float64(jax._src.xla_bridge.backends_are_initialized())
 
@@ -61,7 +64,7 @@ def test_blas_threads_share_the_cores(monkeypatch):
     assert 1 <= op(0.0) <= max(1, loky.cpu_count() // 2)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setenv("MKL_NUM_THREADS", "64")
-    limits = process.environment_variables(8)
+    limits = resources.environment_variables(8)
     assert (limits["OMP_NUM_THREADS"], limits["MKL_NUM_THREADS"]) == ("3", "8")
 
 
@@ -99,3 +102,56 @@ def test_a_worker_keeps_a_bounded_amount(monkeypatch):
         assert cache.open([payload])[0][0] == n
     assert cache.keys() == {payload.digest for payload in sent[-3:]}
     assert cache.open([sent[0].without(frozenset([sent[0].digest]))]) is None
+
+
+def test_workers_draw_different_random_numbers_and_may_start_processes():
+    def f(x):
+        time.sleep(0.1)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            return np.array([os.getpid(), np.random.rand(), pool.apply(abs, (-2,))])
+
+    pids, numbers, twos = jax.vmap(jaxbind.bind(f, out=np.zeros(3), workers=5))(np.zeros(5)).T
+    assert len(set(pids.tolist())) == len(set(numbers.tolist())) == 5
+    assert (twos == 2).all()
+
+
+LIMITS = """
+import ctypes, os, resource, signal, socket, time
+import jax, numpy as np, psutil, jaxbind
+from support.workers import assert_ends
+
+def server(x):
+    time.sleep(0.05)
+    return np.float32(os.getppid())
+
+def servers(workers):
+    return set(jax.vmap(jaxbind.bind(server, workers=workers))(np.zeros(workers)).tolist())
+
+socket.setdefaulttimeout(1e-6)
+jaxbind.bind(np.negative)(1.0)
+n_open = psutil.Process().num_fds()
+resource.setrlimit(resource.RLIMIT_NOFILE, (n_open + 4, n_open + 70))
+(first,) = servers(12)
+workers = [each.pid for each in psutil.Process(int(first)).children()]
+os.kill(int(first), signal.SIGKILL)
+assert_ends(workers)
+(second,) = servers(12)
+assert first != second
+try:
+    servers(60)
+except Exception as error:
+    assert "Use fewer workers" in str(error), error
+else:
+    raise AssertionError
+jaxbind.bind(lambda x: ctypes.CDLL(None).puts(b"printed by C") * x, workers=12)(1.0)
+"""
+
+
+def test_few_open_files_a_killed_fork_server_and_a_quiet_exit():
+    done = run_python("-c", LIMITS)
+    assert (done.stdout, done.stderr) == ("printed by C\n", "")
+
+
+def test_workers_that_are_not_forked_as_on_macos(monkeypatch):
+    monkeypatch.setattr(fork_server, "START_METHOD", "spawn")
+    assert jaxbind.bind(np.negative, workers=7)(1.0) == -1

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,11 +31,22 @@ class History:
     has_warned: bool = False
 
 
+class PackedJob(NamedTuple):
+    """A job as tasks carry it.
+
+    Attributes:
+        job: A payload, unless the workers share this process's memory.
+        variables: Each holds a list of the variables of modules that the job's code can reach.
+    """
+
+    job: Job | Payload
+    variables: Sequence[Payload]
+
+
 class Batch:
     """A pool takes rows from here as tasks, and reports each task's reply or its worker's death.
 
     Args:
-        sent: The job as tasks carry it: a payload, unless the workers share this process's memory.
         n_point_operands: If given, neighbouring rows that share that many stay in one task.
         on_failure: Gets the index and message of a row that failed. Without it, that raises.
     """
@@ -43,7 +54,7 @@ class Batch:
     def __init__(
         self,
         job: Job,
-        sent: Job | Payload,
+        sent: PackedJob,
         out: Sequence[np.ndarray],
         args: Sequence[np.ndarray],
         n_levels: int,
@@ -70,7 +81,7 @@ class Batch:
     def _share(self, operand: Operand) -> np.ndarray | Payload | None:
         if len(operand.rows) != 1:
             return None
-        is_sent = isinstance(self._sent, Payload) and operand.rows.nbytes > SMALL_BYTES
+        is_sent = isinstance(self._sent.job, Payload) and operand.rows.nbytes > SMALL_BYTES
         # A copy in any case: a cancelled task may outlive the call, whose arrays are XLA's.
         return Payload.of(operand.rows) if is_sent else operand.rows.copy()
 
@@ -107,7 +118,8 @@ class Batch:
             for operand, shared in zip(self._args, self._shared)
         ]
         return Task(
-            packed(self._sent),
+            packed(self._sent.job),
+            [packed(each) for each in self._sent.variables],
             rows,
             args=[distinct for distinct, _ in operands],
             places=[places for _, places in operands],

@@ -1,18 +1,13 @@
 """Pickled values that many rows share, such as the function. Each worker caches them."""
 
 import dataclasses
-import functools
 import hashlib
-import io
 import pickle
-import types
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._base.bounded_cache import BoundedCache
-from ..._base.extras import require
+from .pickling import Reference, pickled
 
 SMALL_BYTES = 64 << 10  # costs less to send with every task than to ask whether a worker has it
 _KEPT_BYTES = 256 << 20  # in each worker, besides what its latest task needs
@@ -34,39 +29,15 @@ class Payload:
     data: bytes | None = dataclasses.field(repr=False)
 
     @staticmethod
-    def of(value: object) -> "Payload":
-        data = pickle.dumps(value, 5) if type(value) is np.ndarray else _with_functions(value)
+    def of(value: object, references: list[Reference] | None = None) -> "Payload":
+        """`references` gets the functions, classes and modules in the value."""
+        data = pickled(value, references)
         return Payload(hashlib.sha256(data).digest(), len(data), data)
 
     def without(self, held: frozenset[bytes] | None) -> "Payload":
         """Leaves the data out if its digest is among `held`, or with None if it is large."""
         is_left_out = self.nbytes > SMALL_BYTES if held is None else self.digest in held
         return dataclasses.replace(self, data=None) if is_left_out else self
-
-
-def _with_functions(value: object) -> bytes:
-    stream = io.BytesIO()
-    _pickler_class()(stream, protocol=5).dump(value)
-    return stream.getvalue()
-
-
-@functools.cache
-def _pickler_class() -> Any:
-    base: Any = require("cloudpickle", "workers").Pickler
-
-    class Pickler(base):
-        """cloudpickle drops the name of a function's file, and so its lines from tracebacks."""
-
-        def reducer_override(self, value: object) -> Any:
-            if not isinstance(value, types.CodeType):
-                return super().reducer_override(value)
-            return (_code_in_file, (value.co_filename, *base.dispatch_table[type(value)](value)))
-
-    return Pickler
-
-
-def _code_in_file(file: str, make: Any, args: Sequence[Any]) -> types.CodeType:
-    return make(*args).replace(co_filename=file)
 
 
 class PayloadCache(BoundedCache[Any]):

@@ -17,9 +17,12 @@ from ..layout import invoke
 from ..locking import Locking
 from ..python.python_code import Copies, PythonCall, PythonCode
 from ..spec import KernelSpec
-from .batch import Batch, History
+from .batch import Batch, History, PackedJob
 from .job import Job
-from .payloads import Payload
+from .module_variables.search import reachable_variables
+from .module_variables.variable import Variable
+from .payloads import SMALL_BYTES, Payload
+from .pickling import Reference
 from .pool import Pool
 from .pytrees import with_registrations
 
@@ -36,10 +39,18 @@ class Workers:
         label, row = spec.label(self._label), spec.replace(n_levels=0)
         return Job(code, row, label, self._op_id, self._locking, with_markers, gives_nan)
 
-    def pack(self, job: Job) -> Job | Payload:
+    def pack(self, job: Job) -> PackedJob:
         if self.pool.shares_memory:
-            return job
-        return payload_of(with_registrations(job, job.spec.argument_tree, job.spec.output_tree))
+            return PackedJob(job, [])
+        references: list[Reference] = []
+        trees = (job.spec.argument_tree, job.spec.output_tree)
+        payload = payload_of(with_registrations(job, *trees), references)
+        # A large variable has a payload to itself, so that it need not travel when another changes.
+        groups: dict[object, list[Variable]] = {}
+        for each in reachable_variables(references):
+            is_large = len(each.data or b"") > SMALL_BYTES
+            groups.setdefault(is_large and each.place, []).append(each)
+        return PackedJob(payload, [Payload.of(group) for group in groups.values()])
 
     def evaluate(self, function: Callable[[Arrays], Any], args: Arrays, spec: KernelSpec) -> Any:
         """`function(args)` in a worker, for a small value. Raises RuntimeError if it fails."""
@@ -48,10 +59,10 @@ class Workers:
         return pickle.loads(pickled.data)
 
 
-def payload_of(code: object) -> Payload:
+def payload_of(code: object, references: list[Reference] | None = None) -> Payload:
     require("cloudpickle", "workers")
     try:
-        return Payload.of(code)
+        return Payload.of(code, references)
     except Exception as error:  # objects refuse to be pickled with every kind of error
         raise Refusal(
             f"cannot be sent to its workers ({type(error).__name__}: {error}). Its functions, its "

@@ -16,16 +16,22 @@ import numpy as np
 
 from ... import _extension
 from ..._base.array_types import ArrayType
+from ..._base.errors import Refusal
 from .job import Job
+from .module_variables.adoption import AdoptedVariables
 from .payloads import Payload, PayloadCache
 
 # A task that takes longer hands the rest of its rows back, for workers that may be idle by now.
 _LONGEST_SECONDS = 0.1
 
-_payloads = PayloadCache()
+_payloads, _variables = PayloadCache(), AdoptedVariables()
 _process_id = uuid.uuid4().hex
 # In jaxbind's own processes the parent reads this: 1 more than the running row, or 0 for none.
 progress: Any = [0]
+
+
+def _this_process() -> str:
+    return f"{_process_id}-{os.getpid()}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +90,7 @@ class Task:
 
     Attributes:
         job: The code.
+        variables: Lists of those that it can reach in modules.
         rows: Their indices in the call.
         args: For each operand, its distinct rows.
         places: For each operand, where in those each of the task's rows is.
@@ -92,11 +99,13 @@ class Task:
         batch_shape: That of the whole call, by which messages name a row.
         x64: JAX's setting, for a function that calls JAX.
         environment: Given for jaxbind's own processes alone.
+        sender: The process that made it, as `Reply.worker` names one.
     """
 
     def __init__(
         self,
         job: Job | Payload,
+        variables: Sequence[Payload],
         rows: range,
         args: Sequence[np.ndarray | Payload],
         places: Sequence[Sequence[int]],
@@ -108,22 +117,32 @@ class Task:
     ) -> None:
         self.job, self.rows, self.args, self.places, self.out = job, rows, args, places, out
         self.batch_shape, self.x64, self.environment = batch_shape, x64, environment
-        self.together = together
+        self.together, self.variables, self.sender = together, variables, _this_process()
 
     def __dask_tokenize__(self) -> str:
         # Or Dask would hash the arrays, and answer a task that is sent again from memory.
         return vars(self).setdefault("_token", uuid.uuid4().hex)
 
     def __call__(self) -> Reply:
-        reply = Reply(f"{_process_id}-{os.getpid()}")
+        reply = Reply(_this_process())
         try:
             if self.environment:
                 self.environment.adopt()
             with jax.enable_x64(self.x64):
-                opened = _payloads.open([self.job, *self.args])
+                opened = _payloads.open([self.job, *self.args, *self.variables])
                 reply.lacks_payloads = opened is None
                 if opened is not None:
-                    self._run(opened[0], opened[1:], reply)
+                    job, *values = opened
+                    args, groups = values[: len(self.args)], values[len(self.args) :]
+                    # An executor's workers may be threads of the sender, with the same modules.
+                    variables = [
+                        x for group in groups for x in group if reply.worker != self.sender
+                    ]
+                    _variables.adopt(variables)
+                    self._run(job, args, reply)
+                    _variables.verify(variables)
+        except Refusal as refusal:
+            reply.fault = str(refusal)
         except Exception:
             reply.fault = f"{_NOT_LOADED}\n{traceback.format_exc()}"
         if reply.fault:

@@ -1,20 +1,21 @@
-"""jaxbind's own processes, for `workers=` a number."""
+"""Hands rows to worker processes, and replaces those that crash or run out of time."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import os
 import sys
 import threading
 import time
+from multiprocessing.connection import wait
 
-from ..._base.errors import Refusal
-from .batch import Batch
-from .pool import POLL_SECONDS, Pool, Run
-from .process import WorkerProcess, count_cores, environment_variables
-from .task import Reply, WorkerEnvironment
+from ...._base.errors import Refusal
+from ..batch import Batch
+from ..pool import POLL_SECONDS, Pool, Run
+from ..task import Reply, WorkerEnvironment
+from .process import KEEP_ENDING, WorkerProcess
+from .resources import count_cores, environment_variables
 
-_GRACE_SECONDS = 0.1  # for a cancelled task to end by itself, which spares starting a process
+_GRACE_SECONDS = 0.1  # for a cancelled task to end by itself, so that its process can be kept
 _MAX_DEATHS_OUTSIDE_ROWS = 3  # for each process, without a row finishing in between
 
 
@@ -85,7 +86,6 @@ class _Running:
     """A task in a process. `row` is where it was last seen, and `since` when it was first there."""
 
     rows: range
-    future: concurrent.futures.Future[Reply]
     row: int | None = None
     since: float = 0.0
 
@@ -106,18 +106,19 @@ class _Run(Run):
                 return
             try:
                 rows = batch.take(self._processes.size)
-                self._busy[process] = _Running(rows, process.submit(batch.task(rows, process.held)))
+                process.submit(batch.task(rows, process.held))
+                self._busy[process] = _Running(rows)
             except BaseException:
                 self._processes.end(process)
                 raise
 
     def collect(self) -> None:
-        self._wait(POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+        ready = self._ready(POLL_SECONDS)
         for process, running in list(self._busy.items()):
-            if _has_reply(running):
-                self._batch.receive(running.rows, self._release(process))
+            if process in ready and (reply := self._take_reply(process)):
+                self._batch.receive(running.rows, reply)
                 self._deaths_outside_rows = 0
-            elif running.future.done() or not process.is_alive():
+            elif process in ready or not (ready or process.is_alive()):
                 self._handle_crash(process)
             elif self._is_overdue(process, running):
                 del self._busy[process]
@@ -126,23 +127,28 @@ class _Run(Run):
                 self._batch.lose(running.rows, running.row, reason)
 
     def cancel(self) -> None:
+        deadline = time.monotonic() + _GRACE_SECONDS
         try:
-            self._wait(_GRACE_SECONDS, concurrent.futures.ALL_COMPLETED)
+            while self._busy and (ready := self._ready(max(0, deadline - time.monotonic()))):
+                for process in ready:
+                    if not self._take_reply(process):
+                        del self._busy[process]
+                        self._processes.end(process)
         finally:
-            for process, running in list(self._busy.items()):
-                if _has_reply(running):
-                    self._release(process)
-                else:
-                    self._processes.end(process)
+            while self._busy:
+                self._processes.end(self._busy.popitem()[0])
 
-    def _wait(self, seconds: float, until: str) -> None:
-        if self._busy:
-            concurrent.futures.wait([each.future for each in self._busy.values()], seconds, until)
+    def _ready(self, seconds: float) -> set[WorkerProcess]:
+        """Those that have replied or died, as soon as there is one."""
+        ready = wait([each.connection for each in self._busy], seconds) if self._busy else []
+        return {each for each in self._busy if each.connection in ready}
 
-    def _release(self, process: WorkerProcess) -> Reply:
-        reply = self._busy.pop(process).future.result()
-        process.held = reply.held
-        self._processes.give_back(process)
+    def _take_reply(self, process: WorkerProcess) -> Reply | None:
+        """Gives the process back to the pool, unless it has died."""
+        if reply := process.reply():
+            del self._busy[process]
+            process.held = reply.held
+            self._processes.give_back(process)
         return reply
 
     def _is_overdue(self, process: WorkerProcess, running: _Running) -> bool:
@@ -158,12 +164,5 @@ class _Run(Run):
         how = self._processes.end(process)
         self._deaths_outside_rows += process.row is None
         if self._deaths_outside_rows > _MAX_DEATHS_OUTSIDE_ROWS * self._processes.size:
-            raise Refusal(
-                "cannot run: its worker processes keep ending while they start, load the "
-                "function or send results. They may have printed why, or have too little memory."
-            )
+            raise Refusal(KEEP_ENDING)
         self._batch.lose(rows, process.row, f"crashed its worker process ({how})")
-
-
-def _has_reply(running: _Running) -> bool:
-    return running.future.done() and running.future.exception() is None

@@ -1,0 +1,1 @@
+"""jaxbind's own worker processes, for `workers=` a number."""
