@@ -23,11 +23,14 @@ class Source(abc.ABC):
         name: Stands in jaxprs and in exported programs, so it never changes.
         noise: The relative accuracy of `f`, if the user has told the source.
         keeps_token: The code from `adapt` returns a token as its one residual (see objects.py).
+        can_solve: It keeps the Jacobian at a point as a matrix, and its first-order code also
+            serves a spec with `unknowns`.
     """
 
     name: str
     noise: float | None = None
     keeps_token = False
+    can_solve = False
 
     @abc.abstractmethod
     def code(self, definition: Any, role: Role, platform: str) -> Code | None:

@@ -34,6 +34,8 @@ class KernelSpec:
         diff_results: The leaves of the result that have tangents.
         keys: The leaves of the arguments that are PRNG keys. Their operands are the keys' data.
         partials: For a partial derivative of an elementwise op, the argument of each order.
+        unknowns: If given, the kernel solves with the Jacobian's columns for these leaves of the
+            arguments, and does not multiply: see _derivatives/matrices/solve_call.py.
         vjp_dtypes: What a vjp of the buffer API writes, which need not be the arguments' dtypes.
         ufunc_loop: The dtypes of the ufunc's compiled loop, if that runs in place of Python.
         batch_axes: For each operand, where its batch axes lie, if the kernel is told that.
@@ -58,6 +60,7 @@ class KernelSpec:
     diff_arguments: tuple[int, ...] = ()
     diff_results: tuple[int, ...] = ()
     partials: tuple[int, ...] = ()
+    unknowns: tuple[int, ...] = ()
     vjp_dtypes: tuple[str, ...] = ()
     ufunc_loop: tuple[str, ...] = ()
     batch_axes: BatchAxes | None = None

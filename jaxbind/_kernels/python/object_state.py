@@ -97,6 +97,11 @@ def holds_tracer(value: Any) -> bool:
     return any(isinstance(part, jax.core.Tracer) for part in _parts(value))
 
 
+def holds_superlu(value: Any) -> bool:
+    """Whether it refers to factors from SciPy's `splu`, which only their own thread can free."""
+    return any(type(part).__name__ == "SuperLU" for part in _parts(value))
+
+
 def _is_instance(part: Any) -> bool:
     # SciPy's sparse matrices are only arrays, and closures often share a constant one.
     is_sparse_matrix = type(part).__module__.startswith("scipy.sparse._")

@@ -2,7 +2,8 @@
 
 `equation.py` traces the residual, and `rule.py` differentiates its root with a solver from
 `linear_solvers.py`. `assumptions.py` measures what that derivative assumes, and `refusals.py` turns
-a failed test into an error.
+a failed test into an error. If the residual is an op, `residual_op.py` finds its Jacobian for the
+solver, and `screening.py` spares the tests further Jacobians.
 """
 
 import functools
@@ -17,8 +18,9 @@ from ..._base import jax_compat
 from ..._base.array_types import is_inexact
 from ..function import bind
 from ..op import Op
-from .equation import trace_equation
-from .linear_solvers import DenseLU, trace_user_solver
+from .equation import Equation, trace_equation
+from .linear_solvers import DenseLU, HostLU, LinearSolver, trace_user_solver
+from .residual_op import find_residual_op
 from .rule import RootRule, call_number
 
 _DERIVATIVES = ("jvp", "vjp", "jax_jvp", "jacobian", "autodiff", "finite_differences", "residuals")
@@ -43,12 +45,13 @@ def implicit(
     Args:
         solver: `solver(x0, *params, **kwargs)` returns the solution `x`, a pytree of floats. It is
             a function on NumPy arrays, a native kernel, or an op. It may call JAX.
-        residual: `residual(x, *params, **kwargs)` is JAX code that is zero at the solution, with
-            as many elements as `x`. For an optimiser it is the objective's gradient, and for a
-            fixed point of `g` it is `g(x) - x`.
+        residual: `residual(x, *params, **kwargs)` is JAX code or an op. It is zero at the
+            solution, and has as many elements as `x`. For an optimiser it is the objective's
+            gradient, and for a fixed point of `g` it is `g(x) - x`.
         linear_solve: `linear_solve(matvec, b)` returns the `x` for which `matvec(x) == b`. It gets
-            the residual's Jacobian, and for reverse mode its transpose. By default the matrix is
-            built and solved densely, for up to 16,000 real unknowns.
+            the residual's Jacobian, and for reverse mode its transpose. By default an op's sparse
+            Jacobian gets a sparse LU. Any other is built and solved densely, for up to 16,000 real
+            unknowns.
         rtol: How far from a root it still differentiates: by default 1e-3, or 1e-2 in single
             precision. The Newton step may be `rtol` times the larger of the solution and the
             guess, and the residual's derivatives may change along it by `rtol`. It also bounds
@@ -84,6 +87,11 @@ def implicit(
 def _is_positive_number(value: Any) -> bool:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     return is_number and 0 < value < float("inf")
+
+
+def _default_solver(equation: Equation) -> LinearSolver:
+    op = find_residual_op(equation)
+    return DenseLU() if op is None else HostLU(op, equation)
 
 
 class _Implicit(Op):
@@ -125,7 +133,7 @@ class _Implicit(Op):
             lambda x: self._residual(x, *params, **kwargs), x, self._label
         )
         linear_solver, solver_arrays = (
-            (DenseLU(), [])
+            (_default_solver(equation), [])
             if self._linear_solve is None
             else trace_user_solver(self._linear_solve, equation, x, traced_params)
         )

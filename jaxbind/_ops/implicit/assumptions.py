@@ -13,8 +13,8 @@ one counts.
 """
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,9 @@ from ..._primitive.linear_solve import of_positions
 from .equation import Equation, LinearMap, can_evaluate, linearize
 from .linear_solvers import Solve
 from .probes import largest, probes, random_rows, term_sizes
+from .screening import has_constant_derivatives
+
+T = TypeVar("T")
 
 # A move of this fraction of the solution's size is expected to change the residual measurably.
 _SMALL_MOVE = 1e-2
@@ -61,6 +64,7 @@ def measure_root(
     guess: jax.Array,
     params: Arrays,
     moving: Sequence[int],
+    rtol: float,
 ) -> RootMeasures:
     """`guess` holds absolute values, and `moving` the positions of the params with tangents."""
     residual, matvec = equation.linearize(x, params)
@@ -78,8 +82,23 @@ def measure_root(
         return _Evaluation(value, jax.vmap(product)(tangents), slope)
 
     points = jnp.vstack([x, x + step, x + _SMALL_MOVE * tangents[-1]])
-    *errors, terms = _figures(x, guess, step, jax.vmap(evaluate)(points))
-    distance, change, step_error, remainder = errors
+
+    def figures_at(points: jax.Array) -> tuple[jax.Array, ...]:
+        return _figures(x, guess, step, jax.vmap(evaluate)(points))
+
+    if equation.has_costly_jacobian:
+        figures = _figures_if_linear(x, guess, step, residual, jax.vmap(matvec)(tangents))
+        # Without a finite step a solve has failed, which decides the verdict.
+        has_step = jnp.isfinite(step).all()
+        arguments = ((residual, matvec), jnp.where(has_step, step, 0), (own_sizes, figures[-1]))
+        is_constant = has_constant_derivatives(equation, x, params, moving, *arguments, rtol)
+        is_settled = ~has_step | (is_constant & (figures[0] <= rtol))
+        # Under `vmap` both branches run. A settled row then stays at x, whose Jacobian is known.
+        points = jnp.where(is_settled, x, points)
+        figures = _cond(is_settled, lambda: figures, lambda: figures_at(points))
+    else:
+        figures = figures_at(points)
+    distance, change, step_error, remainder, terms = figures
     sizes = sizes or (own_sizes, terms)
     return RootMeasures(distance, change, rounding, step_error, remainder, *sizes)
 
@@ -106,9 +125,13 @@ def _step(residual: jax.Array, eps: float, terms: jax.Array, solve: Solve) -> ja
 
     # No step can improve on a residual that is only the rounding error of its terms.
     is_rounding = jnp.all(jnp.abs(residual) <= min(100 * eps, 1e-6) * terms)
-    if not isinstance(is_rounding, jax.core.Tracer):  # `lax.cond` would compile in each eager call
-        return jnp.zeros_like(residual) if is_rounding else newton_step()
-    return lax.cond(is_rounding, lambda: jnp.zeros_like(residual), newton_step)
+    return _cond(is_rounding, lambda: jnp.zeros_like(residual), newton_step)
+
+
+def _cond(condition: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    if not isinstance(condition, jax.core.Tracer):  # `lax.cond` would compile in each eager call
+        return if_true() if condition else if_false()
+    return lax.cond(condition, if_true, if_false)
 
 
 def _step_and_rounding(
@@ -180,8 +203,22 @@ def _random_change(param: jax.Array) -> jax.Array:
 
 
 @jax.jit
+def _figures_if_linear(
+    x: jax.Array, guess: jax.Array, step: jax.Array, residual: jax.Array, products: jax.Array
+) -> tuple[jax.Array, ...]:
+    """`_figures`, if the derivatives at the other points are those at the solution."""
+    here = _Evaluation(residual, products, jnp.zeros_like(residual))
+    thrice = jax.tree.map(lambda each: jnp.broadcast_to(each, (3, *each.shape)), here)
+    return _figures(x, guess, step, thrice, has_moved=False)
+
+
+@functools.partial(jax.jit, static_argnames="has_moved")
 def _figures(
-    x: jax.Array, guess: jax.Array, step: jax.Array, evaluations: _Evaluation
+    x: jax.Array,
+    guess: jax.Array,
+    step: jax.Array,
+    evaluations: _Evaluation,
+    has_moved: bool = True,
 ) -> tuple[jax.Array, ...]:
     """The first figures of `RootMeasures`, and the equations' terms for the unknowns' own sizes.
 
@@ -212,7 +249,7 @@ def _figures(
     )
 
     is_unresolved = _is_unresolved(moved_residual - residual, products[-1], moved[-1], common_terms)
-    is_zero = is_unresolved | ((guess_size == 0) & (root_size <= 1e-2 * step_size))
+    is_zero = (is_unresolved & has_moved) | ((guess_size == 0) & (root_size <= 1e-2 * step_size))
     distance = jnp.where(is_zero, 0, _ratio(sized_step, jnp.maximum(x_size, guess_size)))
     change = jnp.maximum(jnp.maximum(in_x, along_step), jnp.where(is_zero, 0, in_params))
     return distance, change, step_error, remainder, own_terms

@@ -1,6 +1,7 @@
 """The user's residual, traced, as a function from a real vector to a real vector."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from jax.extend.core import jaxprs_in_params
 from jax.flatten_util import ravel_pytree
 
 from ..._base.array_types import is_inexact
-from ..._primitive.call import call_p
+from ..._derivatives.matrices.solve_call import solving_source
+from ..._primitive.call import Call, call_p
 from ..._primitive.form import Arrays
 from .real_vectors import RealVectors
 
@@ -62,6 +64,12 @@ class Equation:
     def __call__(self, x: jax.Array, params: Arrays) -> jax.Array:
         return self.residual(params, *jax.tree.leaves(self.unknowns.unflatten(x)))[0]
 
+    @functools.cached_property
+    def has_costly_jacobian(self) -> bool:
+        """Whether it calls an op that computes a whole Jacobian at each new point."""
+        calls = _calls(_equations_in(self.residual.jaxpr))
+        return any(solving_source(call.form) for call in calls)
+
     def linearize(self, x: jax.Array, params: Arrays) -> tuple[jax.Array, LinearMap]:
         """The residual, and the product with its Jacobian with respect to `x`."""
         return linearize(lambda x: self(x, params), x)
@@ -75,8 +83,12 @@ def trace_equation(residual: Callable[[Any], Any], x: Any, label: str) -> tuple[
     def as_vector(x: Any) -> jax.Array:
         try:
             values = residual(x)
-        except jax.errors.TracerArrayConversionError as error:
-            error.add_note(f"{label}: JAX traces the residual. Write it in jax.numpy.")
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            error.add_note(
+                f"{label}: JAX traces the residual. Write it in jax.numpy, or make an op of it: "
+                "jaxbind.implicit(solver, jaxbind.bind(residual, jacobian=...)). In place of "
+                "jacobian=, that op may have finite_differences=jaxbind.Differences(sparsity=...)."
+            )
             raise
         dtypes.extend(array.dtype for array in RealVectors.like(values).types)
         return unknowns.flatten(_one_equation_for_each_unknown(values, x, label))
@@ -117,12 +129,19 @@ def linearize(function: Callable[[Any], jax.Array], x: Any) -> tuple[jax.Array, 
 
 def can_evaluate(jvp: LinearMap, tangent: Any) -> bool:
     """False if the map calls an op that has only a vjp."""
-    calls = (eqn.params["call"] for eqn in _equations_of(jvp, tangent) if eqn.primitive is call_p)
-    return not any(call.plan.missing for call in calls)
+    return not any(call.plan.missing for call in _calls(_equations_of(jvp, tangent)))
+
+
+def _calls(equations: Iterator[Any]) -> Iterator[Call]:
+    return (eqn.params["call"] for eqn in equations if eqn.primitive is call_p)
 
 
 def _equations_of(function: Callable[[Any], Any], argument: Any) -> Iterator[Any]:
-    jaxprs = [jax.make_jaxpr(function)(argument).jaxpr]
+    return _equations_in(jax.make_jaxpr(function)(argument).jaxpr)
+
+
+def _equations_in(jaxpr: Any) -> Iterator[Any]:
+    jaxprs = [jaxpr]
     while jaxprs:
         for eqn in jaxprs.pop().eqns:
             jaxprs.extend(jaxprs_in_params(eqn.params))

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import lu_factor, lu_solve
 
+from ..._base.array_types import ArrayType
+from ..._derivatives.matrices.blocks import MAX_DENSE_UNKNOWNS
+from ..._derivatives.matrices.solve_call import solve_calls
 from ..._primitive.form import Arrays
 from .equation import Closure, Equation, LinearMap
 from .probes import term_sizes
-
-# The matrix then takes 2 GB in double precision, and about three copies of it are alive.
-MAX_DENSE_UNKNOWNS = 16_000
+from .residual_op import ResidualOp
 
 # `solve(b, transposed)`, for one real vector.
 Solve = Callable[[jax.Array, bool], jax.Array]
@@ -27,9 +28,11 @@ class LinearSolver(abc.ABC):
     Attributes:
         is_direct: It factorises, so that further solves are cheap and accurate to rounding. The
             tests then estimate the condition, for which they need only solves and products.
+        factorises_in_each_solve: Each derivative's solve makes the factors anew.
     """
 
     is_direct: bool
+    factorises_in_each_solve = False
 
     @abc.abstractmethod
     def prepare(self, equation: Equation, x: jax.Array, params: Arrays, arrays: Arrays) -> Solve:
@@ -41,7 +44,7 @@ class LinearSolver(abc.ABC):
 
 
 class DenseLU(LinearSolver):
-    is_direct = True
+    is_direct = factorises_in_each_solve = True
 
     def prepare(self, equation: Equation, x: jax.Array, params: Arrays, arrays: Arrays) -> Solve:
         _, matvec = equation.linearize(x, params)
@@ -56,7 +59,9 @@ class DenseLU(LinearSolver):
             f"has {size:,} real unknowns, and the default linear solve builds a dense matrix for "
             f"at most {MAX_DENSE_UNKNOWNS:,}. Pass linear_solve= to jaxbind.implicit, such as "
             "lambda matvec, b: jax.scipy.sparse.linalg.gmres(matvec, b)[0]. If the unknowns do not "
-            "depend on each other, solve for one and use jax.vmap."
+            "depend on each other, solve for one and use jax.vmap. For a sparse LU, the residual "
+            "must be one op with a sparse Jacobian, with only elementwise arithmetic on the "
+            "unknowns around it."
         )
 
 
@@ -83,6 +88,20 @@ def _solve_with_factors(
     if transposed:
         return row_scales * lu_solve(factors, b, trans=1)
     return lu_solve(factors, row_scales * b)
+
+
+class HostLU(LinearSolver):
+    """The residual's op factorises its own Jacobian, sparse or dense, and keeps the factors."""
+
+    is_direct = True
+
+    def __init__(self, op: ResidualOp, equation: Equation) -> None:
+        vector = ArrayType((equation.unknowns.size,), equation.unknowns.dtype)
+        self._op, self._calls = op, solve_calls(op.call.form, op.unknowns, vector)
+
+    def prepare(self, equation: Equation, x: jax.Array, params: Arrays, arrays: Arrays) -> Solve:
+        point, diagonals = self._op.linearize(equation, x, params)
+        return lambda b, transposed: self._calls[transposed](*point, diagonals, b)[0]
 
 
 @dataclasses.dataclass(frozen=True)

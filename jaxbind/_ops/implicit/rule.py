@@ -102,10 +102,10 @@ class RootRule:
             return [None] * len(solution)
         point = self._point(solution, args)
         # Reverse mode stores what is computed here until its backward pass, and in a long loop a
-        # matrix for each step would be too much. So with a direct solver the tests are put off
-        # until the solve, which factorises the matrix anyway. With any other solver it is cheaper
-        # to do them once here than in each solve.
-        if self.solver.on_failure or not self.linear_solver.is_direct:
+        # matrix for each step would be too much. So if the solve factorises the matrix anyway, the
+        # tests are put off until then. With any other solver it is cheaper to do them once here
+        # than in each solve.
+        if self.solver.on_failure or not self.linear_solver.factorises_in_each_solve:
             point = point._replace(measures=self._measure(point, self._prepare(point), moving))
         tangent = functools.partial(self._tangent, point, moving)
         if not self.solver.on_failure:
@@ -184,7 +184,7 @@ class RootRule:
         is_direct, guess = self.linear_solver.is_direct, _guess_sizes(point.guess, point.x)
         with _numpy_promotion():
             return measure_root(
-                self.equation, solve, is_direct, point.x, guess, point.params, moving
+                self.equation, solve, is_direct, point.x, guess, point.params, moving, self.rtol
             )
 
     def _judge(self, measures: Any, linear_error: Any) -> refusals.Verdict:
