@@ -7,7 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import TOPICS
-from benchmarks.harness.measure import measure
+from benchmarks.harness.earlier_commit import EarlierCommit
+from benchmarks.harness.measure import Settings, measure
 from benchmarks.harness.plot import save_plot
 from benchmarks.harness.table import format_table
 
@@ -18,6 +19,15 @@ def main() -> None:
     parser.add_argument("--peer", metavar="PYTHON", help="a Python that has PyPI's jaxbind 1.3.1")
     parser.add_argument("--rounds", type=int, default=20, help="samples of each contender")
     parser.add_argument("--plot", type=Path, metavar="SVG", help="draw the comparison there")
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="the works with this in the title"
+    )
+    parser.add_argument(
+        "--against", metavar="COMMIT", help="let that commit of jaxbind compete too"
+    )
+    parser.add_argument(
+        "--instructions", action="store_true", help="count those of the small calls, with Valgrind"
+    )
     args = parser.parse_args()
     if unknown := set(args.topics) - set(TOPICS):
         parser.error(f"no topic {', '.join(sorted(unknown))}; there are {', '.join(TOPICS)}")
@@ -25,7 +35,9 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
 
     topics = args.topics or TOPICS
-    results = [result for topic in topics for result in measure(topic, args.rounds, args.peer)]
+    earlier = EarlierCommit(args.against) if args.against else None
+    settings = Settings(args.rounds, args.peer, earlier, args.instructions, args.only)
+    results = [result for topic in topics for result in measure(topic, settings)]
     print(
         f"\nBest of {args.rounds} interleaved samples. jax {version('jax')}, "
         f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}.\n"

@@ -53,6 +53,7 @@ WORKS = [
         "8 floats, in a jitted loop",
         _everyone(workloads.jitted_loop),
         [Target(2.5, "speed", PEER)],
+        is_small=True,
     ),
     Work(
         "the same, on XLA's own thread",
@@ -63,6 +64,7 @@ WORKS = [
         "one row of a sequential vmap",
         _everyone(workloads.vmap_rows),
         [Target(4, "speed", PEER)],
+        is_small=True,
     ),
     Work(
         "eager call",

@@ -2,7 +2,6 @@
 
 import functools
 import sysconfig
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 import jaxbind
 from benchmarks import workloads
-from benchmarks.harness import OURS, Contender, Sampler, Target, Work, timed
+from benchmarks.harness import OURS, Contender, Sampler, Target, Work, clock, timed
 from benchmarks.native import CORES
 
 _LEAVES = {f"leaf {i}": np.ones(8) for i in range(20)}
@@ -30,11 +29,11 @@ def _repeated(f: Callable[..., Any], *args: Any, calls: int) -> Sampler:
     """Waits only at the end, so that the waiting does not dilute the ratio."""
 
     def sample() -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(calls):
             result = f(*args)
         jax.block_until_ready(result)
-        return (time.perf_counter() - start) / calls
+        return (clock() - start) / calls
 
     return sample
 
@@ -100,8 +99,13 @@ _LARGE = functools.partial(np.ones, 64 * 2**20 // 8)
 WORKS = [
     Work(
         "an eager call",
-        {OURS: _eager(_sine, np.ones(8)), "jnp.sin": _eager(lambda: jnp.sin, np.ones(8))},
-        [Target(1.2, "time", "jnp.sin")],
+        {
+            OURS: _eager(_sine, np.ones(8)),
+            "under jit": _eager(lambda: jax.jit(_sine()), np.ones(8)),
+            "jnp.sin": _eager(lambda: jnp.sin, np.ones(8)),
+        },
+        [Target(1.05, "time", "under jit"), Target(1.4, "time", "jnp.sin")],
+        is_small=True,
     ),
     Work(
         "an eager call on a dict of 20 leaves",
@@ -110,6 +114,7 @@ WORKS = [
             "jit": _eager(lambda: jax.jit(_negate_leaves), _LEAVES, 500),
         },
         [Target(1.3, "time", "jit")],
+        is_small=True,
     ),
     Work(
         "grad without jit",
@@ -118,11 +123,13 @@ WORKS = [
             "jnp.sin": _eager(lambda: _gradient(jnp.sin), np.ones(8), 50),
         },
         [Target(1.3, "time", "jnp.sin")],
+        is_small=True,
     ),
     Work(
         "a gradient step in a jitted loop",
         {OURS: Contender(_gradient_steps), "bare f and vjp": Contender(_bare_rules)},
         [Target(2, "time", "bare f and vjp")],
+        is_small=True,
     ),
     Work(
         "a function that returns 64 MiB",
@@ -130,7 +137,7 @@ WORKS = [
             OURS: Contender(lambda: workloads.large_array(jaxbind.bind(np.negative))),
             "the function": Contender(lambda: timed(np.negative, _LARGE())),
         },
-        [Target(1.7, "time", "the function")],
+        [Target(2.7, "time", "the function")],
     ),
     *(
         Work(

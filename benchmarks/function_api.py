@@ -44,6 +44,7 @@ WORKS = [
             "pure_callback": _in_a_loop(workloads.with_pure_callback),
         },
         [Target(1.5, "speed", PEER), Target(30, "speed", "pure_callback")],
+        is_small=True,
     ),
     Work(
         "the same with inplace=True",

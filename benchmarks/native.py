@@ -63,11 +63,13 @@ WORKS = [
         "C kernel, 8 floats, in a jitted loop",
         _contenders(workloads.jitted_loop, _NEGATIONS | {PEER: workloads.with_buffer_api}),
         [Target(1.2, "time", HANDLER), Target(10, "speed", PEER)],
+        is_small=True,
     ),
     Work(
         "C kernel, one of 100,000 rows",
         _contenders(functools.partial(workloads.vmap_rows, rows=100_000), _NEGATIONS),
         [Target(3, "speed", HANDLER)],
+        is_small=True,
     ),
     Work(
         f"heavy rows, on {CORES} cores",

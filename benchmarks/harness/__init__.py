@@ -1,5 +1,16 @@
 """What a topic needs to describe its benchmarks."""
 
+from benchmarks.harness.instructions import clock
 from benchmarks.harness.work import OURS, PEER, Contender, Sampler, Target, Unavailable, Work, timed
 
-__all__ = ["OURS", "PEER", "Contender", "Sampler", "Target", "Unavailable", "Work", "timed"]
+__all__ = [
+    "OURS",
+    "PEER",
+    "Contender",
+    "Sampler",
+    "Target",
+    "Unavailable",
+    "Work",
+    "clock",
+    "timed",
+]

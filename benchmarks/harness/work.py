@@ -1,11 +1,13 @@
 """A piece of work, those who compete at it, and the targets between them."""
 
-import time
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import jax
+
+from benchmarks.harness.instructions import clock
 
 OURS = "jaxbind"
 PEER = "JAXbind 1.3.1"  # the contender of this name runs in an environment of its own
@@ -36,7 +38,9 @@ class Target:
 
     def ratio(self, seconds: Mapping[str, float]) -> float:
         ours, theirs = seconds[OURS], seconds[self.rival]
-        return theirs / ours if self.measure == "speed" else ours / theirs
+        if ours == theirs:  # as two counts of zero are
+            return 1
+        return theirs / ours if self.measure == "speed" else ours / theirs if theirs else math.inf
 
     def is_met(self, ratio: float) -> bool:
         return ratio >= self.factor if self.measure == "speed" else ratio <= self.factor
@@ -52,16 +56,17 @@ class Work:
     contenders: Mapping[str, Contender]
     targets: Sequence[Target] = ()
     counts: str = ""  # what its samplers count, if not seconds
+    is_small: bool = False  # it measures the cost of one call, so --instructions includes it
 
 
 def timed(f: Callable[..., object], *args: object, units: int = 1, calls: int = 1) -> Sampler:
     """Time `calls` calls of `f(*args)`, each of which does `units` units of work."""
 
     def sample() -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(calls):
             result = jax.block_until_ready(f(*args))
-        elapsed = time.perf_counter() - start
+        elapsed = clock() - start
         del result  # only now: giving a large result back to the system takes time too
         return elapsed / (calls * units)
 

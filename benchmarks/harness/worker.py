@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.harness.work import PEER, Sampler, Unavailable, Work
@@ -25,13 +25,25 @@ def works_of(topic: str) -> list[Work]:
     return importlib.import_module(f"benchmarks.{topic}").WORKS
 
 
+class WorkerDied(Exception):
+    pass
+
+
 class Worker:
     """A process that takes one sample for each line of JSON that it is sent."""
 
-    def __init__(self, python: str, env: Mapping[str, str]) -> None:
+    def __init__(self, python: Sequence[str], env: Mapping[str, str]) -> None:
+        self._python, self._env = python, env
+        self._start()
+
+    def restart(self) -> None:
+        self.close()
+        self._start()
+
+    def _start(self) -> None:
         self._process = subprocess.Popen(
-            [python, "-P", "-c", _START],
-            env={**os.environ, "JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu", **env},
+            [*self._python, "-P", "-c", _START],
+            env={**os.environ, "JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu", **self._env},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -42,7 +54,7 @@ class Worker:
         print(json.dumps([topic, work, contender]), file=self._process.stdin, flush=True)
         line = self._process.stdout.readline()
         if not line:
-            raise RuntimeError(f"{contender} failed at {works_of(topic)[work].title!r}")
+            raise WorkerDied(f"{contender} failed at {works_of(topic)[work].title!r}")
         answer = json.loads(line)
         if isinstance(answer, str):
             raise Unavailable(answer)
