@@ -11,6 +11,7 @@ from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call, load_kwarg
 from ._ops.elementwise import elementwise
 from ._ops.function import bind, linear
 from ._ops.implicit import implicit
+from ._ops.sparsity import sparsity
 
 __version__ = "2.2.0"
 
@@ -31,6 +32,7 @@ __all__ = [
     "linear",
     "load_kwargs",
     "native",
+    "sparsity",
 ]
 
 # A pickle names the module of the function that made an op. This one will stay.
