@@ -1,11 +1,29 @@
 """What a compiler says about a routine, whatever the language."""
 
 import dataclasses
+import enum
+from typing import NamedTuple
 
 from .extents import Expression
 
 STRING, STRUCT = "string", "struct"
 RETURN = "return"
+
+
+class Answer(enum.IntEnum):
+    NO = 0
+    MAYBE = 1
+    YES = 2
+
+
+class Access(NamedTuple):
+    """What the compiler shows that a routine does with some memory, also in its callees."""
+
+    reads: Answer
+    writes: Answer
+
+
+UNKNOWN = Access(Answer.MAYBE, Answer.MAYBE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +43,7 @@ class Parameter:
         fields: Those of a struct, each with its offset in bytes.
         constants: The names and values of an enum.
         refusal: What it is, if that is out of scope.
+        access: What the routine's code does with it, whatever is declared.
     """
 
     name: str
@@ -39,10 +58,16 @@ class Parameter:
     fields: tuple[tuple["Parameter", int], ...] = ()
     constants: tuple[tuple[str, int], ...] = ()
     refusal: str = ""
+    access: Access = UNKNOWN
 
     @property
     def is_integer(self) -> bool:
         return self.dtype.startswith(("int", "uint", "bool"))
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a number or an array of numbers."""
+        return self.is_integer or self.dtype.startswith(("float", "complex"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +81,7 @@ class Declaration:
         symbol: The linker's name for it. In Fortran, only one with `bind(C)` has it here.
         module: The Fortran module that has it, if any.
         local_in: The header that defines it, if it is static or inline, and so has no symbol.
+        variables: The symbols of the globals that its code names, and what it does with each.
     """
 
     name: str
@@ -64,3 +90,4 @@ class Declaration:
     symbol: str = ""
     module: str = ""
     local_in: str = ""
+    variables: tuple[tuple[str, Access], ...] = ()

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._base.errors import Refusal
 from . import extents
+from .analysis.roles import BOTH, inferred_role
 from .declaration import RETURN, STRING, STRUCT, Declaration, Parameter
 from .extents import Expression, leaves
 
@@ -51,6 +52,7 @@ class Interface:
         variables: In the parameters' order. A struct's fields are sorted, as JAX sorts a dict.
         inputs: The variables that are the kernel's arguments.
         outputs: Those that are its results.
+        inferred_outputs: The names of the parameters that only the compiler's analysis makes "out".
         static: The integers, logicals and strings that are known while tracing.
         keywords: The names of those that the caller must pass.
         computed: The other static integers, each with an expression for it. An expression uses
@@ -73,7 +75,7 @@ class Interface:
         self.declared_extents = {name: each.extents for name, each in self.parameters.items()}
         mentioned = {self._take(name, text) for name, text in given.items()}
         self.static = self._find_static(mentioned)
-        self._require_roles_and_extents()
+        self._require_roles_and_extents(given)
         dynamic = [each for each in self.parameters.values() if each.name not in self.static]
         self.variables = [var for each in dynamic for var in _variables(each)]
         self.inputs = [var for var in self.variables if var.role in ("in", "inout")]
@@ -156,6 +158,7 @@ class Interface:
         needed = {leaf for size in used for leaf in leaves(size) if isinstance(leaf, str)}
         if unknown := needed - self.parameters.keys():
             raise Refusal(f"{min(unknown)!r} is none of its parameters, {list(self.parameters)}.")
+        self._infer_roles(self.parameters.keys() - mentioned - needed)
         static = []
         for name, each in self.parameters.items():
             is_read = each.role in ("in", None)
@@ -163,7 +166,7 @@ class Interface:
                 if not is_read or (each.role is None and not self.declaration.is_fortran):
                     raise Refusal(
                         f"its {_noun(each)} is a string that it may write. If it only reads it, "
-                        f'pass parameters={{"{name}": "in"}}.'
+                        f'or you need not see what it writes, pass parameters={{"{name}": "in"}}.'
                     )
             elif name in needed or name in self._formulas:
                 if not (each.is_integer and is_read) or each.extents:
@@ -176,7 +179,14 @@ class Interface:
             static.append(name)
         return static
 
-    def _require_roles_and_extents(self) -> None:
+    def _infer_roles(self, names: set[str]) -> None:
+        self.inferred_outputs: list[str] = []
+        for name, each in self.parameters.items():
+            if name in names:
+                self._update(name, role=(role := inferred_role(each, self.declaration.is_fortran)))
+                self.inferred_outputs += [name] * (role == "out" != each.role)
+
+    def _require_roles_and_extents(self, given: Mapping[str, str]) -> None:
         lacking = {}
         for name, each in self.parameters.items():
             if name in self.static:
@@ -186,10 +196,14 @@ class Interface:
                 own = [("size", name, dim) for dim in range(len(sizes))]
                 sizes = tuple(b if a is None else a for a, b in zip(sizes, own))
                 self._update(name, extents=sizes)
-            if each.role is None or None in sizes:
-                shown = self.show(sizes) if None in sizes else ""
-                lacking[name] = (each.role or "in|out|inout|scratch") + shown
+            if each.role in (None, BOTH) or None in sizes:
+                choices = {None: "in|out|inout|scratch", BOTH: "out|inout|scratch"}
+                role = choices.get(each.role, str(each.role))
+                role += "|status" * (each.is_integer and not each.extents and "|" in role)
+                lacking[name] = role + (self.show(sizes) if None in sizes else "")
         if lacking:
+            fold = str.lower if self.declaration.is_fortran else str
+            lacking = {k: v for k, v in given.items() if fold(k) not in lacking} | lacking
             raise Refusal(
                 "its declaration does not tell every role and extent. Fill in the rest, with no "
                 f"extents for a single number: parameters={lacking}".replace("'", '"')

@@ -21,7 +21,7 @@ _GUARD = Unit(str(_HERE / "running" / "guard.c"), "c", ("-fexceptions", "-U_FORT
 
 def wrap_flags() -> list[str]:
     """They send a library's calls of `exit`, `stop` and the like to guard.c, on Linux only."""
-    names = re.findall(r"^HIDDEN void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
+    names = re.findall(r"^STOPS void __wrap_(\w+)", Path(_GUARD.path).read_text(), re.M)
     return linker_flags(*(f"--wrap={name}" for name in names if sys.platform == "linux"))
 
 

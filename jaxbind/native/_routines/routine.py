@@ -23,6 +23,8 @@ from .._building.sources import SourceCode, with_absolute_paths
 from .._external.kwargs import native_signature
 from .._external.pointer import lock_of
 from . import sizes
+from .analysis.access import with_access
+from .analysis.roles import inout_advice
 from .folder_project import project_for
 from .generating.wrapper import kernel_symbol
 from .interface import Interface, Variable
@@ -42,7 +44,8 @@ class Routine(Code):
         self.project, self.interface, self._remake = project, interface, remake
         self.name = interface.declaration.name
         self.label = f"jaxbind routine {self.name!r}"
-        self.tag = cache.digest(interface.declaration, interface.variables, interface.computed)[:16]
+        described = (interface.variables, interface.computed, interface.inferred_outputs)
+        self.tag = cache.digest(interface.declaration, *described)[:16]
         self.units = project.kernel_units(interface, self.tag)
         self._library = project.linked(self.units)
         self.lock = lock_of(project.library._address_of("jaxbind_guard") or 0)
@@ -131,6 +134,7 @@ class Routine(Code):
         if len(args) != len(groups):
             raise TypeError(
                 f"{self.label} got {len(args)} positional arguments. Call it as {usage}."
+                + inout_advice(self.interface) * (len(args) > len(groups))
             )
         leaves = []
         for arg, (name, fields) in zip(args, groups.items()):
@@ -212,6 +216,9 @@ def routine(
     remake = functools.partial(routine, name=name, parameters=dict(parameters or {}), **arguments)
     try:
         project = project_for(name, **arguments)
-        return Routine(project, Interface(project.declarations(name)[0], parameters or {}), remake)
+        declaration = with_access(
+            project.declarations(name)[0], project.sources.units, project.build
+        )
+        return Routine(project, Interface(declaration, parameters or {}), remake)
     except Refusal as refusal:
         raise ValueError(f"jaxbind cannot bind the routine {name!r}: {refusal}") from None

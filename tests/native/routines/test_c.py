@@ -155,7 +155,7 @@ def test_mistakes_stop_while_tracing(name, args, kwargs, error, message):
 @pytest.mark.parametrize(
     ("name", "parameters", "message"),
     [
-        ("smooth", {}, r'parameters=\{"x": "in\[...\]", "y": "in\|out\|inout\|scratch\[...\]"'),
+        ("smooth", {}, r'parameters=\{"x": "in\[...\]", "y": "out\[...\]"'),
         ("callback", {}, "parameter 'f' is a callback"),
         ("table", {}, "parameter 'rows' is a pointer to a pointer"),
         ("hidden", {}, "Remove `static`"),

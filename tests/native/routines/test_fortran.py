@@ -95,7 +95,7 @@ def test_arrays_logicals_strings_and_functions(in_module, tmp_path):
 def test_fixed_form_as_it_is_really_saved(tmp_path):
     file = tmp_path / "OLD CODE.FOR"
     file.write_bytes(FIXED.replace("\n", "\r\n").encode())
-    with pytest.raises(ValueError, match=r'\{"a": "in\|out\|inout\|scratch\[lda, ...\]"\}'):
+    with pytest.raises(ValueError, match=r'\{"a": "in\[lda, ...\]"\}'):
         native.routine(file, "trace", flags=["-DOFFSET=100"])
     trace = native.routine(file, "Trace", parameters={"A": "in[LDA, N]"}, flags=["-DOFFSET=100"])
     assert trace(np.arange(6.0).reshape(3, 2)) == 103

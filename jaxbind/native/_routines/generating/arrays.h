@@ -204,19 +204,6 @@ INLINE void* read_only(State* state, Variable var, const jaxbind_array* array, i
   return own;
 }
 
-/* For an array that only `parameters=` declares as "in". If it is small, the routine gets a copy,
- * so that `require_unchanged` can tell whether it wrote to it after all. */
-INLINE void* copy_to_compare(State* state, Variable var, void* given) {
-  if (state->failed || (size_t)elements(var) * var.item_size > 1 << 20) return given;
-  void* own = allocate(state, var, elements(var));
-  return own && given ? memcpy(own, given, (size_t)elements(var) * var.item_size) : given;
-}
-
-INLINE void require_unchanged(State* state, Variable var, const void* own, const void* given) {
-  if (own != given && memcmp(own, given, (size_t)elements(var) * var.item_size))
-    fail(state, "the routine wrote to %s, whose role is \"in\". Make it \"inout\"", var.name);
-}
-
 INLINE void* scratch(State* state, Variable var) {
   return state->failed ? 0 : allocate(state, var, elements(var));
 }

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..declaration import RETURN, STRING, STRUCT, Parameter
 from ..interface import Interface
+from . import protection
 
 ADDRESS = "jaxbind_address"  # the parameter that is the function itself, if it has no symbol
 
@@ -32,8 +33,8 @@ def pointer_types(interface: Interface) -> list[str]:
     return variables + ["const char*"] * len(interface.strings)
 
 
-def invoke_source(interface: Interface, tag: str) -> str:
-    """`tag` makes the names that the linker sees unique."""
+def invoke_source(interface: Interface, tag: str, protects: bool = False) -> str:
+    """`tag` makes the names that the linker sees unique. See protection.py for `protects`."""
     declaration = interface.declaration
     top, before, after = ["#include <stddef.h>", "#include <stdint.h>"], [], []
     types, arguments, result, assignment = [], [], "void", ""
@@ -60,6 +61,9 @@ def invoke_source(interface: Interface, tag: str) -> str:
             before.append(f"{kind} p{i} = *{variables['']};")  # old Fortran may write to it
         else:
             place = f"*{variables['']}"
+        if protects and protection.is_compared(each):
+            saving, comparing = protection.comparison(each, f"p{i}")
+            before, after = [*before, saving], [*after, comparing]
         if each.name == ADDRESS:
             continue
         if each.name == RETURN and not declaration.is_fortran:

@@ -6,6 +6,7 @@ from ...._base.array_types import DTYPE_CODES
 from ..extents import Expression, to_c
 from ..interface import Interface
 from . import caller
+from .protection import Protection
 
 # Runs the routine, and makes the call fail if the routine tries to end the process.
 GUARDED_RUN = """if (state.failed) return 1;
@@ -29,12 +30,7 @@ def kernel_source(interface: Interface, tag: str) -> str:
     ]
     statuses = [(k, var) for k, var in enumerate(variables) if var.role == "status"]
     failed = " || ".join(f"*({caller.c_type(var.storage)}*)p[{k}]" for k, var in statuses)
-    declared = {each.name: each.role for each in interface.declaration.parameters}
-    unconfirmed = [
-        k
-        for k, var in enumerate(variables)
-        if var.role == "in" != declared[var.name] and var.extents and not var.field
-    ]
+    protection = Protection(interface)
 
     lines = preamble(interface)
     lines.append(f"void* p[{len(arguments) + 1}];")
@@ -43,9 +39,6 @@ def kernel_source(interface: Interface, tag: str) -> str:
         if var.role == "in":
             may_alias = int(any(each.role == "inout" for each in variables))
             lines.append(f"p[{k}] = read_only(&state, var{k}, {source}, {may_alias});")
-            if k in unconfirmed:
-                lines.append(f"void* given{k} = p[{k}];")
-                lines.append(f"p[{k}] = copy_to_compare(&state, var{k}, p[{k}]);")
         elif var.role == "status":
             lines += [f"{caller.c_type(var.storage)} status{k} = 0;", f"p[{k}] = &status{k};"]
         elif var.role == "scratch":
@@ -58,19 +51,20 @@ def kernel_source(interface: Interface, tag: str) -> str:
             clears = int(var.name != "return")
             lines.append(f"p[{k}] = writable(&state, var{k}, {target}, {source}, {clears});")
     lines += [f"p[{len(variables) + k}] = (void*)text{k};" for k in range(len(interface.strings))]
-    lines.append(GUARDED_RUN)
+    lines += [*protection.before(), GUARDED_RUN, *protection.after_run()]
     for k, var in statuses:
         message = f'"its status {var.name} is %lld", (long long)status{k}'
         lines.append(f"if (status{k}) return fail(&state, {message});")
-    lines += [f"require_unchanged(&state, var{k}, p[{k}], given{k});" for k in unconfirmed]
+    lines += protection.after_success()
     for position, var in enumerate(interface.outputs):
         k = variables.index(var)
         lines.append(f"store(&state, var{k}, p[{k}], &call->out[{position}]);")
     body = "\n  ".join(lines)
     by_rows = "TRANSPOSED" if interface.declaration.is_fortran else "AS_IS"
-    return f"""{caller.invoke_source(interface, tag)}
-#include "arrays.h"
+    return f"""#include "arrays.h"
+#include "protection.h"
 
+{caller.invoke_source(interface, tag, protects=True)}
 static void work(void* job) {{
   void** const p = ((Job*)job)->pointers;
   const int64_t *v = ((Job*)job)->values, count = ((Job*)job)->count;

@@ -1,6 +1,7 @@
 """Turns Fortran's dummy arguments, as gfortran or flang describes them, into `Parameter`s."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ def readable(read: Callable[..., Expression], *arguments: Any) -> Expression:
 
 def intrinsic(name: str, operands: Sequence[Expression]) -> Expression:
     match name, operands:
-        case _, [value, *_] if name.startswith(("int", "convert_i", "parens")):
+        case _, [value, *_] if re.fullmatch(r"int(_\d+)?|parens|convert_i\d+(_i\d+)?", name):
             return value
         case "size", [str(array)]:
             return ("elements", array, 0)

@@ -10,7 +10,7 @@ from typing import Any
 from ...._base.errors import Refusal
 from ...._base.extras import require
 from ..._building.sources import Unit
-from ..._building.toolchain import HEADERS, run
+from ..._building.toolchain import HEADERS, compiler, run
 from .. import extents
 from ..declaration import RETURN, STRING, STRUCT, Declaration, Parameter
 
@@ -24,24 +24,17 @@ _REFUSED = {
     "VOID": "a void pointer, whose type nothing tells",
 }
 _LAYOUT_FLAGS = ("-std=", "-fshort-enums", "-fpack-struct", "-fsigned-char", "-funsigned-char")
+# Unlike GCC, clang takes no old-style definition in C23. For those, macros stand in for keywords.
+_C23_DIALECTS = [
+    ("-std=gnu2x",),
+    ("-std=gnu17", "-Dbool=_Bool", "-Dtrue=1", "-Dfalse=0", "-Dstatic_assert=_Static_assert"),
+]
 
 
 def declarations(unit: Unit, name: str) -> list[Declaration]:
     """One for each function of that name, which in C++ may include its namespaces."""
     cindex = require("clang.cindex", "routines")
-    command = unit.command()
-    flags = [flag for flag in command if flag.startswith(_LAYOUT_FLAGS)]
-    parsed = cindex.Index.create().parse(
-        "unit",
-        ["-x", unit.language, "-w", "-ferror-limit=0", "-undef", *flags],
-        [("unit", run([*command, "-E"]).decode(errors="replace"))],
-        cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
-    )
-    # Errors in system headers are ignored, since GCC's use extensions that clang lacks. A
-    # declaration that depends on one is marked invalid, and is refused below.
-    for diagnostic in parsed.diagnostics:
-        if diagnostic.severity >= diagnostic.Error and not diagnostic.location.is_in_system_header:
-            raise Refusal(f"libclang cannot read {unit.path}: {diagnostic.format()}")
+    parsed = _parsed(unit, cindex)
     found = []
     for qualified, cursor in _functions(parsed.cursor, ""):
         if f"::{qualified}".endswith(f"::{name.removeprefix('::')}"):
@@ -50,6 +43,39 @@ def declarations(unit: Unit, name: str) -> list[Declaration]:
             found.append(_declaration(cursor, qualified, unit))
     exact = [each for each in found if each.name == name.removeprefix("::")]
     return exact or found
+
+
+def _parsed(unit: Unit, cindex: Any) -> Any:
+    command = unit.command()
+    flags = [flag for flag in command if flag.startswith(_LAYOUT_FLAGS)]
+    text = run([*command, "-E"]).decode(errors="replace")
+    errors = []
+    for dialect in _C23_DIALECTS if _is_c23(unit, flags) else [()]:
+        parsed = cindex.Index.create().parse(
+            "unit",
+            ["-x", unit.language, "-w", "-ferror-limit=0", "-undef", *flags, *dialect],
+            [("unit", text)],
+            cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
+        )
+        # Errors in system headers are ignored, since GCC's use extensions that clang lacks. A
+        # declaration that depends on one is marked invalid, and is refused later.
+        own = [
+            each.format()
+            for each in parsed.diagnostics
+            if each.severity >= each.Error and not each.location.is_in_system_header
+        ]
+        if not own:
+            return parsed
+        errors += own
+    raise Refusal(f"libclang cannot read {unit.path}: {errors[0]}")
+
+
+def _is_c23(unit: Unit, flags: list[str]) -> bool:
+    """Whether the compiler takes it for C23, as GCC does by default from version 15 on."""
+    if unit.language != "c":
+        return False
+    macros = run([*compiler("c"), *flags, "-dM", "-E", "-x", "c", os.devnull]).decode()
+    return bool(re.search(r"__STDC_VERSION__ 20[2-9]", macros))
 
 
 def _functions(scope: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -81,6 +107,11 @@ def _declaration(cursor: Any, name: str, unit: Unit) -> Declaration:
         _parameter(each.spelling or f"arg{i}", each.type, each)
         for i, each in enumerate(cursor.get_arguments())
     ]
+    # An old-style definition gets its floats as doubles. Only the function's type says so.
+    passed = function.argument_types() if function.kind.name == "FUNCTIONPROTO" else ()
+    for i, type_ in enumerate(passed):
+        if parameters[i].by_value and type_.get_canonical().kind.name == "DOUBLE":
+            parameters[i] = dataclasses.replace(parameters[i], dtype="float64")
     if cursor.result_type.get_canonical().kind.name != "VOID":
         result = _parameter(RETURN, cursor.result_type, cursor)
         refusal = result.refusal if result.by_value else "a pointer"

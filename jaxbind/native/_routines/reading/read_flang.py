@@ -10,6 +10,7 @@ from ..declaration import RETURN, Declaration
 from ..extents import Expression
 from .fortran_dummies import Dummy, intrinsic, parameters, readable
 
+_INTRINSICS = "int|abs|min|max|mod|size|lbound|ubound"
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 
 
@@ -26,6 +27,9 @@ def dump_command(command: Sequence[str]) -> list[str]:
 
 def from_dump(dump: str, name: str) -> list[Declaration]:
     found, module = [], ""
+    # A function of the user's may have an intrinsic's name. Renamed, it makes an extent unknown.
+    for own in {*re.findall(rf"^ *({_INTRINSICS})\b[^:\n]*: (?:Subprogram|Use)", dump, re.M)}:
+        dump = re.sub(rf"\b{own}\(", f"own_{own}(", dump)
     scopes = list(
         re.finditer(r"^( *)(\w+) scope: (\S*).*\n((?:\1  (?!\w+ scope:).*\n)*)", dump, re.M)
     )

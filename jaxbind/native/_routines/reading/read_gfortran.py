@@ -151,6 +151,9 @@ def _dumped_dummy(name: str, symbol: str, names: list[str]) -> Dummy:
             while len(arguments) == 1 and isinstance(arguments[0][0], list):
                 arguments = arguments[0]
             given = [expressions(each) for each in arguments if each != [["arg", "not-present"]]]
+            # The user's own functions, such as `interior` or another `abs`, have no underscore.
+            if not node[0].startswith("_") and node[0] != "size":
+                raise ValueError(node)
             function = re.sub(r"^_+|_i\d$", "", node[0])
             return intrinsic(function, [expression(each) for (each,) in given])
         op, *operands = node[:1] + expressions(node[1:]) if node else [""]
