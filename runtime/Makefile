@@ -19,7 +19,8 @@ LIBRARY := build/libjaxbind_runtime.so
 JAR := build/jaxbind-runtime.jar
 BUNDLES := build/bundles
 HEADER := include/jaxbind/runtime.h
-OBJECTS := $(notdir $(patsubst %.cc,%.o,$(wildcard src/*.cc ../csrc/core/*.cc ../csrc/core/*/*.cc)))
+FOLDERS := src/ ../csrc/core/ $(wildcard src/*/ ../csrc/core/*/)
+OBJECTS := $(notdir $(patsubst %.cc,%.o,$(foreach folder,$(FOLDERS),$(wildcard $(folder)*.cc))))
 JAVA := java -Djna.library.path=build -cp $(JAR):$(JNA_JAR):build/java
 DART_RUN := LD_LIBRARY_PATH=build $(DART) run --enable-asserts
 
@@ -70,10 +71,10 @@ $(FFI_HEADER):
 
 # C and C++
 
-vpath %.cc src ../csrc/core $(wildcard ../csrc/core/*/)
+vpath %.cc $(FOLDERS)
 vpath %.c examples tests bench
-COMPILE = $(CXX) -std=c++17 -fPIC -MMD $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -Iinclude -I../csrc \
-  -I../jaxbind/include -isystem build/include -c $< -o $@
+COMPILE = $(CXX) -std=c++17 -fPIC -MMD $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -Iinclude -Isrc \
+  -I../csrc -I../jaxbind/include -isystem build/include -c $< -o $@
 LINK = $(CXX) -shared $(filter %.o,$^) -o $@ -Wl,--version-script=src/exports.map,--no-undefined \
   -Wl,-soname,$(@F),-z,nodelete $(LDFLAGS) -lzip -ldl -pthread
 LINK_PROGRAM = $(CC) -std=gnu11 $(WARNINGS) $(CFLAGS) -Iinclude $< -o $@ -L$(@D) \

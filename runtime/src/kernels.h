@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "bundle.h"
+#include "bundle/bundle.h"
 #include "core/kernel.h"
 
 namespace jaxbind::runtime {

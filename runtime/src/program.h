@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "bundle.h"
+#include "bundle/bundle.h"
 #include "dispatch.h"
-#include "plugin.h"
+#include "pjrt/plugin.h"
 
 namespace jaxbind::runtime {
 

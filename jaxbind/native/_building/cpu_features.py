@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from . import toolchain
 from .sources import Unit
 
-# The names of `__builtin_cpu_supports`, which runtime/src/cpu.cc tests. Extensions that only an
-# operating system uses are left out: -march=native enables them, but no kernel needs them.
+# The names of `__builtin_cpu_supports`, which runtime/src/bundle/cpu.cc tests. Extensions that only
+# an operating system uses are left out: -march=native enables them, but no kernel needs them.
 FEATURES = """sse3 ssse3 sse4.1 sse4.2 sse4a popcnt lzcnt movbe bmi bmi2 tbm adx aes pclmul sha gfni
     avx avx2 f16c fma fma4 xop vaes vpclmulqdq avxvnni avx512f avx512cd avx512bw avx512dq avx512vl
     avx512ifma avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq avx512bf16 avx512fp16

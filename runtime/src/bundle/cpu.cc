@@ -1,4 +1,4 @@
-#include "cpu.h"
+#include "bundle/cpu.h"
 
 #include <sys/utsname.h>
 

@@ -1,4 +1,4 @@
-#include "plugin.h"
+#include "pjrt/plugin.h"
 
 #include <dlfcn.h>
 

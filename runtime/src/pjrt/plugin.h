@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "jaxbind/runtime.h"
-#include "pjrt_ffi.h"
+#include "pjrt/pjrt_ffi.h"
 
 // Declares `variable`, the zeroed arguments of a PJRT function.
 #define PJRT_ARGS(function, variable) \

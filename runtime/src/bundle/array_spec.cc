@@ -1,4 +1,4 @@
-#include "array_spec.h"
+#include "bundle/array_spec.h"
 
 #include <algorithm>
 

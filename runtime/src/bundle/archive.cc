@@ -1,4 +1,4 @@
-#include "archive.h"
+#include "bundle/archive.h"
 
 #include <filesystem>
 #include <new>

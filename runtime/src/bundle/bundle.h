@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "archive.h"
-#include "array_spec.h"
+#include "bundle/archive.h"
+#include "bundle/array_spec.h"
 #include "core/native_kernel.h"
 
 namespace jaxbind::runtime {

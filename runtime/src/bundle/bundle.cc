@@ -1,10 +1,10 @@
-#include "bundle.h"
+#include "bundle/bundle.h"
 
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "bundle/cpu.h"
 #include "core/rows/dtypes.h"
-#include "cpu.h"
 #include "failure.h"
 
 namespace jaxbind::runtime {
