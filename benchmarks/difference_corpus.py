@@ -17,7 +17,7 @@ Function = Callable[[Any], Any]
 Generator = np.random.Generator
 
 # Each is analytic for u between 0.2 and 2, so a complex step gives its exact slope.
-_SHAPES: list[Function] = [
+SHAPES: list[Function] = [
     np.sin,
     np.exp,
     np.log,
@@ -63,77 +63,77 @@ class Case:
         return max(1e-2 if self.single_only else 1e-3, math.sqrt(self.noise or 0))
 
 
-def _analytic(f: Function, x: Any, dtype: str = "f8", single_only: bool = False) -> Case:
+def analytic(f: Function, x: Any, dtype: str = "f8", single_only: bool = False) -> Case:
     x = np.atleast_1d(np.asarray(x, dtype))
     columns = [np.atleast_1d(f(x.astype(float) + 1e-60j * e)).imag / 1e-60 for e in np.eye(x.size)]
     return Case(f, x, np.transpose(columns), single_only=single_only)
 
 
-def _pick(rng: Generator, functions: list[Function]) -> Function:
+def pick(rng: Generator, functions: list[Function]) -> Function:
     return functions[rng.integers(len(functions))]
 
 
-def _power(rng: Generator, low: float, high: float) -> float:
+def power(rng: Generator, low: float, high: float) -> float:
     return float(10 ** rng.uniform(low, high))
 
 
 def scales(rng: Generator, **precision: Any) -> Case:
-    g, width, height = _pick(rng, _SHAPES), _power(rng, -12, 12), _power(rng, -12, 12)
-    return _analytic(lambda x: height * g(x / width), width * rng.uniform(0.2, 2), **precision)
+    g, width, height = pick(rng, SHAPES), power(rng, -12, 12), power(rng, -12, 12)
+    return analytic(lambda x: height * g(x / width), width * rng.uniform(0.2, 2), **precision)
 
 
 def offset_arguments(rng: Generator, digits: float = 9, **precision: Any) -> Case:
-    g, width = _pick(rng, _SHAPES), _power(rng, -6, 6)
-    start = float(np.float32(width * _power(rng, 0, digits)))
+    g, width = pick(rng, SHAPES), power(rng, -6, 6)
+    start = float(np.float32(width * power(rng, 0, digits)))
     x = start + width * rng.uniform(0.2, 2)
-    return _analytic(lambda x: g((x - start) / width), x, **precision)
+    return analytic(lambda x: g((x - start) / width), x, **precision)
 
 
 def offset_results(rng: Generator, digits: float = 9, **precision: Any) -> Case:
-    g, level = _pick(rng, _SHAPES), _power(rng, 0, digits)
-    return _analytic(lambda x: level + g(x), rng.uniform(0.2, 2), **precision)
+    g, level = pick(rng, SHAPES), power(rng, 0, digits)
+    return analytic(lambda x: level + g(x), rng.uniform(0.2, 2), **precision)
 
 
 def small_arguments(rng: Generator, **precision: Any) -> Case:
-    g, shift = _pick(rng, _SHAPES), float(rng.uniform(0.2, 2))
+    g, shift = pick(rng, SHAPES), float(rng.uniform(0.2, 2))
     level = float(g(shift)) * int(rng.integers(2))  # half of them cancel to nearly zero
-    x = rng.choice([-1, 1]) * _power(rng, -20, -1)
-    return _analytic(lambda x: g(x + shift) - level, x, **precision)
+    x = rng.choice([-1, 1]) * power(rng, -20, -1)
+    return analytic(lambda x: g(x + shift) - level, x, **precision)
 
 
 def odd_functions(rng: Generator, **precision: Any) -> Case:
-    g, width = _pick(rng, _ODD), _power(rng, -12, 12)
+    g, width = pick(rng, _ODD), power(rng, -12, 12)
     centre = float(np.float32(width * rng.choice([0, 0, 1, 1000])))
-    return _analytic(lambda x: g((x - centre) / width), centre, **precision)
+    return analytic(lambda x: g((x - centre) / width), centre, **precision)
 
 
 def mixed_results(rng: Generator) -> Case:
-    parts = [(_pick(rng, _SHAPES), _power(rng, -12, 12), _power(rng, -2, 6)) for _ in range(3)]
-    widths = np.array([_power(rng, -12, 12) for _ in range(2)])
+    parts = [(pick(rng, SHAPES), power(rng, -12, 12), power(rng, -2, 6)) for _ in range(3)]
+    widths = np.array([power(rng, -12, 12) for _ in range(2)])
 
     def f(x: Array) -> Array:
         u, v = x / widths
         return np.array([h * (level + g(w)) for (g, h, level), w in zip(parts, (u, v, u * v))])
 
-    return _analytic(f, widths * rng.uniform(0.5, 1.4, 2))
+    return analytic(f, widths * rng.uniform(0.5, 1.4, 2))
 
 
 def lines_on_a_continuum(rng: Generator) -> Case:
-    centre, depth, tilt = _power(rng, 0, 4), _power(rng, -2, 1), float(rng.uniform(-1, 1))
-    width = centre * _power(rng, -6, -1)
+    centre, depth, tilt = power(rng, 0, 4), power(rng, -2, 1), float(rng.uniform(-1, 1))
+    width = centre * power(rng, -6, -1)
 
     def f(x: Array) -> Array:
         return (x / centre) ** tilt + depth * np.exp(-(((x - centre) / width) ** 2))
 
-    return _analytic(f, centre + width * rng.uniform(-2.5, 2.5))
+    return analytic(f, centre + width * rng.uniform(-2.5, 2.5))
 
 
 def edges(rng: Generator, **precision: Any) -> Case:
     edge, side = float(rng.choice([0, 1, -3, 1000])), float(rng.choice([-1, 1]))
     is_singular, raises = rng.random() < 0.5, rng.random() < 0.5
-    g = _pick(rng, _SHAPES[2:4] if is_singular else _SHAPES[:2])
+    g = pick(rng, SHAPES[2:4] if is_singular else SHAPES[:2])
     digits = 4 if precision else 10
-    gap = (abs(edge) or 1) * _power(rng, -digits, -1) * (is_singular or rng.random() < 0.7)
+    gap = (abs(edge) or 1) * power(rng, -digits, -1) * (is_singular or rng.random() < 0.7)
 
     def f(x: Array) -> Array:
         u = side * (x - edge)
@@ -141,7 +141,7 @@ def edges(rng: Generator, **precision: Any) -> Case:
             raise ValueError("outside the domain")
         return np.where(u.real < 0, np.nan, g(u if is_singular else u / (abs(edge) or 1)))
 
-    return _analytic(f, edge + side * gap, **precision)
+    return analytic(f, edge + side * gap, **precision)
 
 
 def float32(rng: Generator) -> Case:
@@ -186,7 +186,7 @@ def solvers(rng: Generator) -> Case:
         (lambda p: (end * p) ** (1 / 3), root),
     ][kind]
     noise = tolerance if rng.random() < 0.5 else None
-    return dataclasses.replace(_analytic(exact, rng.uniform(0.5, 1.5)), f=f, noise=noise)
+    return dataclasses.replace(analytic(exact, rng.uniform(0.5, 1.5)), f=f, noise=noise)
 
 
 SMOOTH: dict[Callable[[Generator], Case], int] = {

@@ -7,7 +7,13 @@ import numpy as np
 ABI_VERSION: int
 
 class Lock: ...
-class Kernel: ...
+
+class CallCounter:
+    @property
+    def count(self) -> int: ...
+
+class Kernel:
+    counter: CallCounter | None
 
 class WeakKernel:
     def __init__(self, kernel: Kernel, /) -> None: ...

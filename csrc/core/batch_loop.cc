@@ -199,6 +199,7 @@ void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPo
 
 void run_rows(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
               const Placement& placement) {
+  if (kernel.counter) kernel.counter->count.fetch_add(1, std::memory_order_relaxed);
   const bool may_spread = kernel.traits.parallel_rows && plan.rows > 1;
   if (may_spread && kernel.is_python()) {
     if (run_python_blocks(kernel, plan, buffers)) return;

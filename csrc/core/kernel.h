@@ -1,6 +1,7 @@
 // What runs in a call: a Python function, a C function or a ufunc's inner loop.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -41,6 +42,11 @@ struct WholeMessage : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// How many calls the kernels that share it have begun.
+struct CallCounter {
+  std::atomic<uint64_t> count{0};
+};
+
 class Kernel {
  public:
   explicit Kernel(KernelTraits kernel_traits) : traits(std::move(kernel_traits)) {}
@@ -57,6 +63,7 @@ class Kernel {
   }
 
   const KernelTraits traits;
+  std::shared_ptr<CallCounter> counter;  // may be null, and is set before the first call
 };
 
 }  // namespace jaxbind

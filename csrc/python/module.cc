@@ -104,7 +104,10 @@ KernelTraits kernel_traits(std::string label, std::vector<std::shared_ptr<Lock>>
 
 void bind_kernels(py::module_& module) {
   py::class_<Lock, std::shared_ptr<Lock>>(module, "Lock").def(py::init<>());
-  py::class_<Kernel, KernelPtr>(module, "Kernel");
+  py::class_<CallCounter, std::shared_ptr<CallCounter>>(module, "CallCounter")
+      .def(py::init<>())
+      .def_property_readonly("count", [](const CallCounter& calls) { return calls.count.load(); });
+  py::class_<Kernel, KernelPtr>(module, "Kernel").def_readwrite("counter", &Kernel::counter);
   py::class_<std::weak_ptr<Kernel>>(module, "WeakKernel")
       .def(py::init<const KernelPtr&>())
       .def("get", [](const std::weak_ptr<Kernel>& weak) { return weak.lock(); });

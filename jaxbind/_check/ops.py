@@ -61,6 +61,7 @@ def test_op(subject: Subject, call: Call) -> None:
     for source in form.definition.sources.values():
         subject.noise = source.noise or subject.noise
         subject.bounds = source.bounds(call.spec) or subject.bounds
+        subject.scales = source.scales(call.spec) or subject.scales
     if not KernelTests(subject, call).of_forward():
         return
     subject.log.passed("f is repeatable", 0, subject.tolerance.exact)

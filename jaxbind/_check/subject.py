@@ -54,8 +54,9 @@ class Subject:
     sampler: Sampler
     log: Log
     tests_second_order: bool = True
-    noise: float | None = None  # this and `bounds` come from the op's `Differences`
+    noise: float | None = None  # this and the next two come from the op's `Differences`
     bounds: tuple[Arrays, Arrays] | None = None
+    scales: Arrays | None = None
 
     @functools.cached_property
     def results(self) -> Arrays:

@@ -56,6 +56,7 @@ class Definition:
         calls_jax: The `calls_jax=`: whether its functions call JAX, or None if nobody has said.
         on_failure: If set, a row that fails gives NaN, and this gets its index and message.
         workers: If set, rows run there.
+        calls_of_f: Counts the calls of `f` that programs make. Probes are not counted.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class Definition:
         self.f = self.given[F].get("cpu") or self.given[F]["cuda"]
         self.sources = {source.name: source for source in (GivenRules(), *sources)}
         self.locking, self._lock = Locking(thread_safe), _extension.Lock()
+        self.calls_of_f = _extension.CallCounter()
         self.ordinal = next(_ordinals.setdefault(self.name, itertools.count()))
 
     def publish(self) -> None:
@@ -148,6 +150,13 @@ class Definition:
             spec.label(self.label),
         )
         return rows.kernel()
+
+    def build_for_program(self, spec: KernelSpec) -> _extension.Kernel:
+        """The kernel of a custom call, as opposed to one that another kernel runs."""
+        kernel = self.build(spec)
+        if spec.role == F:
+            kernel.counter = self.calls_of_f
+        return kernel
 
     def traits(
         self, code: Code, spec: KernelSpec, with_markers: bool, on_failure: OnFailure | None = None

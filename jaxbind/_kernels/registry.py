@@ -35,7 +35,7 @@ class RegisteredKernel:
     def kernel(self) -> _extension.Kernel:
         kernel = self._built.get() if self._built else None
         if kernel is None:
-            kernel = self.definition.build(self.spec)
+            kernel = self.definition.build_for_program(self.spec)
             self._built = _extension.WeakKernel(kernel)
         return kernel
 
@@ -100,6 +100,6 @@ def _find_exported(fields: dict[str, Any]) -> _extension.Kernel | str:
             f"defined. Define it with name={name!r} before the program is called."
         )
     try:
-        return definition.build(stored_key.decode(fields))
+        return definition.build_for_program(stored_key.decode(fields))
     except Refusal as refusal:
         return f"The exported call of {definition.label} {refusal}"

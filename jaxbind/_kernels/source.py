@@ -59,6 +59,10 @@ class Source(abc.ABC):
         """For each argument, the range in which `check` may call `f`, if the user has told it."""
         return None
 
+    def scales(self, spec: KernelSpec) -> Sequence[np.ndarray] | None:
+        """For each argument, the typical size that sets the steps of `check`, if it is known."""
+        return None
+
     def checking(self) -> contextlib.AbstractContextManager[Doubts]:
         """Entered while `check` runs. What the source would warn of goes into the list instead."""
         return contextlib.nullcontext([])

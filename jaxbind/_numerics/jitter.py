@@ -18,10 +18,14 @@ _LEAST_PAIRS = 6  # a few less than are left if the domain ends on one side
 _LEAST_RATIO = 0.5  # of that mean square to the variance
 
 
-def is_jitter(curves: Curves, chosen: Array, width: Array, limit: Array) -> Array:
-    """Which elements only jitter within `width` on each side, and by less than `limit`."""
-    forwards, backwards = np.minimum(curves.room[:, chosen] / 2, width)
-    centre, is_small = curves.centre[chosen], limit > 0
+def is_jitter(curves: Curves, wanted: Array, width: Array, limit: Array) -> Array:
+    """Which `wanted` elements only jitter within `width` on each side, and by less than `limit`."""
+    answer, (chosen,) = np.zeros(wanted.shape, bool), np.nonzero(wanted.any(axis=1))
+    if not chosen.size:
+        return answer
+    forwards, backwards = np.minimum(curves.room / 2, width)[:, chosen]
+    centre, limit = curves.centre[chosen], np.where(wanted, limit, 0)[chosen]
+    is_small = limit > 0
     pairs, changes, total, squares = np.zeros((4, *centre.shape))
     for places, gaps in zip(_PLACES, _GAPS * curves.epsilon.max() ** (1 / 3)):
         fractions = np.concatenate([places * (1 - gaps), places * (1 - gaps) + gaps])
@@ -41,4 +45,5 @@ def is_jitter(curves: Curves, chosen: Array, width: Array, limit: Array) -> Arra
     is_clear = is_small & (changes / pairs > _LEAST_RATIO * variance)
     # Of many elements that jitter, a few fail by chance. They move no further than the others.
     loudest = curves.largest(np.where(is_clear, squares, np.nan))
-    return is_clear | (is_small & (squares <= 4 * loudest))
+    answer[chosen] = is_clear | (is_small & (squares <= 4 * loudest))
+    return answer

@@ -1,24 +1,23 @@
 """The slopes of many curves at once, each with an estimate of its error.
 
-A smooth curve costs four probes, at steps in proportion to x. For the others there are up to four
-searches (ladder.py): from that step, then from the step that an x of 1 would get, and each again
-on one side only if the domain ends on the other.
+A smooth curve costs four probes, at steps in proportion to x. For the others there are up to three
+searches (step_search.py): from that step, from the step that an x of the typical size would get,
+and at x = 0 far beyond that. Each runs again on one side only if the domain ends on the other.
 """
 
 import numpy as np
 
 from .curves import Array, Curves, Samples, Slopes
-from .ladder import Ladder, goal_of, probe
-from .stencil import RATIO
-from .zeros import Zeros
+from .stencil import RATIO, better_of, pairs, where
+from .step_search import StepSearch
+from .zeros import below_noise, find_constants, negligible_error
 
 _LONGEST = 0.3  # of the steps, as a fraction of x
 _SHORTEST_FIRST = 5e-4  # a shorter one would fit between an adaptive solver's jumps
-_LONGEST_AT_ZERO = 1e12
-_SCOUT_AT_ZERO = 1e-15
-_LOST_BESIDE_ONE = 8  # a step of fewer epsilons may vanish in a sum with 1
-_SINGLE_ROUNDING = 16 * 2.0**-23
-_GOAL_WITHOUT_CENTRE = 1e-6
+_LONGEST_AT_ZERO, _SHORTEST_AT_ZERO = 1e12, 1e-15  # as multiples of the typical size
+_SPAN = 0.1  # of the long probe, as a fraction of the length on which f bends
+# Where f has jumps, the search starts here, so that its last step is the longest that it may take.
+FIRST_STEP_WITH_JUMPS = 0.999 * _LONGEST / RATIO**3
 
 
 def first_step(noise: Array | float) -> Array:
@@ -31,151 +30,148 @@ def slopes(curves: Curves) -> Slopes:
     """Estimates the slope at 0 of each element of each curve."""
     search = _Search(curves)
     search.run()
-    search.compare_with_unit_step()
-    found, rtol = search.found, curves.rtol
-    is_defined = np.isfinite(curves.centre)
-    error = np.where(found.is_flat & (found.reach == 0), 0, found.error)
-    zeros = Zeros(curves, found, search.first_samples, search.scale, _LONGEST * search.scale)
-    is_tooth = zeros.teeth()
-    error = np.fmax(error, np.abs(found.slope - np.where(is_tooth, 0, found.trend)))
-    allowed = found.allowed(rtol, rtol)
+    found, is_defined = search.found, search.is_defined
+    # An element that no probe has changed has a slope of exactly zero, unless it is known to jump.
+    is_constant = found.is_flat & (found.chord == 0)
+    if curves.jumps is not None:
+        is_constant &= ~search.is_varying | (curves.jumps == 0)
+    error, allowed = np.where(is_constant, 0, found.error), found.allowed(curves.rtol, curves.rtol)
     slope, rounding = np.where(is_defined, found.slope, np.nan), found.rounding
     if (is_defined & ~(error <= allowed)).any():
         error = np.where(np.isnan(error), np.inf, error)
-        allowed = np.fmax(allowed, zeros.negligible_error())
-        doubtful = curves.wanting(search.every, is_defined, error, allowed)
-        is_constant = zeros.constants(doubtful, is_tooth)
+        curves.negligible = negligible_error(curves, found, _LONGEST * curves.scale)
+        if curves.has_noise.any():
+            curves.negligible = np.fmax(curves.negligible, below_noise(curves, found, search.pairs))
+        allowed = np.fmax(allowed, curves.negligible)
+        doubtful = curves.exceeds_tolerance(search.every, is_defined, error, allowed)
+        is_constant = find_constants(
+            curves, found, search.samples, doubtful, _LONGEST * curves.scale
+        )
         rounding = np.where(is_constant, found.error, rounding)
         slope, error, allowed = (np.where(is_constant, 0, a) for a in (slope, error, allowed))
-    return Slopes(slope, *(np.where(is_defined, a, 0) for a in (error, allowed, rounding)))
+    error, allowed, rounding = (np.where(is_defined, a, 0) for a in (error, allowed, rounding))
+    return Slopes(slope, error, allowed, rounding, *search.steps_and_spans())
 
 
 class _Search:
+    """Takes the first four probes of each curve, and then searches where they are not enough.
+
+    Attributes:
+        samples: The first probes, and `pairs` their chords.
+        found: The best estimate so far.
+        is_narrow: Which elements are flat at the first step, but change at a far shorter one.
+        is_varying: Which elements have changed at any probe.
+    """
+
     def __init__(self, curves: Curves) -> None:
-        self.curves, self.goal = curves, goal_of(curves)
-        self.every = np.arange(len(curves.size))
-        self.scale = np.where(curves.size > 0, curves.size, 1)
-        self.unit = curves.unit
-        self.step = curves.first_step * self.scale
+        self.curves, self.every = curves, np.arange(len(curves.size))
+        self.step, self.is_defined = curves.first_step * curves.scale, np.isfinite(curves.centre)
+        first = StepSearch(curves, self.every, self.step)
+        self.samples = first.first_samples()
+        self.pairs = pairs(curves, self.every, self.samples)
+        self.found = first.estimate(self.step, *self.pairs)
+        changes_far, self.is_narrow = self._probe_flat_elements()
+        self.is_varying = self.is_defined & (changes_far | self.is_narrow | ~self.found.is_flat)
+        if curves.has_noise.any():
+            curves.negligible = below_noise(curves, self.found, self.pairs)
 
     def run(self) -> None:
-        curves = self.curves
-        ladder = Ladder(curves, self.every, self.step)
-        samples = ladder.first_samples()
-        self.first_samples = samples
-        if curves.exact_centre is not None:
-            self._settle_centre(ladder, samples)
-        self.found = ladder.first_estimate(samples, curves.centre)
-        self.is_defined = np.isfinite(curves.centre)
-        changes_far, self.is_narrow = self._scout()
-        self.is_varying = self.is_defined & (changes_far | self.is_narrow | ~self.found.is_flat)
-        wanted = self._wanted()
-        if not wanted.any():
+        curves, found, unit = self.curves, self.found, self.curves.unit
+        if not (wanted := self._misses_goal()).any():
             return
+        # Where even the longest step on the scale of a tiny x would change nothing, skip them all.
+        longest, unit_step = _LONGEST * curves.scale, curves.first_step * unit
+        is_lost = (found.is_flat | ~wanted).all(axis=1) & (longest < unit_step)
+        self._search(wanted, self.step, np.where(is_lost, 0, longest), self.samples)
 
-        longest = np.where(curves.size > 0, self.scale, 1) * _LONGEST
-        unit_step = curves.first_step * self.unit
-        is_lost = (self.found.is_flat | ~wanted).all(axis=1) & (longest < unit_step)
-        self._search(wanted, self.step, np.where(is_lost, 0, longest), samples)
+        # A small x does not mean a narrow function: exp(x) at 1e-17 needs steps far beyond x.
+        is_inexact = found.error > found.allowed(curves.rtol, curves.rtol)
+        is_faint = found.fits | ~found.is_significant | is_inexact
+        may_grow = (curves.scale < unit / RATIO)[:, None] & is_faint
+        self._search(self._misses_goal() & may_grow, unit_step, _LONGEST * unit)
 
-        found = self.found
-        is_faint = (found.misfit <= 2 * found.rounding) | ~found.is_significant
-        is_faint |= found.error > found.allowed(curves.rtol, curves.rtol)
-        may_grow = (self.scale < self.unit / RATIO)[:, None] & is_faint
-        self._search(self._wanted() & may_grow, unit_step, self.unit * _LONGEST)
+        # An x of zero shows no scale at all, and the function may be far wider than 1, as
+        # exp(x / 1e12) is. That leaves a straight line whose slope is lost in rounding.
+        if curves.may_go_far:
+            is_inexact = found.error > found.allowed(curves.rtol, curves.rtol)
+            is_lost = found.fits & is_inexact & (found.chord < 4 * np.abs(found.slope))
+            wanted = self._misses_goal() & (curves.size == 0)[:, None] & is_lost
+            self._search(wanted, unit, _LONGEST_AT_ZERO * unit)
 
-        # An argument of zero shows no scale, and the function may be far wider than 1.
-        found = self.found
-        is_straight = (found.misfit <= 2 * found.rounding) & (found.reach < 4 * np.abs(found.slope))
-        may_grow = (curves.size == 0)[:, None] & is_straight
-        self._search(self._wanted() & may_grow, self.unit, self.unit * _LONGEST_AT_ZERO)
-
-    def compare_with_unit_step(self) -> None:
-        """At x = 1e-17, exp(x) - 1 + x is a clean line whose slope lacks a term, lost beside 1."""
+    def steps_and_spans(self) -> tuple[Array, Array]:
+        """The last two fields of `Slopes`."""
         curves, found = self.curves, self.found
-        is_tiny = self.step / RATIO < _LOST_BESIDE_ONE * curves.epsilon.min() * self.unit
-        if not is_tiny.any():
-            return
-        # A bend would show that the function really is that narrow.
-        is_line = found.is_significant & (found.bend <= 4 * found.rounding) & is_tiny[:, None]
-        # A larger value has a rounding that has already led to longer steps.
-        is_line &= np.abs(curves.centre) < 100 * np.abs(found.slope) * self.scale[:, None]
-        if (chosen := np.nonzero(is_line.any(axis=1))[0]).size:
-            ladder = Ladder(curves, chosen, (curves.first_step * self.unit)[chosen])
-            far = ladder.first_estimate(ladder.first_samples(), curves.centre[chosen])
-            is_sure = is_line[chosen] & (far.error < curves.rtol * np.abs(far.slope))
-            found.trend[chosen] = np.where(is_sure, far.slope, found.trend[chosen])
+        is_moving = self.is_defined & ~found.is_flat
+        steps = np.where(is_moving, found.step, self.step[:, None])
+        step = np.where(self.is_defined, steps, np.inf).min(axis=1)
+        # The span follows x, as for log(x) at 1e-6. But if an element is still straight at that
+        # distance, a term of it may change only on the typical scale, and the span must reach that.
+        bend = np.fmax(found.bend - found.error, 0) * (2 * RATIO)
+        straight = np.where(found.is_significant, found.step * np.abs(found.slope) / bend, 0)
+        span = _SPAN * np.fmax.reduce(straight, axis=1, initial=0).clip(curves.scale, curves.unit)
+        # A curve that is flat here may be one stair of a printed result, and those can be wide.
+        span = np.where(is_moving.any(axis=1), span, self.is_varying.any(axis=1) * curves.unit / 2)
+        return step, np.where(step * RATIO**2 < span, span, 0)
 
-    def _wanted(self) -> Array:
-        found = self.found
-        allowed = found.allowed(self.goal, self.curves.rtol)
-        moving = self.is_defined & ~found.is_flat
-        is_off = self.curves.wanting(self.every, moving, found.error, allowed)
+    def _misses_goal(self) -> Array:
+        curves, found = self.curves, self.found
+        allowed, moving = found.allowed(curves.goal, curves.rtol), self.is_defined & ~found.is_flat
+        is_off = curves.exceeds_tolerance(self.every, moving, found.error, allowed)
         return is_off | (found.is_flat & self.is_varying)
 
-    def _settle_centre(self, ladder: Ladder, samples: Samples) -> None:
-        """Spares the call at the centre, if the probes agree with the rough one and each other."""
-        curves, values = self.curves, samples.values
-        inner, outer = (values[0] + values[1]) / 2, (values[2] + values[3]) / 2
-        between = inner + (inner - outer) / (RATIO**2 - 1)
-        is_defined = np.isfinite(curves.centre)
-        found = ladder.first_estimate(samples, between)
-        allowed = found.allowed(np.minimum(self.goal, _GOAL_WITHOUT_CENTRE), curves.rtol)
-        is_off = curves.wanting(self.every, is_defined & ~found.is_flat, found.error, allowed)
-        slack = _SINGLE_ROUNDING * (np.abs(between) + np.abs(found.slope) * curves.size[:, None])
-        is_off |= is_defined & ~(np.abs(between - curves.centre) <= slack)
-        (doubtful,) = np.nonzero(is_off.any(axis=1) | (found.is_flat | ~is_defined).all(axis=1))
-        if doubtful.size and curves.exact_centre:
-            between[doubtful] = curves.exact_centre(doubtful)
-        curves.centre = np.where(is_defined, between, np.nan)
+    def _probe_flat_elements(self) -> Array:
+        """Which flat elements change at a far longer step, and which at a far shorter one.
 
-    def _scout(self) -> tuple[Array, Array]:
-        """Which flat elements change at a far longer step, and which at a far shorter one."""
+        Without these two probes, a slope that is lost in rounding, or that of a peak narrower than
+        the step, would pass for the slope of a constant.
+        """
         curves, is_flat = self.curves, self.found.is_flat
         changes = np.zeros((2, *is_flat.shape), bool)
         if not is_flat.any():
-            return changes[0], changes[1]
+            return changes
         # Beside elements that vary, a flat one is most likely constant, if the step could tell.
         is_still = (is_flat | ~self.is_defined).all(axis=1)
-        is_short = self.step[:, None] < self.unit[:, None] * curves.epsilon ** (3 / 7)
+        is_short = self.step[:, None] < curves.unit[:, None] * curves.epsilon ** (3 / 7)
         (chosen,) = np.nonzero((is_flat & (is_still[:, None] | is_short)).any(axis=1))
         if chosen.size:
-            usual = first_step(curves.epsilon.max())
-            far = self.unit * np.where(is_still, _LONGEST, usual)
+            far = curves.unit * np.where(is_still, 0.5, first_step(curves.epsilon.max()))
             forwards, backwards = curves.room / 2
             is_back = (forwards < far) & (backwards > forwards)
             far = np.where(is_back, -np.minimum(far, backwards), np.minimum(far, forwards))
-            near = np.where(curves.size > 0, 16 * curves.resolution, _SCOUT_AT_ZERO)
+            near = np.where(
+                curves.size > 0, 16 * curves.resolution, _SHORTEST_AT_ZERO * curves.unit
+            )
             offsets = np.stack([far, np.where(is_still, near, np.nan)])[:, chosen]
-            values = probe(curves, chosen, offsets).values
+            values = curves.probe(chosen, offsets).values
             changes[:, chosen] = (values != curves.centre[chosen]) & is_flat[chosen]
             changes[1, chosen] &= np.isfinite(values[1])
-        return changes[0], changes[1]
+        return changes
 
     def _search(
         self, wanted: Array, step: Array, longest: Array, samples: Samples | None = None
     ) -> None:
-        """A central search, then a one-sided one where that has met an edge."""
+        """A central search, then a one-sided one where that has met an edge of the domain."""
         (chosen,) = np.nonzero(wanted.any(axis=1))
         if not chosen.size:
             return
-        ladder = Ladder(self.curves, chosen, step[chosen])
-        self._climb(ladder, wanted, longest, samples)
-        wanted = wanted & self._wanted()
-        forwards, backwards = ladder.failures
-        for side, has_edge in ((1, backwards), (-1, forwards)):
+        central = StepSearch(self.curves, chosen, step[chosen])
+        self._improve(central, wanted, longest, samples)
+        wanted = wanted & self._misses_goal()
+        for side, has_edge in zip((-1, 1), central.failures):
             if (edged := chosen[has_edge & wanted[chosen].any(axis=1)]).size:
-                one_sided = Ladder(self.curves, edged, step[edged], np.full(len(edged), side))
-                self._climb(one_sided, wanted, longest, None)
+                one_sided = StepSearch(self.curves, edged, step[edged], np.full(len(edged), side))
+                self._improve(one_sided, wanted, longest, None)
 
-    def _climb(self, ladder: Ladder, wanted: Array, longest: Array, known: Samples | None) -> None:
+    def _improve(
+        self, search: StepSearch, wanted: Array, longest: Array, known: Samples | None
+    ) -> None:
         """`known` has the first samples of all curves, if this is the search that they began."""
-        chosen = ladder.chosen
+        chosen = search.chosen
         if known is None:
-            samples = ladder.first_samples()
+            samples = search.first_samples()
         else:
             samples = Samples(*(None if a is None else a[:, chosen] for a in known))  # type: ignore[arg-type]
         old, wanted = self.found.of(chosen), wanted[chosen]
-        new = ladder.search(samples, wanted, self.is_narrow[chosen], longest[chosen])
-        best = old.better_of(new) if known is None else new
-        self.found.put(chosen, old.unless(wanted | old.is_flat, best))
+        new = search.run(samples, wanted, self.is_narrow[chosen], longest[chosen])
+        best = better_of(old, new) if known is None else new
+        self.found.put(chosen, where(wanted | old.is_flat, best, old))

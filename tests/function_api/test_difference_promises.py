@@ -86,8 +86,7 @@ def test_a_zero_argument_of_a_tiny_scale():
 
 
 def test_a_term_that_is_lost_beside_one():
-    with pytest.warns(InexactDerivativeWarning):
-        run(jax.grad(box(lambda x: np.exp(x) - 1 + x)), 1e-17)
+    np.testing.assert_allclose(jax.grad(box(lambda x: np.exp(x) - 1 + x))(1e-17), 2, rtol=1e-9)
 
 
 def test_a_nan_result_spoils_no_other():
@@ -194,7 +193,7 @@ def test_only_what_is_differentiated_moves():
         f, args = recording(loglike), (np.array([0.3, 1.5], dtype), data.astype(dtype))
         found = run(jax.grad(box(f, out=scalar)), *args)
         np.testing.assert_allclose(found, jax.grad(loglike)(*args, jnp), rtol=1e-5)
-        assert len(f.seen) <= 9
+        assert len(f.seen) <= 4 * 2 + 9
 
 
 def test_jacrev_costs_what_jacfwd_does():
@@ -208,14 +207,14 @@ def test_jacrev_costs_what_jacfwd_does():
         found = run(jax.jit(mode(box(f, out=jax.ShapeDtypeStruct((100,), float)))), x)
         np.testing.assert_allclose(found, mode(model)(x, jnp), atol=1e-9)
         counts.append(len(f.seen))
-    assert counts == [17, 17]
+    assert counts == [21, 21]
 
 
 def test_probes_go_out_as_a_batch():
     f = recording(lambda x: np.sum(np.sin(x), axis=-1))
     op, x = box(f, out=scalar, batching="expand_dims"), np.linspace(0.5, 1.5, 60).reshape(3, 20)
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(op)))(x), np.cos(x), rtol=1e-8)
-    assert [args[0].shape for args in f.seen] == [(3, 20), (240, 20)]
+    assert [args[0].shape for args in f.seen] == [(3, 20), (240, 20), (6, 20)]
 
 
 def test_memory_stays_bounded():

@@ -69,13 +69,13 @@ def test_the_second_order_at_a_small_scale():
 @pytest.mark.parametrize(
     ("f", "x", "slope", "calls"),
     [
-        (np.sin, 1.0, np.cos(1), 4),
-        (np.exp, 1e-17, 1, 10),
+        (np.sin, 1.0, np.cos(1), 6),  # two of them are the long probe
+        (np.exp, 1e-17, 1, 12),
         (np.ones_like, 1.0, 0, 6),
-        (np.sin, 0.0, 1, 4),
-        (np.sin, 1e-17, 1, 8),  # four of them to see that no term is lost beside 1
-        (np.cos, 0.0, 0, 4),
-        (lambda x: x**2 + x**3, 0.0, 0, 6),
+        (np.sin, 0.0, 1, 6),
+        (np.sin, 1e-17, 1, 6),
+        (np.cos, 0.0, 0, 6),
+        (lambda x: x**2 + x**3, 0.0, 0, 10),
     ],
 )
 def test_the_search_ends_early_where_the_first_step_is_good(f, x, slope, calls):

@@ -84,14 +84,15 @@ class Differencer:
         x, bounds = [np.asarray(subject.point[i])[None] for i in group], subject.bounds
         if bounds:
             bounds = [bounds[0][i] for i in group], [bounds[1][i] for i in group]
-        space = _Space(target, x, 1, range(len(x)), options, bounds, subject, start)
+        scales = subject.scales and [subject.scales[i] for i in group]
+        space = _Space(target, x, 1, range(len(x)), options, bounds, subject, start, scales=scales)
         tangents = space.arguments.pack(list(map(np.stack, zip(*directions))), len(directions))
         found = Derivative(space, target.centre).slopes_along(tangents[None])
 
-        slope, error, allowed, rounding = (each[0] for each in found)
+        slope, error, allowed, rounding = found[:, 0]
         is_flat = (slope == 0) & (error == 0)
         # As in 1 - erf(9), a slope may be lost in the rounding of a number near 1.
-        speed = np.abs(finite(tangents / np.maximum(np.abs(space.x), 1))).max(axis=1, keepdims=True)
+        speed = np.abs(finite(tangents / space.unit)).max(axis=1, keepdims=True)
         epsilon = subject.tolerance.epsilon
         lost = np.fmax(error, rounding) + 2 * epsilon * speed / first_step(epsilon)
         error = np.where(slope == 0, lost, error)
@@ -142,8 +143,8 @@ class _Space(Space):
     subject: Subject
     start: Start
 
-    def curves(self, lines: Lines, centre: np.ndarray) -> Curves:
-        curves, subject = super().curves(lines, centre), self.subject
+    def curves(self, lines: Lines, centre: np.ndarray, jumps: np.ndarray | None = None) -> Curves:
+        curves, subject = super().curves(lines, centre, jumps), self.subject
         # The function may pass through a narrower float than its arguments and results have.
         curves.epsilon = np.maximum(curves.epsilon, subject.tolerance.epsilon)
         curves.noise = np.maximum(curves.noise, curves.epsilon)
@@ -151,9 +152,15 @@ class _Space(Space):
             1, subject.tolerance.epsilon / self.arguments.epsilon.max()
         )
         step = np.minimum(first_step(curves.noise.min()), (subject.step or 1) / 2)
+        if jumps is not None:
+            step = max(step, min(curves.first_step.min(), (subject.step or 1) / 2))
         curves.first_step = np.full(len(centre), step * self.start.factor)
-        if subject.step:
-            curves.room = np.minimum(curves.room, 2 * subject.step * curves.unit)
         if self.start.is_for_unit:
-            curves.size = curves.unit
+            curves.size = curves.scale = curves.unit
         return curves
+
+    def room(self, lines: Lines, *, keeps_signs: bool = False) -> np.ndarray:
+        room = super().room(lines, keeps_signs=keeps_signs)
+        if not self.subject.step:
+            return room
+        return np.minimum(room, 2 * self.subject.step * self.extents(lines)[1])

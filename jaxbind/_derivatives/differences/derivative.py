@@ -1,61 +1,25 @@
-"""A target's derivatives at some points, in double precision if it can take that."""
+"""A target's jvp, vjp or partial derivative at some points, from its slopes along lines."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ..._numerics.curves import Slopes
-from ..._numerics.slopes import slopes
-from .lines import Array, Lines, Space, Values
-from .packing import Arrays, take, wide_dtype
+from .doubts import Doubt, worst_entry
+from .jacobian import Jacobian, Slot, contract
+from .lines import Array, Lines, Space, Values, batches
+from .packing import take
+from .search import Search
 
-BATCH_ELEMENTS = 2**18  # of the arguments and results of one batch of lines: bounds the memory
-_AGREEMENT = 1e-2  # between single and double precision, if the function takes both
-
-
-class Doubt(NamedTuple):
-    """A derivative whose estimated error is above its tolerance.
-
-    Attributes:
-        operands: The point.
-        argument: The position of the operand that moved.
-        element: The index in it of what moved most.
-    """
-
-    operands: Arrays
-    argument: int
-    element: tuple[int, ...]
-    slope: float
-    error: float
-
-
-def batches(count: int, elements_each: int) -> Iterator[slice]:
-    size = max(1, BATCH_ELEMENTS // max(elements_each, 1))
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
-
-
-def contract(weights: Array, points: Array, columns: Array) -> Array:
-    """Sums each row of `columns` with each of its point's weights. A weight of 0 hides a NaN."""
-
-    def sums(weights: Array, columns: Array) -> Array:
-        if len(weights) == 1:
-            return columns @ weights[0].T
-        return np.einsum("lkm,lm->lk", weights[points], columns)
-
-    is_finite = np.isfinite(columns)
-    if is_finite.all():
-        return sums(weights, columns)
-    is_spoiled = sums((weights != 0).astype(float), (~is_finite).astype(float)) > 0
-    return np.where(is_spoiled, np.nan, sums(weights, np.where(is_finite, columns, 0)))
+_WELL_WITHIN = 0.01  # a product with this fraction of the allowed error needs no new search
 
 
 class Derivative:
     """Seeds and derivatives are packed. Their axes are the points, the seeds and the columns.
 
-    The `errors` of a derivative are those that rounding and the declared noise cause.
+    The `errors` of a derivative are those that rounding and noise cause. Here an array `totals`
+    holds the first four fields of `Slopes`: the slope, its error, the allowed error and rounding.
     """
 
     def __init__(
@@ -63,181 +27,173 @@ class Derivative:
         space: Space,
         centre: Array | None = None,
         on_doubt: Callable[[Doubt], None] | None = None,
+        slot: Slot | None = None,
     ) -> None:
-        """Without `on_doubt` it serves an outer derivative, which judges it and may overstep."""
-        self._space, self._on_doubt = space, on_doubt
+        """Without `on_doubt` it serves an outer derivative, which judges it and may overstep.
+
+        With a `slot`, a vjp keeps its Jacobian there for later products.
+        """
+        self._space, self._on_doubt, self._slot = space, on_doubt, slot
         self._n_in, self._n_out = space.arguments.size, space.target.results.size
-        others = (x[0].size for x in space.operands if len(x) > 1)
-        self._line_elements = self._n_in + self._n_out + sum(others)
-        self._centre = _Lazily(space.count, self._n_out, self._evaluate, centre)
-        self._double_centre = _Lazily(space.count, self._n_out, self._evaluate_in_double)
-        self._needs_single = np.zeros(space.count, bool)
+        self._search = Search(space, centre, outermost=on_doubt is not None)
 
     def jvp(self, tangents: Array) -> Values:
-        found = self.slopes_along(tangents)
-        return Values(found.slope, found.rounding, found.error > found.allowed)
+        slope, error, allowed, rounding = self.slopes_along(tangents)
+        return Values(slope, rounding, error > allowed)
 
-    def slopes_along(self, tangents: Array) -> Slopes:
-        count, n_seeds, _ = tangents.shape
-        rows = tangents.reshape(count * n_seeds, self._n_in)
-        totals = np.zeros((4, len(rows), self._n_out))
-        for batch in batches(len(rows) if self._n_in and self._n_out else 0, self._line_elements):
-            points, seeds = np.arange(batch.start, batch.stop) // n_seeds, rows[batch]
-            is_nan = ~np.isfinite(seeds) | (np.isnan(self._space.x[points]) & (seeds != 0))
-            is_nan = is_nan.any(axis=1)
-            seeds = np.where(is_nan[:, None], 0, seeds)
-            lines, owners, factors = self._space.lines_along(points, seeds)
-            sums = totals[:, batch]
-            sums[0, is_nan] = np.nan
-            if not len(owners):
-                continue
-            self._require_within_bounds(lines)
-            found = np.array(self._slopes(lines)) * np.abs(factors)[:, None]
-            found[0] *= np.sign(factors)[:, None]
-            np.add.at(sums.swapaxes(0, 1), owners, found.swapaxes(0, 1))
-            is_off = ~(sums[1] <= sums[2])[owners] & ~(found[1] <= found[2])
-            self._report(lines, is_off, sums[0, owners], sums[1, owners])
-        return Slopes(*totals.reshape(4, count, n_seeds, self._n_out))
+    def slopes_along(self, tangents: Array) -> Array:
+        """The `totals`, each with an entry for each point, tangent and element of the results."""
+        space, (count, n_seeds, _) = self._space, tangents.shape
+        if not (self._n_in and self._n_out):
+            return np.zeros((4, count, n_seeds, self._n_out))
+        totals = self._jvp_of_shared_jacobian(tangents)
+        if totals is None:
+            totals = self._jvp_by_probes(tangents)
+        if self._on_doubt and not (totals[1] <= totals[2]).all():
+            x, unit, speeds = np.abs(space.x[:, None]), space.unit[:, None], np.abs(tangents)
+            spans = np.nan_to_num(np.where(x > 0, x, unit) / speeds, nan=np.inf, posinf=np.inf)
+            extents = spans.min(axis=2), np.fmin.reduce(unit / speeds, axis=2)
+            if worst := worst_entry(*totals[:3], *extents):
+                (point, seed, column), severity = worst
+                slope, error = totals[:2, point, seed, column]
+                self._report(point, spans[point, seed].argmin(), column, slope, error, severity)
+        return totals
 
     def vjp(self, cotangents: Array) -> Values:
-        space = self._space
-        weights = space.target.results.conjugate(cotangents)
-        sizes = np.where(np.isfinite(weights), np.abs(weights), 0)
-        is_used = (weights != 0).any(axis=1)
-        totals = np.zeros((3, space.count, self._n_in, weights.shape[1]))
-        totals[0, np.isnan(space.x) & is_used.any(axis=1, keepdims=True)] = np.nan
-        extra = weights.shape[1] * (self._n_out if space.count > 1 else 1)
-        for lines in self._axes(is_used.any(axis=1), extra):
-            points = lines.point
-            found = self._slopes(lines, is_used[points], sizes)
-            slope = contract(weights, points, found.slope) * space.orientation(lines)[:, None]
-            error, allowed, rounding = (contract(sizes, points, each) for each in found[1:])
-            totals[:, points, lines.pivot] = slope, rounding, error > allowed
-            self._report(lines, ~(error <= allowed), slope, error)
-        slope, rounding, is_inexact = totals.transpose(0, 1, 3, 2)
-        return Values(space.arguments.conjugate(slope), rounding, is_inexact != 0)
+        space, weights = self._space, self._space.target.results.conjugate(cotangents)
+        is_wanted = (weights != 0).any(axis=(1, 2))
+        sums = _Sums(space, weights, is_wanted)
+        if shared := self._slot and self._slot.find():
+            sums.add(shared.batches)
+        if not (shared and shared.serves(is_wanted, sums.totals[1], sums.totals[2])):
+            # The search aims at the sums with these cotangents. But if that has not served a second
+            # product, it aims at each element, and so serves all that follow.
+            weigh = None if shared else functools.partial(contract, sums.sizes)
+            lines = self._axes(is_wanted)
+            extra = weights.shape[1] * (self._n_out if space.count > 1 else 1)
+            found = (
+                (lines.of(some), each) for some, each in self._search.along(lines, weigh, extra)
+            )
+            if self._slot is None:
+                sums.add(found)
+            else:
+                sums.add(kept := list(found))
+                reached = np.fmax.reduce(sums.totals[1] / sums.totals[2], axis=None, initial=0)
+                accuracy = np.inf if shared else max(_WELL_WITHIN, 2 * reached)
+                self._slot.keep(Jacobian(kept, is_wanted, accuracy))
+
+        slope, error, allowed, rounding = sums.totals
+        if self._on_doubt and not (error <= allowed).all():
+            if worst := worst_entry(slope, error, allowed, np.abs(space.x), space.unit):
+                at, severity = worst
+                column, is_sum = sums.source_of_error(*at)
+                self._report(at[0], at[1], column, slope[at], error[at], severity, is_sum)
+        slope, rounding, is_inexact = (a.swapaxes(1, 2) for a in (slope, rounding, error > allowed))
+        return Values(space.arguments.conjugate(slope), rounding, is_inexact)
 
     def along_first_column(self) -> Values:
         """The partial derivative of a function of scalars, with a row for each point."""
         space = self._space
-        totals = np.zeros((3, space.count, self._n_out))
+        totals = np.zeros((4, space.count, self._n_out))
         totals[0, np.isnan(space.x[:, 0])] = np.nan
-        for lines in self._axes(np.full(space.count, self._n_out > 0), 0, n_columns=1):
-            slope, error, allowed, rounding = self._slopes(lines)
-            slope = slope * space.orientation(lines)[:, None]
-            totals[:, lines.point] = slope, rounding, error > allowed
-            self._report(lines, ~(error <= allowed), slope, error)
-        return Values(totals[0], totals[1], totals[2] != 0)
-
-    def _axes(self, is_wanted: Array, extra: int, n_columns: int | None = None) -> Iterator[Lines]:
-        """In batches, a line for each column of each wanted point. Infinity does not move."""
-        lines = Lines(*np.nonzero(np.isfinite(self._space.x[:, :n_columns]) & is_wanted[:, None]))
-        self._require_within_bounds(lines)
-        return map(lines.of, batches(len(lines.point), self._line_elements + extra))
-
-    def _slopes(
-        self, lines: Lines, is_used: Array | None = None, weights: Array | None = None
-    ) -> Slopes:
-        if self._space.options.step:
-            slope = self._space.fixed_slopes(lines, self._centre.at)
-            return Slopes(slope, *np.zeros((3, *slope.shape)))
-        centre = self._centre.at(lines.point)
-        if is_used is not None:
-            centre = np.where(is_used, centre, np.nan)
-
-        def search(space: Space, chosen: Array) -> Slopes:
+        lines = self._axes(np.full(space.count, self._n_out > 0), n_columns=1)
+        for chosen, found in self._search.along(lines, is_elementwise=True):
             part = lines.of(chosen)
-            curves = space.curves(part, centre[chosen])
-            if weights is not None:
-                curves.weigh = lambda some, sizes: contract(weights, part.point[some], sizes)
-            if space is self._double:
-                curves.exact_centre = lambda some: self._double_centre.at(part.point[some])
-            return slopes(curves)
+            totals[:, part.point] = found.slope * space.orientation(part)[:, None], *found[1:4]
+        slope, error, allowed, rounding = totals
+        if self._on_doubt and not (error <= allowed).all():
+            ones = np.ones((space.count, 1))
+            if worst := worst_entry(*totals[:3, :, None], ones, ones):
+                (point, _, column), severity = worst
+                self._report(point, 0, column, *totals[:2, point, column], severity)
+        return Values(slope, rounding, error > allowed)
 
-        found = np.zeros((4, *centre.shape))
-        found[0] = np.nan
-        is_open = np.isfinite(centre).any(axis=1)
-        for space in (self._double, self._space):
-            if space is None:
-                continue
-            is_too_wide = self._needs_single[lines.point] & (space is self._double)
-            if (chosen := np.nonzero(is_open & ~is_too_wide)[0]).size:
-                found[:, chosen] = search(space, chosen)
-            is_open &= self._needs_single[lines.point]
-        return Slopes(*found)
-
-    @functools.cached_property
-    def _double(self) -> Space | None:
-        space = self._space
-        dtypes = [space.operands[i].dtype for i in space.moving]
-        if self._on_doubt is None or all(dtype == wide_dtype(dtype) for dtype in dtypes):
+    def _jvp_of_shared_jacobian(self, tangents: Array) -> Array | None:
+        shared = self._slot and self._slot.find()
+        if not shared or not np.isfinite(tangents).all():
             return None
-        operands = [x.astype(wide_dtype(x.dtype), copy=False) for x in space.operands]
-        if (target := space.target.in_double(operands)) is None:
-            return None
-        return dataclasses.replace(space, target=target, operands=operands)
+        totals, is_wanted = shared.times(self._space, tangents), tangents.any(axis=(1, 2))
+        return totals if shared.serves(is_wanted, totals[1], totals[2]) else None
 
-    def _evaluate(self, points: Array) -> Array:
-        operands, must_succeed = take(self._space.operands, points), self._on_doubt is not None
-        return self._space.target(operands, len(points), must_succeed=must_succeed).values
+    def _jvp_by_probes(self, tangents: Array) -> Array:
+        space, (count, n_seeds, _) = self._space, tangents.shape
+        rows = tangents.reshape(count * n_seeds, self._n_in)
+        totals = np.zeros((len(rows), 4, self._n_out))
+        parts = []
+        for batch in batches(len(rows), self._n_in):
+            points, seeds = np.arange(batch.start, batch.stop) // n_seeds, rows[batch]
+            is_nan = ~np.isfinite(seeds) | (np.isnan(space.x[points]) & (seeds != 0))
+            is_nan = is_nan.any(axis=1)
+            totals[batch][is_nan, 0] = np.nan
+            lines, owners, factors = space.lines_along(points, np.where(is_nan[:, None], 0, seeds))
+            parts.append((*lines, owners + batch.start, factors))
+        if parts:
+            # All lines go to one search, so that each point takes one long probe for its tangents.
+            point, pivot, directions, owners, factors = map(np.concatenate, zip(*parts))
+            of_lines = np.zeros((len(owners), 4, self._n_out))
+            for some, found in self._search.along(Lines(point, pivot, directions)):
+                of_lines[some] = np.stack(found[:4], axis=1) * np.abs(factors[some, None, None])
+            of_lines[:, 0] *= np.sign(factors)[:, None]
+            starts = np.flatnonzero(np.diff(owners, prepend=-1))
+            totals[owners[starts]] += np.add.reduceat(of_lines, starts)
+        return totals.swapaxes(0, 1).reshape(4, count, n_seeds, self._n_out)
 
-    def _evaluate_in_double(self, points: Array) -> Array:
-        """NaN where the function fails in double precision, or misreads the wider numbers."""
-        single, double, count = self._space, self._double, len(points)
-        assert double is not None
-        operands, witness = take(double.operands, points), double.target.witness()
-        values = seen = double.target(operands, count).values
-        expected = self._centre.at(points)
-        if witness is not double.target:
-            seen = witness(operands, count).values
-            expected = single.target.witness()(take(single.operands, points), count).values
-        is_finite, starts = np.isfinite(expected), witness.results.starts
-        gaps = np.maximum.reduceat(np.where(is_finite, np.abs(seen - expected), 0), starts, axis=1)
-        sizes = np.maximum.reduceat(np.where(is_finite, np.abs(expected), 0), starts, axis=1)
-        limit = max(_AGREEMENT, 8 * single.arguments.epsilon.max())
-        agrees: Array = np.all(gaps <= limit * sizes, axis=1)
-        self._needs_single[points] = ~agrees
-        return np.where(agrees[:, None], values, np.nan)
+    def _axes(self, is_wanted: Array, n_columns: int | None = None) -> Lines:
+        """A line for each column of each wanted point. Infinity does not move."""
+        return Lines(*np.nonzero(np.isfinite(self._space.x[:, :n_columns]) & is_wanted[:, None]))
 
-    def _require_within_bounds(self, lines: Lines) -> None:
-        space = self._space
-        if space.bounds is None or self._on_doubt is None:
-            return
-        lower, upper = space.arguments.rounded(space.limits, np.arange(self._n_in))
-        if lines.directions is None:
-            points, columns = lines.point, lines.pivot
-        else:
-            rows, columns = np.nonzero(lines.directions)
-            points = lines.point[rows]
-        x = space.x[points, columns]
-        for k in np.nonzero((x < lower[columns]) | (x > upper[columns]))[0][:1]:
-            raise ValueError(
-                f"an argument is {x[k]:.9g}, outside its bounds [{lower[columns[k]]:.9g}, "
-                f"{upper[columns[k]]:.9g}]. Keep it inside, or widen Differences(bounds=)."
-            )
-
-    def _report(self, lines: Lines, is_off: Array, slope: Array, error: Array) -> None:
-        if self._on_doubt is None or not is_off.any():
-            return
-        relative = np.nan_to_num(error / np.abs(slope), nan=np.inf)
-        line, k = np.unravel_index(np.where(is_off, relative, -1).argmax(), is_off.shape)
-        leaf, index = self._space.arguments.locate(int(lines.pivot[line]))
-        operands = [x[0] for x in take(self._space.operands, lines.point[[line]])]
-        argument = self._space.moving[leaf]
-        self._on_doubt(Doubt(operands, argument, index, slope[line, k], error[line, k]))
-
-
-class _Lazily:
-    """A row of values for each point, computed when first asked for."""
-
-    def __init__(
-        self, count: int, size: int, compute: Callable[[Array], Array], known: Array | None = None
+    def _report(
+        self,
+        point: int,
+        moved: int,
+        column: int | None,
+        slope: float,
+        error: float,
+        severity: float,
+        is_sum: bool = False,
     ) -> None:
-        self._compute, self._is_known = compute, np.full(count, known is not None)
-        self._rows = np.empty((count, size)) if known is None else known
+        """`moved` is a column of the arguments, and `column` one of the results."""
+        space = self._space
+        assert self._on_doubt is not None
+        leaf, index = space.arguments.locate(int(moved))
+        operands = [x[0] for x in take(space.operands, np.array([point]))]
+        result = None if column is None else space.target.locate(column)
+        argument, values = (space.moving[leaf], index), self._search.disagreement(point)
+        self._on_doubt(Doubt(operands, argument, result, is_sum, slope, error, severity, values))
 
-    def at(self, points: Array) -> Array:
-        if (missing := points[~self._is_known[points]]).size:
-            missing = np.unique(missing)
-            self._rows[missing], self._is_known[missing] = self._compute(missing), True
-        return self._rows[points]
+
+class _Sums:
+    """The slopes of weighted sums of the results, along the axes.
+
+    Attributes:
+        totals: Each has an entry for each point, column of the arguments and row of weights.
+        sizes: The absolute weights.
+    """
+
+    def __init__(self, space: Space, weights: Array, is_wanted: Array) -> None:
+        self._space, self._weights = space, weights
+        self.sizes = np.where(np.isfinite(weights), np.abs(weights), 0)
+        self.totals = np.zeros((4, *space.x.shape, weights.shape[1]))
+        self.totals[0, np.isnan(space.x) & is_wanted[:, None]] = np.nan
+        # For each line: the sum with the largest error, and the element that adds most to that.
+        self._worst = np.full((2, *space.x.shape), -1)
+
+    def add(self, found: Iterable[tuple[Lines, Slopes]]) -> None:
+        for lines, each in found:
+            points, orientation = lines.point, self._space.orientation(lines)[:, None]
+            slope = contract(self._weights, points, each.slope) * orientation
+            error, allowed, rounding = (contract(self.sizes, points, field) for field in each[1:4])
+            self.totals[:, points, lines.pivot] = slope, error, allowed, rounding
+            if not (error <= allowed).all():
+                seeds = np.where(error <= allowed, -1, error).argmax(axis=1)
+                sizes = self.sizes[points, seeds]
+                columns = np.where(sizes > 0, sizes * each.error, 0).argmax(axis=1)
+                self._worst[:, points, lines.pivot] = seeds, columns
+
+    def source_of_error(self, point: int, pivot: int, seed: int) -> tuple[int | None, bool]:
+        """The element that adds most to this error, if known, and whether its sum has other terms."""
+        (terms,) = np.nonzero(self._weights[point, seed])
+        if len(terms) == 1:
+            return int(terms[0]), bool(self._weights[point, seed, terms[0]] != 1)
+        worst_seed, column = self._worst[:, point, pivot]
+        return int(column) if worst_seed == seed else None, True

@@ -3,49 +3,33 @@
 import math
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
 
 from ..._base.array_types import ArrayType, Types
-from ..._base.jax_compat import TreeDef
 from ..._kernels.role import JVP, VJP
-from ..._kernels.spec import KernelSpec
-from .derivative import Derivative, Doubt, batches
-from .lines import Array, Space, Target
-from .options import Differences, bounds_by_leaf
+from .derivative import Derivative
+from .doubts import Doubt
+from .jacobian import SharedJacobians
+from .lines import Array, Space, Target, batches
+from .options import Differences, bounds_of, scales_of
 from .packing import Arrays, packing_of, types_of
 from .rows import Rows
 from .targets import Differenced, ElementwiseFunction, Function, Rule, Runners
-
-Bounds = tuple[Arrays, Arrays]
-
-
-def bounds_of(options: Differences, spec: KernelSpec) -> Bounds | None:
-    """The lower and the upper bound of each leaf of the arguments."""
-    if options.bounds is None:
-        return None
-    trees: list[TreeDef]
-    if spec.argument_tree is None:  # the buffer API, whose fixed arguments come first
-        trees, free = [jax.tree.structure(0)] * spec.n_primals, spec.diff_arguments
-    else:
-        trees, free = spec.argument_tree.children(), spec.free
-    owners = [position for position, tree in enumerate(trees) for _ in range(tree.num_leaves)]
-
-    def side(bound: object, missing: float) -> Arrays:
-        given = iter(bounds_by_leaf(bound, [trees[position] for position in free], missing))
-        return [next(given) if owner in free else np.array(missing) for owner in owners]
-
-    return side(options.bounds[0], -math.inf), side(options.bounds[1], math.inf)
 
 
 class Kernel:
     """A jvp or a vjp, of the first or the second order."""
 
     def __init__(
-        self, runners: Runners, options: Differences, on_doubt: Callable[[Doubt, str], None]
+        self,
+        runners: Runners,
+        options: Differences,
+        on_doubt: Callable[[Doubt, str], None],
+        shared: SharedJacobians,
     ) -> None:
         self.runners, self.spec, self.options = runners, runners.spec, options
-        self.bounds, self._on_doubt = bounds_of(options, self.spec), on_doubt
+        self.bounds, self.scales = bounds_of(options, self.spec), scales_of(options, self.spec)
+        self._on_doubt, self._shared = on_doubt, shared
 
     def __call__(self, out: Arrays, args: Arrays, _: None) -> None:
         spec = self.spec
@@ -98,11 +82,15 @@ class Kernel:
             rule = Rule(f, VJP, types, kept)
             return rule.transposed(known, types_of(seeds), _packed(seeds, shape), True)
         centre = f.results.pack([results[i] for i in f.kept], count) if results else None
-        derivative = Derivative(self.around(f, x, count, moving), centre, self.doubt)
+        space = self.around(f, x, count, moving)
+        # Without the results among its operands, XLA may drop the call of f, and nothing would
+        # tell one linearisation from the next.
+        slot = self._shared.slot(self.runners.definition, spec, space, f.kept) if results else None
+        derivative = Derivative(space, centre, self.doubt, slot)
         return (derivative.vjp if role == VJP else derivative.jvp)(_packed(seeds, shape)).values
 
     def around(self, target: Target, operands: Arrays, count: int, moving: Sequence[int]) -> Space:
-        return Space(target, operands, count, moving, self.options, self.bounds)
+        return Space(target, operands, count, moving, self.options, self.bounds, scales=self.scales)
 
     def doubt(self, doubt: Doubt) -> None:
         self._on_doubt(doubt, self.runners.failure)

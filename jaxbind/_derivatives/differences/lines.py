@@ -4,13 +4,13 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._numerics.curves import Curves, Samples
-from ..._numerics.slopes import first_step
+from ..._numerics.slopes import FIRST_STEP_WITH_JUMPS, first_step
 from .options import Differences, tolerances
 from .packing import Arrays, Packing, packing_of, take, types_of
 
@@ -18,6 +18,12 @@ Array = np.ndarray
 
 _LEAST_ROUNDINGS = 100  # a shorter fixed step, in units of epsilon, is wrong by a percent or more
 _MOST_BANDS = 6
+BATCH_ELEMENTS = 2**18  # of the arguments and results of one batch of lines: bounds the memory
+
+
+def batches(count: int, elements_each: int) -> Iterator[slice]:
+    size = max(1, BATCH_ELEMENTS // max(elements_each, 1))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 class Values(NamedTuple):
@@ -47,9 +53,13 @@ class Target(abc.ABC):
     def in_double(self, operands: Arrays) -> "Target | None":
         """The same for operands in double precision, unless it surely cannot take them."""
 
-    def witness(self) -> "Target":
-        """What shows whether it can: a target with the same operands and more exact values."""
+    def reference(self) -> "Target":
+        """The target whose values show whether it can: one with the same operands and no error."""
         return self
+
+    def locate(self, column: int) -> tuple[int, tuple[int, ...]] | None:
+        """The leaf of the op's result that a column is, and the index in it, if it is one."""
+        return None
 
 
 class Lines(NamedTuple):
@@ -69,6 +79,19 @@ class Lines(NamedTuple):
         directions = None if self.directions is None else self.directions[chosen]
         return Lines(self.point[chosen], self.pivot[chosen], directions)
 
+    def batches(self, elements_each: int) -> Iterator[slice]:
+        """The lines must be sorted by point. A batch ends with a point, if a whole one fits.
+
+        So the lines that are searched together do not depend on the other rows of a `vmap`.
+        """
+        start, size = 0, max(1, BATCH_ELEMENTS // max(elements_each, 1))
+        while start < len(self.point):
+            end = min(start + size, len(self.point))
+            if end < len(self.point) and self.point[end] != self.point[start]:
+                end = int(np.searchsorted(self.point, self.point[end]))
+            yield slice(start, end)
+            start = end
+
 
 @dataclasses.dataclass
 class Space:
@@ -76,6 +99,10 @@ class Space:
 
     Attributes:
         bounds: The lower, then the upper bound of each of the op's arguments, if there are any.
+        scales: The typical size of each of the op's arguments, if the user has given them.
+        arguments: How the operands that vary are packed.
+        x: Those operands, with a row for each point.
+        typical: The typical size of each column.
     """
 
     target: Target
@@ -84,18 +111,28 @@ class Space:
     moving: Sequence[int]
     options: Differences
     bounds: tuple[Arrays, Arrays] | None
+    scales: Arrays | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         arrays = [self.operands[i] for i in self.moving]
         self.arguments = packing_of(types_of(arrays))
         self.x = self.arguments.pack(arrays, self.count)
+        self.typical = np.ones(self.arguments.size)
+        if self.scales is not None:
+            self.typical = self.arguments.spread("scale", [self.scales[i] for i in self.moving])
+
+    @functools.cached_property
+    def unit(self) -> Array:
+        """For each column at each point, the larger of its size and its typical size."""
+        return np.maximum(np.abs(self.x), self.typical)
 
     @functools.cached_property
     def limits(self) -> Array:
         """The lower and the upper bound of each column."""
         assert self.bounds is not None
-        pairs = zip(self.bounds, (-math.inf, math.inf))
-        return np.array([self.arguments.limits([b[i] for i in self.moving], m) for b, m in pairs])
+        lower, upper = ([side[i] for i in self.moving] for side in self.bounds)
+        spread = functools.partial(self.arguments.spread, "bounds")
+        return np.array([spread(lower, -math.inf), spread(upper, math.inf)])
 
     def orientation(self, lines: Lines) -> Array:
         return np.where(self.x[lines.point, lines.pivot] < 0, -1.0, 1.0)
@@ -105,15 +142,16 @@ class Space:
 
         An element that moved far slower than the pivot would be lost in rounding, so it goes on
         another line. So do tiny elements, which may need long steps, and those that face a bound.
+        Tiny elements that move towards zero are apart too, or the long probe would have no room.
         """
         x = self.x[points]
         sizes, band = np.abs(x), float(self.arguments.epsilon.max()) ** -0.3
         remaining = (tangents != 0) & np.isfinite(x)
         if self.options.step:
-            scales, kinds, band = np.maximum(sizes, 1), np.zeros(x.shape, int), math.inf
+            scales, kinds, band = self.unit[points], np.zeros(x.shape, int), math.inf
         else:
-            scales = np.where(x == 0, 1, sizes)
-            kinds = 2 * (scales < 1 / band)
+            scales = np.where(x == 0, self.typical, sizes)
+            kinds = (scales < self.typical / band) * np.where(np.sign(tangents) * x < 0, 4, 2)
         if self.bounds is not None:
             below, above = x - self.limits[0], self.limits[1] - x
             ahead, behind = np.where(tangents > 0, [above, below], [below, above])
@@ -131,6 +169,8 @@ class Space:
             parts.append((used, pivot[used], np.where(members, tangents, 0)[used]))
             remaining &= ~members
         owners, pivots, directions = map(np.concatenate, zip(*parts))
+        order = np.argsort(owners, kind="stable")
+        owners, pivots, directions = owners[order], pivots[order], directions[order]
         lines = Lines(points[owners], pivots)
         factors = tangents[owners, pivots] * self.orientation(lines)
         return lines._replace(directions=directions / factors[:, None]), owners, factors
@@ -141,9 +181,9 @@ class Space:
         ends = self.arguments.rounded(start + sign * offsets, lines.pivot)
         offsets = (ends - start) * sign
         line, probe = np.nonzero((np.isfinite(offsets) & (offsets != 0)).T)
-        values = np.full((*offsets.shape, self.target.results.size), np.nan)
+        shape = (*offsets.shape, self.target.results.size)
         if not line.size:
-            return Samples(offsets, values)
+            return Samples(offsets, np.full(shape, np.nan))
 
         points = lines.point[line]
         moved = self.x[points]
@@ -151,49 +191,65 @@ class Space:
             directions = lines.directions[line]
             np.add(moved, offsets[probe, line, None] * directions, out=moved, where=directions != 0)
         moved[np.arange(len(line)), lines.pivot[line]] = ends[probe, line]
-        given = dict(zip(self.moving, self.arguments.unpack(moved)))
-        operands = [
-            given[i] if i in given else take([x], points)[0] for i, x in enumerate(self.operands)
-        ]
-        found = self.target(operands, len(line), must_succeed=must_succeed)
-        values[probe, line] = found.values
+        found = self.target(self.operands_at(points, moved), len(line), must_succeed=must_succeed)
+        if line.size == offsets.size:  # spares a copy, which is much of the time for large results
+            values = found.values.reshape(shape[1], shape[0], shape[2]).swapaxes(0, 1)
+        else:
+            values = np.full(shape, np.nan)
+            values[probe, line] = found.values
         if found.errors is None:
             return Samples(offsets, values)
         errors, is_inexact = np.zeros(values.shape), np.zeros(values.shape, bool)
         errors[probe, line], is_inexact[probe, line] = found.errors, found.is_inexact
         return Samples(offsets, values, errors, is_inexact)
 
-    def curves(self, lines: Lines, centre: Array) -> Curves:
-        arguments, results = self.arguments.epsilon, self.target.results.epsilon
+    def operands_at(self, points: Array, moved: Array) -> Arrays:
+        """The operands of these points, with the rows of `moved` in place of their x."""
+        given = dict(zip(self.moving, self.arguments.unpack(moved)))
+        return [
+            given[i] if i in given else take([x], points)[0] for i, x in enumerate(self.operands)
+        ]
+
+    def extents(self, lines: Lines) -> tuple[Array, Array]:
+        """The `size` and the `unit` of each line, as `Curves` defines them."""
         size = np.abs(self.x[lines.point, lines.pivot])
-        epsilon, unit = arguments[lines.pivot], np.maximum(size, 1)
+        if lines.directions is None:
+            return size, self.unit[lines.point, lines.pivot]
+        unit = np.fmin.reduce(self.unit[lines.point] / np.abs(lines.directions), axis=1)
+        moves_nonzero = ((self.x[lines.point] != 0) & (lines.directions != 0)).any(axis=1)
+        return np.where((size == 0) & moves_nonzero, unit, size), unit
+
+    def curves(self, lines: Lines, centre: Array, jumps: Array | None = None) -> Curves:
+        arguments, results = self.arguments.epsilon, self.target.results.epsilon
+        (size, unit), epsilon = self.extents(lines), arguments[lines.pivot]
         resolution = epsilon * size
         if lines.directions is not None:
             sizes, speeds = np.abs(self.x[lines.point]), np.abs(lines.directions)
             spans = np.divide(sizes, speeds, out=np.zeros(sizes.shape), where=speeds > 0)
             epsilon = np.where(speeds > 0, arguments, 0).max(axis=1)
-            size = np.where((size == 0) & spans.any(axis=1), 1, size)
             resolution = np.minimum((spans * arguments).max(axis=1), epsilon**0.7 * size)
-            unit = np.fmin.reduce(np.maximum(sizes, 1) / speeds, axis=1)
         noise = np.maximum(results, self.options.noise or 0)
         accuracy = np.maximum(epsilon, noise.min())
+        step = first_step(accuracy**0.6 if self.target.is_estimate else accuracy)
         return Curves(
             sample=lambda chosen, offsets: self.sample(lines.of(chosen), offsets),
             centre=centre,
             size=size,
             unit=unit,
             resolution=resolution,
-            room=self._room(lines),
+            room=self.room(lines),
             epsilon=results,
             noise=noise,
             rtol=tolerances(self.options, np.maximum(results, epsilon.max())),
-            first_step=first_step(accuracy**0.6 if self.target.is_estimate else accuracy),
+            first_step=step if jumps is None else np.maximum(step, FIRST_STEP_WITH_JUMPS),
             starts=self.target.results.starts,
+            jumps=jumps,
+            may_go_far=self.scales is None and not self.options.noise,
             is_estimate=self.target.is_estimate,
         )
 
     def fixed_slopes(self, lines: Lines, centre: Callable[[Array], Array]) -> Array:
-        """Central differences, or the same order on one side where a bound is in the way."""
+        """Differences of the user's scheme. Near a bound, they use the other side."""
         relative = self.options.step
         epsilon = max(self.arguments.epsilon.max(), self.target.results.epsilon.max())
         assert relative is not None
@@ -202,10 +258,14 @@ class Space:
                 f"finite_differences={relative:g} is lost in rounding at a precision of "
                 f"{epsilon:.1e}. Pass True or a larger step, or compute in float64."
             )
-        step = relative * np.maximum(np.abs(self.x[lines.point, lines.pivot]), 1)
-        forwards, backwards = self._room(lines) / 2
+        step = relative * self.unit[lines.point, lines.pivot]
+        forwards, backwards = self.room(lines) / 2
         is_central = np.minimum(forwards, backwards) >= step
         reach = np.minimum(step, np.maximum(forwards, backwards))
+        if self.options.scheme == "forward":
+            offsets = np.where(forwards >= reach, reach, -reach)[None]
+            (a,), (high,), *_ = self.sample(lines, offsets, must_succeed=True)
+            return (high - centre(lines.point)) / a[:, None]
         reach = np.where(is_central | (forwards >= backwards), reach, -reach)
         offsets = np.stack([reach, np.where(is_central, -reach, reach / 2)])
         (a, b), (high, low), *_ = self.sample(lines, offsets, must_succeed=True)
@@ -217,15 +277,19 @@ class Space:
             slopes[edged] = (a * near - b * far) / (a - b)
         return slopes
 
-    def _room(self, lines: Lines) -> Array:
-        """How far t may go forwards, then backwards."""
-        if self.bounds is None:
+    def room(self, lines: Lines, *, keeps_signs: bool = False) -> Array:
+        """How far t may go forwards, then backwards, until it meets a bound or, if asked, zero."""
+        if self.bounds is None and not keeps_signs:
             return np.full((2, len(lines.point)), math.inf)
         if lines.directions is None:
-            x, limits = self.x[lines.point, lines.pivot, None], self.limits[:, lines.pivot, None]
-            directions = self.orientation(lines)[:, None]
+            columns, directions = lines.pivot[:, None], self.orientation(lines)[:, None]
         else:
-            x, limits, directions = self.x[lines.point], self.limits, lines.directions
-        below, above = np.maximum(x - limits[0], 0), np.maximum(limits[1] - x, 0)
+            columns, directions = np.arange(self.arguments.size), lines.directions
+        x = self.x[lines.point[:, None], columns]
+        lower, upper = (-math.inf, math.inf) if self.bounds is None else self.limits[:, columns]
+        if keeps_signs:
+            lower = np.maximum(lower, np.where(x > 0, 0, -math.inf))
+            upper = np.minimum(upper, np.where(x < 0, 0, math.inf))
+        below, above = np.maximum(x - lower, 0), np.maximum(upper - x, 0)
         gaps = np.where(directions > 0, [above, below], [below, above])
         return np.where(directions != 0, gaps / np.abs(directions), math.inf).min(axis=2)

@@ -42,6 +42,7 @@ class Packing:
     Attributes:
         types: Of the arrays, without that axis.
         size: The number of columns.
+        is_wide: No array is of less than double precision.
         starts: The first column of each array that has any.
     """
 
@@ -52,6 +53,7 @@ class Packing:
         self._edges = [0, *itertools.accumulate(self._widths)]
         self._epsilons = [float(jnp.finfo(t.dtype).eps) if t.inexact else 0.0 for t in types]
         self.size = self._edges[-1]
+        self.is_wide = all(t.dtype == wide_dtype(t.dtype) for t in types)
         self.starts = np.array([at for at, width in zip(self._edges, self._widths) if width], int)
 
     @property
@@ -91,24 +93,28 @@ class Packing:
 
     def rounded(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Each value as its column's dtype holds it."""
+        if self.is_wide:
+            return values
         for array, start, end in zip(self.types, self._edges, self._edges[1:]):
             if array.dtype != wide_dtype(array.dtype):
                 held = values.astype(jnp.finfo(array.dtype).dtype).astype(np.float64)
                 values = np.where((start <= columns) & (columns < end), held, values)
         return values
 
-    def limits(self, bounds: Arrays, missing: float) -> np.ndarray:
-        """One bound for each column, from one for each array. Complex arrays have none."""
-        for bound, (shape, _) in zip(bounds, self.types):
-            if bound.shape not in ((), shape):
+    def spread(self, option: str, values: Arrays, for_complex: float | None = None) -> np.ndarray:
+        """A bound or a scale for each column, from one for each array.
+
+        Complex arrays get `for_complex` if it is given, and else the same for both parts.
+        """
+        columns = []
+        for value, (shape, _), parts in zip(values, self.types, self._parts):
+            if value.shape not in ((), shape):
                 raise ValueError(
-                    f"Differences(bounds=) has a bound of shape {bound.shape} for an argument of "
-                    f"shape {shape}. Give a number, or one for each element."
+                    f"Differences({option}=) has an entry of shape {value.shape} for an argument "
+                    f"of shape {shape}. Give a number, or one for each element."
                 )
-        columns = [
-            np.broadcast_to(bound, array.shape).ravel() if parts == 1 else np.full(width, missing)
-            for bound, array, parts, width in zip(bounds, self.types, self._parts, self._widths)
-        ]
+            held = value if parts == 1 or for_complex is None else for_complex
+            columns.append(np.broadcast_to(held, shape).repeat(parts))
         return np.concatenate(columns)
 
     def locate(self, column: int) -> tuple[int, tuple[int, ...]]:

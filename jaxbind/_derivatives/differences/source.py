@@ -2,29 +2,37 @@
 
 import contextlib
 import functools
-import math
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 from ..._base.errors import Refusal
-from ..._base.trees import leaf_names
 from ..._kernels.code import Code, Origin, Ranked
 from ..._kernels.definition import Definition
 from ..._kernels.python.python_code import PythonCall, PythonCode
-from ..._kernels.role import JVP, VJP, Role, ordinal
+from ..._kernels.role import JVP, VJP, Role
 from ..._kernels.source import Doubts, Source
 from ..._kernels.spec import KernelSpec
-from .derivative import Doubt
-from .kernel import Kernel, PartialKernel, bounds_of
-from .options import Differences, InexactDerivativeWarning, is_fraction, tolerances
+from .doubts import Doubt, describe
+from .jacobian import SharedJacobians
+from .kernel import Kernel, PartialKernel
+from .options import (
+    Differences,
+    InexactDerivativeWarning,
+    bounds_of,
+    is_fraction,
+    scales_of,
+    tolerances,
+)
 from .packing import Arrays
 from .targets import Runners
 
+_WORSE = 10  # an op warns again of an error that is this many times the last one it warned of
+
 
 class DifferenceSource(Source):
-    """One op's source. It also remembers whether the op has warned."""
+    """One op's source. It also holds the op's Jacobians, and remembers what it has warned of."""
 
     name = "finite_differences"
 
@@ -37,7 +45,7 @@ class DifferenceSource(Source):
                 f"relative step between 0 and 1, not {option!r}."
             )
         self.options, self.noise = option, option.noise
-        self._has_warned = False
+        self.jacobians, self._worst_warned = SharedJacobians(), -1.0
         self._listeners: list[Doubts] = []
 
     def code(self, definition: Definition, role: Role, platform: str) -> Code | None:
@@ -62,9 +70,12 @@ class DifferenceSource(Source):
     def bounds(self, spec: KernelSpec) -> tuple[Arrays, Arrays] | None:
         return bounds_of(self.options, spec)
 
+    def scales(self, spec: KernelSpec) -> Arrays | None:
+        return scales_of(self.options, spec)
+
     @contextlib.contextmanager
     def checking(self) -> Iterator[Doubts]:
-        """Meanwhile, each doubt goes into this list, and does not use up the op's one warning."""
+        """Meanwhile, each doubt goes into this list, and the op does not warn of it."""
         self._listeners.append(heard := [])  # type: ignore[var-annotated]
         try:
             yield heard
@@ -73,49 +84,12 @@ class DifferenceSource(Source):
 
     def on_doubt(self, label: str, spec: KernelSpec, doubt: Doubt, failure: str) -> None:
         if self._listeners:
-            self._listeners[-1].append(self._describe(spec, doubt, failure))
-        elif not self._has_warned:
-            detail, remedy = self._describe(spec, doubt, failure)
+            self._listeners[-1].append(describe(doubt, spec, self.options, failure))
+        elif doubt.severity > _WORSE * self._worst_warned:
+            detail, remedy = describe(doubt, spec, self.options, failure)
             warnings.warn(f"{label}: {detail} {remedy}", InexactDerivativeWarning, stacklevel=1)
-            self._has_warned = True  # not reached if warnings are errors, so each call then fails
-
-    def _describe(self, spec: KernelSpec, doubt: Doubt, failure: str) -> tuple[str, str]:
-        """What is in doubt, and the remedy."""
-        name = _argument_names(spec)[doubt.argument] + (
-            f"{list(doubt.element)}" if doubt.element else ""
-        )
-        order = "" if spec.role.order == 1 else f"{ordinal(spec.role.order)} "
-        show = functools.partial(np.array2string, threshold=8, separator=", ", max_line_width=200)
-        point = ", ".join(map(show, doubt.operands[: min(spec.n_primals, 8)]))
-        subject = f"the {order}derivative with respect to {name} at ({point})"
-        if not math.isfinite(doubt.error):
-            remedy = "Move it into the domain, widen Differences(bounds=), or write the rule."
-            return (
-                f"{subject} is NaN, since f fails or is not finite on both sides of that point.",
-                (self.options.remedy or remedy)
-                + (f" A probe failed with: {failure}" if failure else ""),
-            )
-        if self.options.noise:
-            advice = "Make f more accurate and lower noise=, or accept this with rtol="
-        else:
-            advice = (
-                "If f is only accurate to some tolerance, as a solver is, pass "
-                "finite_differences=jaxbind.Differences(noise=tolerance)"
-            )
-        remedy = (
-            f"{advice}. At a kink or a jump, or if the slope is lost in rounding, write the rule."
-        )
-        return (
-            f"{subject} is {doubt.slope:.4g} by finite differences, with an estimated error of "
-            f"{doubt.error:.1e}.",
-            self.options.remedy or remedy,
-        )
-
-
-def _argument_names(spec: KernelSpec) -> list[str]:
-    if spec.argument_tree is None:
-        return [f"args[{i}]" for i in range(spec.n_primals)]
-    return leaf_names(spec.argument_tree, "args")
+            # This is not reached if warnings are errors, so each inexact call then fails.
+            self._worst_warned = doubt.severity
 
 
 def _exact_rules(definition: Definition) -> dict[Role, str]:
@@ -137,20 +111,25 @@ class _DifferencesCode(PythonCode):
         self.may_call_jax = definition.may_call_jax()
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
-        try:
-            bounds_of(self._source.options, spec)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{label}: each of Differences(bounds=) must be a number, or a tree like the "
-                f"arguments that are not fixed: {error}"
-            ) from None
+        for option, read in {
+            "each of Differences(bounds=)": bounds_of,
+            "Differences(scale=)": scales_of,
+        }.items():
+            try:
+                read(self._source.options, spec)
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    f"{label}: {option} must be a number, or a tree like the arguments that are "
+                    f"not fixed: {error}"
+                ) from None
 
     def python_call(self, spec: KernelSpec) -> PythonCall:
         definition, source = self._definition, self._source
         rules = {} if spec.partials else _exact_rules(definition)
         kind = PartialKernel if spec.partials else Kernel
         on_doubt = functools.partial(source.on_doubt, definition.label, spec)
-        return PythonCall(kind(Runners(definition, spec, rules), source.options, on_doubt))
+        runners = Runners(definition, spec, rules)
+        return PythonCall(kind(runners, source.options, on_doubt, source.jacobians))
 
     def origin(self, spec: KernelSpec) -> Origin:
         raise Refusal("its derivative takes finite differences, which Python computes")

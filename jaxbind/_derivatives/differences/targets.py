@@ -11,8 +11,9 @@ from ..._kernels.batch import BatchRunner
 from ..._kernels.definition import Definition
 from ..._kernels.role import JVP, VJP, F, Role
 from ..._kernels.spec import GIVEN, KernelSpec
-from .derivative import Derivative, batches, contract
-from .lines import Array, Space, Target, Values
+from .derivative import Derivative
+from .jacobian import contract
+from .lines import Array, Space, Target, Values, batches
 from .packing import Arrays, Packing, packing_of, take, types_of, widened
 
 
@@ -81,6 +82,10 @@ class Function(Target):
             if not self.is_on_trial or "KeyboardInterrupt" in str(error):
                 raise
         return [np.full((count, *t.shape), np.nan if t.inexact else 0, t.dtype) for t in types]
+
+    def locate(self, column: int) -> tuple[int, tuple[int, ...]]:
+        position, index = self.results.locate(column)
+        return self.kept[position], index
 
     def in_double(self, operands: Arrays) -> "Function | None":
         if not self.runners.may_take_double([F]):
@@ -200,5 +205,5 @@ class Differenced(Target):
         f = self.f.in_double(operands)
         return None if f is None else dataclasses.replace(self, f=f, types=widened(self.types))
 
-    def witness(self) -> Target:
+    def reference(self) -> Target:
         return self.f

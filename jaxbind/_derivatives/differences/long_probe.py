@@ -1,0 +1,76 @@
+"""Confirms all the slopes at a point with a few probes on one long line (see `_numerics.jumps`)."""
+
+import numpy as np
+
+from ..._numerics.curves import Slopes
+from ..._numerics.jumps import measure_jumps
+from .lines import Array, Lines, Space, batches
+from .options import tolerances
+
+_MARGIN = 4  # times the estimated error of a slope
+
+
+class LongProbe:
+    """At each point, its direction is a sum of the lines that are added, each as long as its span.
+
+    The slopes along those lines then predict the slope along it.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._direction = np.zeros(space.x.shape)
+        self._slope, self._tolerance = np.zeros((2, space.count, space.target.results.size))
+        self._step = np.full(space.count, np.inf)  # the shortest, as a fraction of the direction
+
+    def add(self, lines: Lines, found: Slopes) -> None:
+        """The lines must be sorted by point."""
+        if not found.span.any():
+            return
+        # Unequal lengths keep the errors of two lines from cancelling, as in x[0] - x[1].
+        starts = np.flatnonzero(np.diff(lines.point, prepend=-1))
+        points, place = lines.point[starts], np.arange(len(lines.point))
+        place -= np.searchsorted(lines.point, lines.point)
+        length = found.span * (1 - 0.3 * (place * 0.618034 % 1))
+        forwards, backwards = self._space.room(lines, keeps_signs=True) / 2
+        is_back = (forwards < length) & (backwards > forwards)
+        length = np.where(is_back, -np.minimum(length, backwards), np.minimum(length, forwards))
+        if lines.directions is None:
+            self._direction[lines.point, lines.pivot] += length * self._space.orientation(lines)
+        else:
+            self._direction[points] += np.add.reduceat(length[:, None] * lines.directions, starts)
+
+        slack = found.allowed + _MARGIN * np.maximum(found.error, found.rounding)
+        self._slope[points] += np.add.reduceat(length[:, None] * found.slope, starts)
+        tolerance = np.hypot.reduceat(np.abs(length[:, None]) * slack, starts)
+        self._tolerance[points] = np.hypot(self._tolerance[points], tolerance)
+        steps = np.fmin.reduceat(found.step / np.abs(length), starts)
+        self._step[points] = np.fmin(self._step[points], steps)
+
+    def jumps(self, points: Array, centre: Array) -> Array:
+        """For each element at these points, the height of the jumps that spoil its slopes, or 0."""
+        space, jumps = self._space, np.zeros(centre.shape)
+        epsilon = np.maximum(space.target.results.epsilon, space.arguments.epsilon.max())
+        rtol = tolerances(space.options, epsilon)
+        (moving,) = np.nonzero(self._direction[points].any(axis=1))
+        for batch in batches(len(moving), 2 * (space.arguments.size + centre.shape[1])):
+            jumps[moving[batch]] = self._measure(points[moving[batch]], centre[moving[batch]], rtol)
+        return jumps
+
+    def _measure(self, points: Array, centre: Array, rtol: Array) -> Array:
+        space, direction = self._space, self._direction[points]
+        # Where several lines move the same element, their sum may go too far.
+        whole = Lines(points, np.zeros(len(points), int), direction)
+        room = np.minimum(space.room(whole, keeps_signs=True)[0], space.extents(whole)[1]) / 2
+        factor = np.minimum(room, 1)[:, None]
+        x, direction = space.x[points], direction * factor
+
+        def sample(chosen: Array, offsets: Array) -> Array:
+            moves = offsets[..., None] * direction[chosen]
+            moved = np.where(moves == 0, x[chosen], x[chosen] + moves)  # keeps the sign of a zero
+            at = np.tile(points[chosen], len(offsets))
+            found = space.target(space.operands_at(at, moved.reshape(len(at), -1)), len(at))
+            return found.values.reshape(*offsets.shape, -1)
+
+        slope, tolerance = factor * self._slope[points], factor * self._tolerance[points]
+        step = self._step[points] / factor[:, 0]
+        return measure_jumps(sample, centre, slope, tolerance, step, rtol)
