@@ -73,6 +73,10 @@ class Subject:
         for reach in (0.2, 1e-2, 1e-4):
             for moving in (inexact(self.point), self.wrt):
                 point = self.sampler.nearby(self.point, moving, reach)
+                for i in moving if self.scales else ():
+                    # An array of zeros has moved by up to `reach`, which may be far for its scale.
+                    if not np.any(self.point[i]):
+                        point[i] = np.asarray(point[i] * self.scales[i], point[i].dtype)  # type: ignore[index]
                 for i in moving if self.bounds else ():
                     point[i] = self._within_bounds(point[i], i)
                 try:

@@ -38,13 +38,46 @@ def test_a_mistake_of_the_stated_size_is_seen(level, dtype, sharpest, bluntest):
 
 @pytest.mark.parametrize(
     ("large", "slope", "reason"),
-    [(1e6, -1, "do not settle"), (1e9, -1, "does not change"), (1e9, 0, "does not change")],
+    [(1e6, -1, "do not settle"), (1e9, -1, "does not change")],
 )
 def test_an_element_that_is_lost_in_rounding_is_named(large, slope, reason):
     op = with_gradient(lambda p: large * p[0] + p[1], lambda p: np.array([large, slope]))
     (skipped,) = entries(check(op, np.float32([1, 0.5])).skipped, "reverse mode")
     assert skipped.name.endswith("for args[0][1]")
     assert reason in skipped.reason
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_elements_that_the_function_ignores_pass(dtype):
+    fft = jaxbind.linear(np.fft.fft, transpose=np.fft.fft)
+
+    def spectrum(x, n, *, power):
+        return abs(fft(x[:n])) ** power
+
+    x = np.linspace(0.3, 2, 8).astype(dtype) ** 2 * (1 + 0.5j)
+    assert not check(spectrum, x, 6, kwargs={"power": 2}).skipped
+
+
+def test_an_ignored_argument_passes_only_if_a_long_step_changes_nothing():
+    def report(f):
+        return check(bind(f, vjp=lambda args, out, c: (0 * c,)), 2.2)
+
+    assert entries(report(lambda x: np.minimum(x, 1)).passed, "is zero, and f does not change")
+    assert not entries(report(np.floor).passed, "f does not change")
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 1e-3}])
+def test_a_right_rule_at_zero_beside_declared_noise(options):
+    seen = []
+    op = bind(
+        lambda x: seen.append(abs(float(x))) or 1e5 + np.tanh(x) - 0.1 * x,
+        vjp=lambda args, out, c: (c * (np.cosh(args[0]) ** -2 - 0.1),),
+        finite_differences=Differences(noise=1e-6, **options),
+    )
+    with pytest.raises(jaxbind.CheckError) as caught:
+        check(op, 0.0)
+    assert [each.name for each in caught.value.findings] == ["inexact finite differences"]
+    assert max(seen) <= options.get("scale", 1) / 2
 
 
 @pytest.mark.parametrize("rules", [{}, {"jvp": lambda args, out, t: np.cos(args[0]) * t[0]}])

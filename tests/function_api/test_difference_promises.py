@@ -193,7 +193,7 @@ def test_only_what_is_differentiated_moves():
         f, args = recording(loglike), (np.array([0.3, 1.5], dtype), data.astype(dtype))
         found = run(jax.grad(box(f, out=scalar)), *args)
         np.testing.assert_allclose(found, jax.grad(loglike)(*args, jnp), rtol=1e-5)
-        assert len(f.seen) <= 4 * 2 + 9
+        assert len(f.seen) <= 14  # the value, 4 for each of two elements, the long probe, a double
 
 
 def test_jacrev_costs_what_jacfwd_does():

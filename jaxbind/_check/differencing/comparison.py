@@ -161,6 +161,14 @@ class Comparison:
         is_sensitive, sensitivity = verdict.sensitivity < limit, 0.0
         lines = {1: self.rows and self.rows.__getitem__, 0: table.columns}
         unresolved, unchanged = [], []
+        # Where the rule gives exactly zero and f ignores even a long step, the two agree.
+        is_claimed_zero = verdict.is_zero.all(axis=1) & ~table.claims.any(axis=1)
+        is_ignored = np.array(
+            [
+                is_zero and self.differencer.is_ignored(d)
+                for is_zero, d in zip(is_claimed_zero, self.directions)
+            ]
+        )
         for axis, name in lines.items():
             is_tested, is_zero = is_sensitive.any(axis=axis), verdict.is_zero.all(axis=axis)
             if name or (axis == 1 and table.columns is None):
@@ -173,7 +181,9 @@ class Comparison:
             # In double precision, a slope small enough to be lost in rounding is negligible, so
             # only lower precisions list the elements that changed nothing.
             if name and axis == 1 and self.subject.tolerance.epsilon > 1e-10:
-                unchanged = _listed(name, is_zero)
+                unchanged = _listed(name, is_zero & ~is_ignored)
+        if is_ignored.all():
+            return log.passed(f"{mode} is zero, and f does not change", 0, 0)
         if not is_sensitive.any():
             return log.skipped(mode, UNCHANGED if verdict.is_zero.all() else _UNRESOLVED)
         is_best = is_sensitive & (verdict.sensitivity <= sensitivity)

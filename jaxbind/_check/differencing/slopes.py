@@ -75,18 +75,8 @@ class Differencer:
         self, directions: Sequence[Arrays], start: Start = _FIRST, columns: np.ndarray | None = None
     ) -> Measured:
         """`columns` chooses among the elements of the results, by sorted flat indices."""
-        subject, group = self.subject, self.group
-        target = _Results(subject, group, self.outputs, columns)
-        # The search aims at about a thousandth of its tolerance.
-        usual = tolerances(Differences(noise=subject.noise), np.array(subject.tolerance.epsilon))
-        rtol = min(float(usual), 1000 * subject.tolerance.differences)
-        options = Differences(noise=subject.noise, rtol=rtol)
-        x, bounds = [np.asarray(subject.point[i])[None] for i in group], subject.bounds
-        if bounds:
-            bounds = [bounds[0][i] for i in group], [bounds[1][i] for i in group]
-        scales = subject.scales and [subject.scales[i] for i in group]
-        space = _Space(target, x, 1, range(len(x)), options, bounds, subject, start, scales=scales)
-        tangents = space.arguments.pack(list(map(np.stack, zip(*directions))), len(directions))
+        subject, target = self.subject, _Results(self.subject, self.group, self.outputs, columns)
+        space, tangents = self._space(target, directions, start)
         found = Derivative(space, target.centre).slopes_along(tangents[None])
 
         slope, error, allowed, rounding = found[:, 0]
@@ -96,8 +86,38 @@ class Differencer:
         epsilon = subject.tolerance.epsilon
         lost = np.fmax(error, rounding) + 2 * epsilon * speed / first_step(epsilon)
         error = np.where(slope == 0, lost, error)
-        slope, error, size, changes = map(target.elements, (slope, error, allowed / rtol, ~is_flat))
+        slope, error, size, changes = map(
+            target.elements, (slope, error, allowed / space.options.rtol, ~is_flat)
+        )
         return Measured(slope, np.abs(error), np.abs(size), changes == 0)
+
+    def is_ignored(self, direction: Arrays) -> bool:
+        """Whether the results stay exactly the same even at long steps along this direction."""
+        target = _Results(self.subject, self.group, self.outputs, None)
+        space, tangents = self._space(target, [direction], _FIRST)
+        lines, _, _ = space.lines_along(np.zeros(1, int), tangents)
+        unit = space.extents(lines)[1]
+        forwards, backwards = np.minimum(space.room(lines, keeps_signs=True), unit) / 2
+        longest = np.where(forwards >= backwards, forwards, -backwards)
+        # A result that jitters by rounding could return to its value at one step by chance.
+        values = space.sample(lines, longest * np.array([[1], [0.61], [0.23]])).values
+        return bool(((values == target.centre) | np.isnan(target.centre)).all())
+
+    def _space(
+        self, target: Target, directions: Sequence[Arrays], start: Start
+    ) -> tuple[Space, np.ndarray]:
+        """The space around the subject's point, and the directions as its packed tangents."""
+        subject, group = self.subject, self.group
+        # The search aims at about a thousandth of its tolerance.
+        usual = tolerances(Differences(noise=subject.noise), np.array(subject.tolerance.epsilon))
+        rtol = min(float(usual), 1000 * subject.tolerance.differences)
+        options = Differences(noise=subject.noise, rtol=rtol)
+        x, bounds = [np.asarray(subject.point[i])[None] for i in group], subject.bounds
+        if bounds:
+            bounds = [bounds[0][i] for i in group], [bounds[1][i] for i in group]
+        scales = subject.scales and [subject.scales[i] for i in group]
+        space = _Space(target, x, 1, range(len(x)), options, bounds, subject, start, scales=scales)
+        return space, space.arguments.pack(list(map(np.stack, zip(*directions))), len(directions))
 
 
 class _Results(Target):

@@ -83,11 +83,11 @@ class Derivative:
                 self._slot.keep(Jacobian(kept, is_wanted, accuracy))
 
         slope, error, allowed, rounding = sums.totals
-        if self._on_doubt and not (error <= allowed).all():
-            if worst := worst_entry(slope, error, allowed, np.abs(space.x), space.unit):
-                at, severity = worst
-                column, is_sum = sums.source_of_error(*at)
-                self._report(at[0], at[1], column, slope[at], error[at], severity, is_sum)
+        is_off = self._on_doubt and not (error <= allowed).all()
+        if is_off and (worst := worst_entry(slope, error, allowed, np.abs(space.x), space.unit)):
+            at, severity = worst
+            column, is_sum = sums.source_of_error(*at)
+            self._report(at[0], at[1], column, slope[at], error[at], severity, is_sum)
         slope, rounding, is_inexact = (a.swapaxes(1, 2) for a in (slope, rounding, error > allowed))
         return Values(space.arguments.conjugate(slope), rounding, is_inexact)
 
@@ -191,7 +191,7 @@ class _Sums:
                 self._worst[:, points, lines.pivot] = seeds, columns
 
     def source_of_error(self, point: int, pivot: int, seed: int) -> tuple[int | None, bool]:
-        """The element that adds most to this error, if known, and whether its sum has other terms."""
+        """The element that adds most to this error, if known, and whether it is part of a sum."""
         (terms,) = np.nonzero(self._weights[point, seed])
         if len(terms) == 1:
             return int(terms[0]), bool(self._weights[point, seed, terms[0]] != 1)

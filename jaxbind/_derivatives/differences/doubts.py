@@ -54,7 +54,7 @@ def worst_entry(
         return None
     effects = np.where(is_off, np.nan_to_num(error * scale, nan=np.inf, posinf=np.inf), -1)
     largest, steepest = effects.max(axis=(1, 2)), np.fmax.reduce(np.abs(slope) * scale, axis=(1, 2))
-    # At a kink the slope may be 0, and without a limit each kink would seem far worse than the last.
+    # At a kink the slope may be 0, and without a limit one kink would seem worse than another.
     severities = np.where(np.isinf(largest), np.inf, np.fmin(largest / steepest, 10))
     point = int(np.where(is_off.any(axis=(1, 2)), severities, -1).argmax())
     direction, observed = np.unravel_index(effects[point].argmax(), effects.shape[1:])

@@ -52,7 +52,7 @@ class Jacobian:
         return self.accuracy == np.inf or bool((error <= self.accuracy * allowed).all())
 
     def times(self, space: Space, tangents: Array) -> Array:
-        """The first four fields of `Slopes` along the tangents, for each point, seed and element."""
+        """The first four fields of `Slopes`, for each point, tangent and element."""
         count, n_out = space.count, space.target.results.size
         fields = np.zeros((4, count, n_out, space.arguments.size))
         fields[0] = np.where(np.isnan(space.x), np.nan, 0)[:, None]
