@@ -11,6 +11,7 @@ TOPICS = [
     "sources",
     "implicit",
     "differences",
+    "sparse",
     "native",
     "routines",
     "enzyme",

@@ -60,6 +60,9 @@ def derivative_form(op: Signature, order: int = 0) -> Form:
     # it is a jvp, and with a v_i open a vjp. D^k f is symmetric, so one kernel serves every v_i.
     # Its derivative with respect to x is the same form with one more v. At order 0 it is f itself.
     definition, spec = op.definition, op.spec
+    if not order:
+        for source in definition.sources.values():
+            source.validate_types(definition.label, spec, op.arguments, op.results)
     primals = op.arguments + (op.results if order and op.rules_get_results else ())
     v = Slot(
         tuple(op.arguments[i] for i in spec.diff_arguments),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.array_types import Types
 from .code import Code
 from .role import Role
 from .spec import GIVEN, KernelSpec
@@ -42,6 +43,11 @@ class Source(abc.ABC):
 
     def validate(self, definition: Any) -> None:  # noqa: B027
         """Raises if the source cannot serve this op. It is called when the op is made."""
+
+    def validate_types(  # noqa: B027
+        self, label: str, spec: KernelSpec, arguments: Types, results: Types
+    ) -> None:
+        """Raises, while JAX traces a call, if the source cannot serve these types."""
 
     def batching(self, definition: Any, role: Role, usual: Any) -> Any:
         """The `Strategy` by which its code gets the rows of a `vmap`. `usual` is that of `f`."""

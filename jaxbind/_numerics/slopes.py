@@ -25,6 +25,11 @@ def first_step(noise: Array | float) -> Array:
     return np.clip(np.power(noise, 0.27), _SHORTEST_FIRST, _LONGEST / RATIO)
 
 
+def span_of(straight: Array, scale: Array, unit: Array) -> Array:
+    """The `span` of curves that stay straight for about this length."""
+    return _SPAN * np.minimum(np.fmax(straight, scale), unit)
+
+
 @np.errstate(all="ignore")
 def slopes(curves: Curves) -> Slopes:
     """Estimates the slope at 0 of each element of each curve."""
@@ -108,7 +113,7 @@ class _Search:
         # distance, a term of it may change only on the typical scale, and the span must reach that.
         bend = np.fmax(found.bend - found.error, 0) * (2 * RATIO)
         straight = np.where(found.is_significant, found.step * np.abs(found.slope) / bend, 0)
-        span = _SPAN * np.fmax.reduce(straight, axis=1, initial=0).clip(curves.scale, curves.unit)
+        span = span_of(np.fmax.reduce(straight, axis=1, initial=0), curves.scale, curves.unit)
         # A curve that is flat here may be one stair of a printed result, and those can be wide.
         span = np.where(is_moving.any(axis=1), span, self.is_varying.any(axis=1) * curves.unit / 2)
         return step, np.where(step * RATIO**2 < span, span, 0)

@@ -18,7 +18,7 @@ from .curves import Array, Curves, Samples
 # look straight at two steps in a row.
 RATIO = 2 + 5**0.5
 _SAFETY = 2  # the factor on each estimate of an error
-_TRUNCATION_REMOVED = 30  # extrapolation makes the truncation error at least this much smaller
+TRUNCATION_REMOVED = 30  # extrapolation makes the truncation error at least this much smaller
 _SIGNIFICANT = 8  # a slope that is this many times its error is surely not zero
 
 
@@ -27,6 +27,7 @@ class Pattern:
 
     Attributes:
         pair: The two offsets, as a column.
+        nodes: The offsets of the inner pair, then of the outer one.
         gain: Noise of 1 in the values moves the slope by this much, at a step of 1.
         weights: Its rows take the four chords to the slope, the slope's change within the inner
             step, the third difference and the fourth.
@@ -35,6 +36,7 @@ class Pattern:
     def __init__(self, first: float, second: float) -> None:
         self.pair = np.array([[first], [second]])
         nodes = np.array([first / RATIO, second / RATIO, first, second])
+        self.nodes = nodes
         # Row k takes the chords' slopes to the coefficient of t^k in the cubic through them.
         slope, bend, third, fourth = np.linalg.inv(np.vander(nodes, increasing=True))
 
@@ -151,8 +153,8 @@ def estimate(
     if neighbour is None:
         # So small a third difference is truncation error, which extrapolation has removed from
         # the slope. If it were noise, the fourth difference would show it.
-        reduced = third / _TRUNCATION_REMOVED
-        odd = np.where(_TRUNCATION_REMOVED * third < curves.rtol * steepness, reduced, third)
+        reduced = third / TRUNCATION_REMOVED
+        odd = np.where(TRUNCATION_REMOVED * third < curves.rtol * steepness, reduced, third)
     else:
         # If the third difference fell as truncation error does, the gap is the longer step's error.
         gap = _SAFETY * np.abs(slope - neighbour.slope)

@@ -202,3 +202,25 @@ def test_the_error_for_a_numpy_residual_shows_the_way():
     with pytest.raises(jax.errors.TracerArrayConversionError) as caught:
         gradient(solution(stencils.residual))(K)
     assert "jaxbind.bind(residual, jacobian=...)" in caught.value.__notes__[0]
+
+
+def test_a_residual_with_a_pattern(splu):
+    residual = stencils.Counted(stencils.residual)
+    differences = jaxbind.Differences(sparsity=stencils.pattern(N))
+    f = solution(jaxbind.bind(residual, finite_differences=differences))
+    expected = np.linalg.solve(S.T @ S + np.eye(N), U @ S)
+    assert_trees_close(jax.jit(gauss_newton(f))(K), expected, 1e-8)
+    assert splu.calls == 1 and residual.calls < 60
+
+
+def test_differences_do_not_make_a_singular_jacobian_look_regular():
+    def insulated(u, k):
+        flux = np.pad(np.diff(u) + np.diff(u) ** 3, 1)
+        return np.diff(flux * np.append(k, 1)) - source
+
+    u, source = np.sin(np.arange(N)), 0
+    source = insulated(u, K)
+    differences = jaxbind.Differences(sparsity=jaxbind.sparsity(insulated, u, K))
+    f = solution(jaxbind.bind(insulated, finite_differences=differences), lambda *_: u)
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match="singular"):
+        run(jax.jit(gradient(f)), K)

@@ -66,7 +66,10 @@ def describe(doubt: Doubt, spec: KernelSpec, options: Differences, failure: str)
     order = "" if spec.role.order == 1 else f"{ordinal(spec.role.order)} "
     show = functools.partial(np.array2string, threshold=8, separator=", ", max_line_width=200)
     point = ", ".join(map(show, doubt.operands[: min(spec.n_primals, 8)]))
-    argument, result = _name(spec, "args", doubt.argument), _name(spec, "result", doubt.result)
+    argument, result = (
+        element_name(spec, "args", doubt.argument),
+        element_name(spec, "result", doubt.result),
+    )
     result = "" if result == "result" else result
     of = f" of {result}" if result and not doubt.is_sum else ""
     subject = f"the {order}derivative{of} with respect to {argument} at ({point})"
@@ -99,7 +102,7 @@ def describe(doubt: Doubt, spec: KernelSpec, options: Differences, failure: str)
     return detail, options.remedy or remedy
 
 
-def _name(spec: KernelSpec, root: str, element: Element | None) -> str:
+def element_name(spec: KernelSpec, root: str, element: Element | None) -> str:
     if element is None:
         return ""
     (leaf, index), tree = element, spec.argument_tree if root == "args" else spec.result_tree

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..._base.array_types import ArrayType, Types
-from ..._kernels.role import JVP, VJP
+from ..._kernels.role import JVP, VJP, Role
 from .derivative import Derivative
 from .doubts import Doubt
 from .jacobian import SharedJacobians
@@ -71,9 +71,7 @@ class Kernel:
             f = Function(self.runners, types_of(results) or types, wanted)
 
         if spec.role.order == 2:
-            target: Target = Differenced(
-                f, self.around, moving, role, tuple(types[i] for i in kept)
-            )
+            target = self.first_derivative(f, moving, role, tuple(types[i] for i in kept))
             if rules:
                 target = Rule(f, role, types, kept)
             space = self.around(target, [*x, *seeds], count, spec.diff_arguments)
@@ -88,6 +86,10 @@ class Kernel:
         slot = self._shared.slot(self.runners.definition, spec, space, f.kept) if results else None
         derivative = Derivative(space, centre, self.doubt, slot)
         return (derivative.vjp if role == VJP else derivative.jvp)(_packed(seeds, shape)).values
+
+    def first_derivative(self, f: Function, moving: list[int], role: Role, types: Types) -> Target:
+        """What a second derivative takes differences of, if the op has no rule."""
+        return Differenced(f, self.around, moving, role, types)
 
     def around(self, target: Target, operands: Arrays, count: int, moving: Sequence[int]) -> Space:
         return Space(target, operands, count, moving, self.options, self.bounds, scales=self.scales)

@@ -248,7 +248,7 @@ class Space:
             is_estimate=self.target.is_estimate,
         )
 
-    def fixed_slopes(self, lines: Lines, centre: Callable[[Array], Array]) -> Array:
+    def fixed_slopes(self, lines: Lines, centre: Callable[[Lines], Array]) -> Array:
         """Differences of the user's scheme. Near a bound, they use the other side."""
         relative = self.options.step
         epsilon = max(self.arguments.epsilon.max(), self.target.results.epsilon.max())
@@ -265,14 +265,14 @@ class Space:
         if self.options.scheme == "forward":
             offsets = np.where(forwards >= reach, reach, -reach)[None]
             (a,), (high,), *_ = self.sample(lines, offsets, must_succeed=True)
-            return (high - centre(lines.point)) / a[:, None]
+            return (high - centre(lines)) / a[:, None]
         reach = np.where(is_central | (forwards >= backwards), reach, -reach)
         offsets = np.stack([reach, np.where(is_central, -reach, reach / 2)])
         (a, b), (high, low), *_ = self.sample(lines, offsets, must_succeed=True)
         a, b = a[:, None], b[:, None]
         slopes = (high - low) / (a - b)
         if (edged := np.nonzero(~is_central)[0]).size:
-            middle, a, b = centre(lines.point[edged]), a[edged], b[edged]
+            middle, a, b = centre(lines.of(edged)), a[edged], b[edged]
             far, near = (high[edged] - middle) / a, (low[edged] - middle) / b
             slopes[edged] = (a * near - b * far) / (a - b)
         return slopes

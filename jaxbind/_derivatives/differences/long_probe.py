@@ -10,6 +10,18 @@ from .options import tolerances
 _MARGIN = 4  # times the estimated error of a slope
 
 
+def lengths_of(space: Space, lines: Lines, spans: Array, place: Array) -> Array:
+    """How far the probe goes along each line. `place` counts the lines of each point."""
+    # Unequal lengths keep the errors of two lines from cancelling, as in x[0] - x[1].
+    turns = place * 0.618034
+    length = spans * (1 - 0.3 * (turns - np.floor(turns)))
+    if space.bounds is None and lines.directions is None:  # each leads away from zero
+        return length
+    forwards, backwards = space.room(lines, keeps_signs=True) / 2
+    is_back = (forwards < length) & (backwards > forwards)
+    return np.where(is_back, -np.minimum(length, backwards), np.minimum(length, forwards))
+
+
 class LongProbe:
     """At each point, its direction is a sum of the lines that are added, each as long as its span.
 
@@ -26,14 +38,10 @@ class LongProbe:
         """The lines must be sorted by point."""
         if not found.span.any():
             return
-        # Unequal lengths keep the errors of two lines from cancelling, as in x[0] - x[1].
         starts = np.flatnonzero(np.diff(lines.point, prepend=-1))
         points, place = lines.point[starts], np.arange(len(lines.point))
         place -= np.searchsorted(lines.point, lines.point)
-        length = found.span * (1 - 0.3 * (place * 0.618034 % 1))
-        forwards, backwards = self._space.room(lines, keeps_signs=True) / 2
-        is_back = (forwards < length) & (backwards > forwards)
-        length = np.where(is_back, -np.minimum(length, backwards), np.minimum(length, forwards))
+        length = lengths_of(self._space, lines, found.span, place)
         if lines.directions is None:
             self._direction[lines.point, lines.pivot] += length * self._space.orientation(lines)
         else:

@@ -41,6 +41,10 @@ class Differences:
             single precision, or the square root of `noise` if that is larger.
         remedy: The advice that ends an `InexactDerivativeWarning`, in place of jaxbind's. It is for
             a library that ships an op, since its users cannot change these options.
+        sparsity: A SciPy sparse matrix or a boolean array that covers the Jacobian: a row for each
+            element of the result, and a column for each element of the arguments that have
+            derivatives, flattened in order. Columns that share no row move in the same call. An
+            entry that it lacks is an error. `jaxbind.sparsity` finds it.
 
     Raises:
         ValueError: A number is not between 0 and 1, `bounds` is no pair, `step` comes with
@@ -58,6 +62,7 @@ class Differences:
     scale: Any = None
     rtol: float | None = None
     remedy: str | None = None
+    sparsity: Any = None
 
     def __post_init__(self) -> None:
         for name in ("step", "noise", "rtol"):
@@ -77,6 +82,11 @@ class Differences:
             raise ValueError(
                 'Differences: scheme="forward" needs a fixed step. Pass one too, such as step=1e-7 '
                 "in float64, or the square root of the relative accuracy of f."
+            )
+        if self.sparsity is not None and np.ndim(self.sparsity) != 2:
+            raise ValueError(
+                "Differences: sparsity must be a SciPy sparse matrix or a boolean array with two "
+                f"axes, not a {type(self.sparsity).__name__} of shape {np.shape(self.sparsity)}."
             )
         is_pair = isinstance(self.bounds, tuple | list) and len(self.bounds) == 2
         if self.bounds is not None and not is_pair:

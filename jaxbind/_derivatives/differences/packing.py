@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -116,6 +117,12 @@ class Packing:
             held = value if parts == 1 or for_complex is None else for_complex
             columns.append(np.broadcast_to(held, shape).repeat(parts))
         return np.concatenate(columns)
+
+    def columns_of(self, arrays: Sequence[int]) -> np.ndarray | slice:
+        """An index for the columns of the arrays at these positions, which are in order."""
+        if len(arrays) == len(self.types):
+            return slice(None)
+        return np.flatnonzero(np.repeat(np.isin(range(len(self.types)), arrays), self._widths))
 
     def locate(self, column: int) -> tuple[int, tuple[int, ...]]:
         """The array that a column belongs to, and the element's index in it."""

@@ -52,10 +52,12 @@ class Search:
         each, every = self.line_elements + extra, np.arange(len(lines.point))
         if not every.size:
             return
-        self._require_within_bounds(lines)
+        self.require_within_bounds(lines)
         if self._space.options.step:
             for batch in lines.batches(each):
-                slope = self._space.fixed_slopes(lines.of(batch), self._centre.at)
+                slope = self._space.fixed_slopes(
+                    lines.of(batch), lambda some: self._centre.at(some.point)
+                )
                 yield (
                     every[batch],
                     Slopes(slope, *np.zeros((3, *slope.shape)), *np.zeros((2, len(slope)))),
@@ -67,6 +69,14 @@ class Search:
         for space, chosen in ((self._double, every[is_double]), (self._space, every[~is_double])):
             if space is not None and chosen.size:
                 yield from self._confirmed(space, lines, chosen, weigh, each, is_elementwise)
+
+    def space_to_probe(self, point: int) -> tuple[Space, Array]:
+        """The space that `along` would choose at this point, and the values there."""
+        at, space = np.array([point]), self._space
+        if self._double is not None and not space.options.step:
+            self._double_centre.at(at)
+            space = self._double if self._takes_double[point] else space
+        return space, self._centre_in(space)(at)[0]
 
     def disagreement(self, point: int) -> tuple[Array, Array] | None:
         """The values in the arguments' own precision and in double, if they differ here."""
@@ -177,7 +187,7 @@ class Search:
         # A value below the range of single precision is rightly 0 there.
         return np.asarray(np.all(gaps <= limit * sizes + np.finfo(np.float32).tiny, axis=1))
 
-    def _require_within_bounds(self, lines: Lines) -> None:
+    def require_within_bounds(self, lines: Lines) -> None:
         space = self._space
         if space.bounds is None or not self._outermost:
             return

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ..._base.array_types import Types
 from ..._base.errors import Refusal
 from ..._kernels.code import Code, Origin, Ranked
 from ..._kernels.definition import Definition
@@ -26,6 +27,7 @@ from .options import (
     tolerances,
 )
 from .packing import Arrays
+from .sparse.kernel import SparseJacobians, SparseKernel
 from .targets import Runners
 
 _WORSE = 10  # an op warns again of an error that is this many times the last one it warned of
@@ -47,6 +49,8 @@ class DifferenceSource(Source):
         self.options, self.noise = option, option.noise
         self.jacobians, self._worst_warned = SharedJacobians(), -1.0
         self._listeners: list[Doubts] = []
+        self.sparse = None if option.sparsity is None else SparseJacobians(option.sparsity)
+        self.can_solve = self.sparse is not None
 
     def code(self, definition: Definition, role: Role, platform: str) -> Code | None:
         if platform != "cpu" or role.order not in (1, 2):
@@ -54,6 +58,12 @@ class DifferenceSource(Source):
         if role.order == 2 and self.options.step and not _exact_rules(definition):
             return None
         return _DifferencesCode(definition, self)
+
+    def validate_types(
+        self, label: str, spec: KernelSpec, arguments: Types, results: Types
+    ) -> None:
+        if self.sparse is not None:
+            self.sparse.pattern.require_shape(label, spec, arguments, results)
 
     def remedy(self, order: int) -> str:
         if order > 2:
@@ -111,6 +121,11 @@ class _DifferencesCode(PythonCode):
         self.may_call_jax = definition.may_call_jax()
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
+        if spec.partials and self._source.sparse is not None:
+            raise ValueError(
+                f"{label}: an elementwise op moves all its elements in each call already. Leave "
+                "out Differences(sparsity=)."
+            )
         for option, read in {
             "each of Differences(bounds=)": bounds_of,
             "Differences(scale=)": scales_of,
@@ -126,7 +141,9 @@ class _DifferencesCode(PythonCode):
     def python_call(self, spec: KernelSpec) -> PythonCall:
         definition, source = self._definition, self._source
         rules = {} if spec.partials else _exact_rules(definition)
-        kind = PartialKernel if spec.partials else Kernel
+        kind: Callable[..., Kernel] = PartialKernel if spec.partials else Kernel
+        if source.sparse is not None:
+            kind = functools.partial(SparseKernel, source.sparse)
         on_doubt = functools.partial(source.on_doubt, definition.label, spec)
         runners = Runners(definition, spec, rules)
         return PythonCall(kind(runners, source.options, on_doubt, source.jacobians))

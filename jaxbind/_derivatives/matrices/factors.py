@@ -14,6 +14,7 @@ from .points import contents
 
 MAX_BYTES = 512 << 20
 _BYTES_OF_OBJECTS = 1 << 16  # what SuperLU allocates for the smallest matrix
+_LONGEST_LINE = 500  # a row or a column with more entries counts as dense
 
 # `solve(b, transposed)`
 Solve = Callable[[np.ndarray, bool], np.ndarray]
@@ -114,14 +115,29 @@ def _dense_lu(matrix: np.ndarray) -> tuple[Solve, int]:
 
 
 def _sparse_lu(matrix: Any) -> tuple[Solve, int]:
+    # `splu` sorts its argument in place, and another thread may be multiplying by the original.
+    matrix = matrix.tocsc(copy=True)
     try:
-        # `splu` sorts its argument in place, and another thread may be multiplying by the original.
-        factors = require("scipy.sparse.linalg", "scipy").splu(matrix.tocsc(copy=True))
+        factors = require("scipy.sparse.linalg", "scipy").splu(matrix, **_ordering(matrix))
     except RuntimeError as error:
         if "singular" not in str(error):
             raise
         return _no_solution, 0
     return lambda b, transposed: factors.solve(b, "T" if transposed else "N"), 12 * factors.nnz
+
+
+def _ordering(matrix: Any) -> dict[str, Any]:
+    """A diagonally dominant matrix, as diffusion gives, needs no pivoting.
+
+    An ordering that keeps the diagonal then makes the factors half as large. On other matrices it
+    can take a thousand times as long, and finding it takes quadratic time if a line is dense.
+    """
+    sizes = abs(matrix) @ np.ones(matrix.shape[1])
+    is_dominant = (2.000001 * np.abs(matrix.diagonal()) >= sizes).all()
+    longest = max(np.diff(matrix.indptr).max(), np.bincount(matrix.indices).max())
+    if not is_dominant or longest > _LONGEST_LINE:
+        return {}
+    return dict(permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
 
 def _no_solution(b: np.ndarray, transposed: bool) -> np.ndarray:

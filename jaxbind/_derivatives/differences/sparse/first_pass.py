@@ -1,0 +1,125 @@
+"""Four probes for each colour. They settle every column on which the function is smooth.
+
+The search of `_numerics` begins with the same stencil. But it spends some hundred operations on
+each entry, and it aims at each entry alone, so that among a million one always needs more probes.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from ...._numerics.slopes import first_step, span_of
+from ...._numerics.stencil import CENTRAL, RATIO, TRUNCATION_REMOVED
+from ..lines import Array, Lines, Space, batches
+from ..options import tolerances
+from .pattern import Colouring
+
+_GOAL = 1e-3  # of the tolerance, as in `Curves.goal`
+_LEAST_SIZE = 1e-2  # an element is stepped as if it had at least this part of its array's mean size
+
+
+@dataclasses.dataclass
+class Entries:
+    """The fields of `Slopes`. The first four are for each entry, and the others for each place."""
+
+    slope: Array
+    error: Array
+    allowed: Array
+    rounding: Array
+    step: Array
+    span: Array
+
+    @classmethod
+    def zeros(cls, colouring: Colouring) -> "Entries":
+        return cls(*np.zeros((4, len(colouring.rows))), *np.zeros((2, len(colouring.columns))))
+
+
+def values_at(space: Space, moved: Array) -> Array:
+    """The target's values for each row of `moved`, in place of the one point of `space`."""
+    return space.target(space.operands_at(np.zeros(len(moved), int), moved), len(moved)).values
+
+
+def precision(space: Space) -> float:
+    return float(max(space.arguments.epsilon.max(), space.target.results.epsilon.max()))
+
+
+def first_pass(space: Space, colouring: Colouring, centre: Array) -> tuple[Entries, Array]:
+    """Returns the entries, and the places for which they are not good enough."""
+    columns, rows, places = colouring.columns, colouring.rows, colouring.places
+    size, unit, epsilon = np.abs(space.x[0, columns]), space.unit[0, columns], precision(space)
+    leaves = np.searchsorted(space.arguments.starts, columns, side="right") - 1
+    scale = np.where(size > 0, size, unit)
+    # Where a field crosses zero, a step in proportion to the element would be lost in rounding.
+    # The longer step stays short of zero, where the domain may end.
+    least = _LEAST_SIZE * np.minimum(_means(size, leaves), unit)
+    step = np.minimum(first_step(epsilon) * np.maximum(scale, least), scale / 4)
+    has_room = np.isfinite(step)
+    if space.bounds is not None:
+        has_room &= space.room(Lines(np.zeros_like(columns), columns)).min(axis=0) >= 2 * step
+    step = np.where(has_room, step, 0)
+
+    slope, bend, misfit = _differences(space, colouring, centre, step)
+    steepness = np.abs(slope)
+    # A residual is zero at a root, so its rounding error shows only in the size of its terms.
+    terms = colouring.matrix(steepness) @ np.nan_to_num(size, posinf=0)
+    rounding = (epsilon * CENTRAL.gain * (np.abs(centre) + terms))[rows] / step[places]
+    error = np.maximum(misfit, rounding, out=misfit)
+    rtol = float(tolerances(space.options, np.array(epsilon)))
+    allowed = rtol * np.fmax(steepness, _negligible(colouring, steepness, scale, unit, leaves))
+    # The comparison is strict, since a row that no probe has changed may be lost in rounding.
+    is_open = ~(error < max(_GOAL, min(epsilon**0.5 / rtol, 0.1)) * allowed)
+
+    straight = np.divide(steepness, bend, out=bend)
+    straight = np.fmax.reduceat(straight, colouring.first_entries[:-1]) * step / (2 * RATIO)
+    found = Entries(slope, error, allowed, rounding, step, span_of(straight, scale, unit))
+    return found, colouring.places_with(is_open)
+
+
+def _differences(space: Space, colouring: Colouring, centre: Array, step: Array) -> Array:
+    """For each entry, the `slope`, the `bend` and the `misfit` of an `Estimate`."""
+    x, found = space.x[0], np.empty((3, len(colouring.rows)))
+    weights = CENTRAL.weights / CENTRAL.nodes
+    weights[2] /= TRUNCATION_REMOVED
+    for batch in batches(colouring.n_colours, (len(x) + len(centre)) // 2):
+        places = slice(*colouring.first_places[[batch.start, batch.stop]])
+        entries = slice(*colouring.first_entries[[places.start, places.stop]])
+        columns, calls = colouring.columns[places], colouring.colours[places] - batch.start
+        moved = np.tile(x, (4, batch.stop - batch.start))
+        moved[:, calls * len(x) + columns] = x[columns] + CENTRAL.nodes[:, None] * step[places]
+        values = values_at(space, moved.reshape(-1, len(x))).reshape(4, -1, len(centre))
+
+        values -= centre
+        owners, where = colouring.places[entries], colouring.rows[entries]
+        if values.shape[1] > 1:
+            where = where + (colouring.colours[owners] - batch.start) * len(centre)
+        terms = weights @ values.reshape(4, -1).take(where, axis=1)
+        terms /= step[owners]
+        found[0, entries] = terms[0]
+        np.abs(terms, out=terms)
+        found[1, entries] = terms[1]
+        np.maximum(terms[2], terms[3], out=found[2, entries])
+    return found
+
+
+def _negligible(
+    colouring: Colouring, steepness: Array, scale: Array, unit: Array, leaves: Array
+) -> Array:
+    """For each entry, the slope beside which its error is judged if its own slope is smaller.
+
+    An entry that passes through zero meets no relative tolerance. Its error must be small beside
+    its row, and also beside the other columns of its argument: a parameter may have a faint effect
+    on every row, and still a gradient that is wanted.
+    """
+    scale = np.nan_to_num(scale, posinf=0)
+    matrix = colouring.matrix(np.where(steepness < np.inf, steepness, 0))
+    of_columns = scale * (np.ones(matrix.shape[0]) @ matrix)
+    changes = np.minimum(
+        (matrix @ scale)[colouring.rows], _means(of_columns, leaves)[colouring.places]
+    )
+    return changes / unit[colouring.places]
+
+
+def _means(values: Array, leaves: Array) -> Array:
+    """For each place, the mean of the finite values in its leaf."""
+    sums = np.bincount(leaves, np.where(np.isfinite(values), values, 0))
+    return (sums / np.bincount(leaves))[leaves]
