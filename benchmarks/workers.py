@@ -1,8 +1,11 @@
-"""Slow functions on several processes, and what `workers=` and `on_error=` cost."""
+"""Slow functions on several processes, and what workers, commands and monitors cost."""
 
 import atexit
 import os
+import shutil
+import subprocess
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -79,6 +82,50 @@ def _copies_sent() -> Sampler:
     return sample
 
 
+def _starting(count: int) -> Sampler:
+    """The CPU time of a first call, in this process and in all that it starts."""
+    import psutil
+
+    from jaxbind._kernels.workers.processes import fork_server, process_pool
+
+    def seconds(processes: set[psutil.Process]) -> float:
+        return sum(sum(each.cpu_times()[:4]) for each in processes)  # with its ended children's
+
+    def sample() -> float:
+        fork_server._servers.clear()  # as in a new program
+        process_pool._by_size.clear()
+        op, x = jaxbind.bind(_negate, workers=count), np.zeros(count)
+        program = jax.jit(jax.vmap(op)).lower(x).compile()
+        earlier, start = set(psutil.Process().children(recursive=True)), time.process_time()
+        program(x).block_until_ready()
+        own = time.process_time() - start
+        return own + seconds(set(psutil.Process().children(recursive=True)) - earlier)
+
+    return sample
+
+
+def _replacing() -> Sampler:
+    """A call whose first row ends the only worker, so that its second needs a new one."""
+    warnings.simplefilter("ignore", jaxbind.FailedCallWarning)
+    op = jaxbind.bind(lambda x: x or os._exit(1), workers=1, on_error="nan")
+    return timed(jax.jit(jax.vmap(op)), np.arange(2.0))
+
+
+def _doing_nothing() -> Sampler:
+    op = jaxbind.bind(jaxbind.command(["true"], read=lambda folder, stdout: 0.0))
+    return timed(jax.jit(op), 0.0, calls=100)
+
+
+def _monitored() -> Sampler:
+    sample = _rows(_negate, 10_000, calls=10)
+
+    def in_a_monitor() -> float:
+        with jaxbind.monitor():
+            return sample()
+
+    return in_a_monitor
+
+
 def _given(value: float) -> Contender:
     return Contender(lambda: lambda: value)
 
@@ -109,6 +156,33 @@ WORKS = [
         "the same through Dask",
         {OURS: Contender(_through_dask), "serial": Contender(lambda: _rows(_waiting, 4))},
         [Target(10, "speed", "serial")],
+    ),
+    Work(
+        "starting 8 workers, in CPU time",
+        {OURS: Contender(lambda: _starting(8)), "one worker": Contender(lambda: _starting(1))},
+        [Target(2, "time", "one worker")],
+    ),
+    Work(
+        "replacing a worker that has crashed",
+        {OURS: Contender(_replacing), "the limit": _given(0.3)},
+        [Target(1, "time", "the limit")],
+    ),
+    Work(
+        "a command whose program does nothing",
+        {
+            OURS: Contender(_doing_nothing),
+            "subprocess.run": Contender(
+                lambda: timed(subprocess.run, [shutil.which("true")], calls=100)
+            ),
+        },
+        [Target(1.5, "time", "subprocess.run")],
+    ),
+    Work(
+        "a trivial function in an open monitor, per row",
+        {
+            OURS: Contender(_monitored),
+            "no monitor": Contender(lambda: _rows(_negate, 10_000, calls=10)),
+        },
     ),
     Work(
         "10,000 trivial rows on 2 workers, per row",

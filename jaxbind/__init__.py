@@ -7,6 +7,8 @@ from ._derivatives.autodiff import Autodiff
 from ._derivatives.differences import Differences, InexactDerivativeWarning
 from ._export.bundle import export
 from ._export.checks import export_checks
+from ._kernels.programs.command import command
+from ._monitor import monitor
 from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call, load_kwargs
 from ._ops.elementwise import elementwise
 from ._ops.function import bind, linear
@@ -23,6 +25,7 @@ __all__ = [
     "InexactDerivativeWarning",
     "bind",
     "check",
+    "command",
     "elementwise",
     "export",
     "export_checks",
@@ -31,6 +34,7 @@ __all__ = [
     "implicit",
     "linear",
     "load_kwargs",
+    "monitor",
     "native",
     "sparsity",
 ]

@@ -42,10 +42,8 @@ void finish_outputs(const Plan& plan, void* const* buffers, std::vector<double>&
   }
 }
 
-void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t begin, int64_t end,
-               double* sums, const Placement& placement) {
-  const IeeeMode ieee;
-  Rows rows(plan, buffers, begin, end, sums, placement);
+void run_to_end(Kernel& kernel, Rows& rows) {
+  const Plan& plan = rows.plan;
   const std::vector<std::string>& names = kernel.traits.operand_names;
   do {
     try {
@@ -59,6 +57,7 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
       if (!kernel.traits.on_failure) throw std::runtime_error(message);
       fill_with_nan(rows);
       kernel.traits.on_failure(rows.index(), kernel.traits.label + " " + message);
+      if (rows.counters) ++rows.counters->failures;
       rows.advance(rows.width());
     } catch (const WholeMessage& failure) {
       throw WholeMessage(failure.what() + plan.outer_row_line);
@@ -69,13 +68,36 @@ void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t b
   } while (!rows.done());
 }
 
+// Counts the row that ends its call, and the rows after it, which will never run.
+void count_last_failure(const Rows& rows, Counters& counters) {
+  const int64_t failed = std::min<int64_t>(1, rows.left());
+  ++counters.failures;
+  counters.finished += failed;
+  counters.dropped += rows.left() - failed;
+}
+
+void run_range(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t begin, int64_t end,
+               double* sums, const Placement& placement, Counters* counters) {
+  const IeeeMode ieee;
+  const CountedTime time(counters);
+  Rows rows(plan, buffers, begin, end, sums, placement);
+  rows.counters = counters;
+  try {
+    run_to_end(kernel, rows);
+  } catch (...) {
+    if (counters) count_last_failure(rows, *counters);
+    throw;
+  }
+}
+
 // The rows of one call, cut into blocks that any thread may claim. No thread waits for the others:
 // the one that finishes the last block reports the end of the call to XLA.
 class Job {
  public:
-  Job(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t blocks)
-      : kernel_(kernel), plan_(plan), buffers_(buffers, buffers + plan.arrays.size()),
-        blocks_(blocks), unfinished_(blocks), sums_(plan.sum_size * blocks) {}
+  Job(Kernel& kernel, const Plan& plan, void* const* buffers, int64_t blocks, Counters* counters)
+      : kernel_(kernel), plan_(plan), counters_(counters),
+        buffers_(buffers, buffers + plan.arrays.size()), blocks_(blocks), unfinished_(blocks),
+        sums_(plan.sum_size * blocks) {}
 
   std::function<void(const std::string&)> on_end;
 
@@ -84,7 +106,7 @@ class Job {
   bool run_next_block() {
     const int64_t block = next_++;
     if (block >= blocks_) return false;
-    if (!failed_) run_block(block);
+    run_block(block);
     if (--unfinished_ == 0) end();
     return true;
   }
@@ -97,10 +119,14 @@ class Job {
  private:
   void run_block(int64_t block) {
     const int64_t begin = plan_.rows * block / blocks_, end = plan_.rows * (block + 1) / blocks_;
+    if (failed_) {
+      if (counters_) counters_->dropped += end - begin;
+      return;
+    }
     const Clock::time_point start = Clock::now();
     try {
       run_range(kernel_, plan_, buffers_.data(), begin, end, sums_.data() + block * plan_.sum_size,
-                {});
+                {}, counters_);
       // Rows may differ in cost, so the estimate is the mean over all blocks so far.
       const std::chrono::duration<double> spent =
           Clock::duration(ticks_ += (Clock::now() - start).count());
@@ -118,6 +144,7 @@ class Job {
 
   Kernel& kernel_;
   const Plan& plan_;
+  Counters* const counters_;
   const std::vector<void*> buffers_;
   const int64_t blocks_;
   std::atomic<int64_t> next_{0}, unfinished_, ticks_{0}, timed_rows_{0};
@@ -157,7 +184,7 @@ bool are_heavy_python_rows(const Plan& plan) {
 // More threads help only if the function releases the GIL, and only a trial shows that. So this
 // times one block on one thread, and then the other blocks on all threads. It returns false, and
 // has run nothing, if the rows are best run on one thread.
-bool run_python_blocks(Kernel& kernel, const Plan& plan, void* const* buffers) {
+bool run_python_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, Counters* counters) {
   const int64_t call = plan.calls++;
   const bool is_trial = call < 2 || call % 32 == 0;
   const bool may_gain = is_trial || plan.gains_from_threads;
@@ -165,7 +192,7 @@ bool run_python_blocks(Kernel& kernel, const Plan& plan, void* const* buffers) {
 
   OwnThreads pool;
   const int64_t threads = pool.size(), blocks = block_count(plan, threads, kMaxSummedPythonBlocks);
-  const auto job = std::make_shared<Job>(kernel, plan, buffers, blocks);
+  const auto job = std::make_shared<Job>(kernel, plan, buffers, blocks, counters);
   job->on_end = pool.defer();
   if (is_trial) job->run_next_block();
   const int64_t left = blocks - is_trial;
@@ -179,10 +206,20 @@ bool run_python_blocks(Kernel& kernel, const Plan& plan, void* const* buffers) {
   return true;
 }
 
-void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool) {
+// A row that waits for a program may take hours, so none is run alone as a trial.
+void run_waiting_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, Counters* counters) {
+  OwnThreads pool;
+  const int64_t blocks = block_count(plan, pool.size(), kMaxSummedBlocks);
+  spread(std::make_shared<Job>(kernel, plan, buffers, blocks, counters), pool,
+         std::min(pool.size(), blocks));
+  pool.wait();
+}
+
+void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
+                Counters* counters) {
   const int64_t threads = pool ? pool->size() : 1;
   const int64_t blocks = block_count(plan, threads, kMaxSummedBlocks);
-  const auto job = std::make_shared<Job>(kernel, plan, buffers, blocks);
+  const auto job = std::make_shared<Job>(kernel, plan, buffers, blocks, counters);
   std::string error;
   job->on_end = [&error](const std::string& message) { error = message; };
   // Each block that runs here updates the estimate.
@@ -200,18 +237,24 @@ void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPo
 void run_rows(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
               const Placement& placement) {
   if (kernel.counter) kernel.counter->count.fetch_add(1, std::memory_order_relaxed);
+  const bool is_counted = open_monitors.load(std::memory_order_relaxed) > 0;
+  Counters* const counters = is_counted ? kernel.traits.counters.get() : nullptr;
+  if (counters) counters->queue(plan.rows);
+
   const bool may_spread = kernel.traits.parallel_rows && plan.rows > 1;
-  if (may_spread && kernel.is_python()) {
-    if (run_python_blocks(kernel, plan, buffers)) return;
+  if (may_spread && kernel.traits.waits_for_program) {
+    return run_waiting_blocks(kernel, plan, buffers, counters);
+  } else if (may_spread && kernel.is_python()) {
+    if (run_python_blocks(kernel, plan, buffers, counters)) return;
   } else if (may_spread && (plan.sum_size || plan.seconds_per_row < 0 || worth_spreading(plan))) {
-    return run_blocks(kernel, plan, buffers, pool);
+    return run_blocks(kernel, plan, buffers, pool, counters);
   }
 
   std::vector<double> sums(plan.sum_size);
   if (plan.rows > 0) {
     const HeldLocks held(kernel.traits.locks, kernel.traits.label);
     const Clock::time_point start = may_spread ? Clock::now() : Clock::time_point();
-    run_range(kernel, plan, buffers, 0, plan.rows, sums.data(), placement);
+    run_range(kernel, plan, buffers, 0, plan.rows, sums.data(), placement, counters);
     if (may_spread) plan.seconds_per_row = seconds_since(start) / static_cast<double>(plan.rows);
   }
   if (!plan.plain_outputs) finish_outputs(plan, buffers, sums);

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/counters.h"
 #include "core/threads/lock.h"
 
 namespace jaxbind {
@@ -30,6 +31,8 @@ struct KernelTraits {
   std::function<void(int64_t row, const std::string& message)> on_failure;
   // What messages call the first operands, as in "args[0]['rate']". May be empty.
   std::vector<std::string> operand_names;
+  std::shared_ptr<Counters> counters;  // null if other kernels run, and count, its rows
+  bool waits_for_program = false;      // so its rows are slow, and do not hold the GIL
 };
 
 // The user's code has failed on this row. Other errors are broken contracts, and end the call.

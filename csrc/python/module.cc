@@ -89,10 +89,12 @@ KernelTraits kernel_traits(std::string label, std::vector<std::shared_ptr<Lock>>
                            bool parallel_rows, std::vector<bool> needed, std::string remedy,
                            bool on_device, std::vector<size_t> seed_starts,
                            std::string stall_warning, const py::object& on_failure,
-                           std::vector<std::string> operand_names) {
+                           std::vector<std::string> operand_names,
+                           std::shared_ptr<Counters> counters, bool waits_for_program) {
   KernelTraits traits{std::move(label), std::move(locks), parallel_rows, std::move(needed),
                       std::move(remedy), on_device, std::move(seed_starts),
-                      std::move(stall_warning), nullptr, std::move(operand_names)};
+                      std::move(stall_warning), nullptr, std::move(operand_names),
+                      std::move(counters), waits_for_program};
   if (on_failure.is_none()) return traits;
   const std::shared_ptr<PyObject> callback = share(on_failure.ptr());
   traits.on_failure = [callback](int64_t row, const std::string& message) {
@@ -100,6 +102,30 @@ KernelTraits kernel_traits(std::string label, std::vector<std::shared_ptr<Lock>>
     checked(PyObject_CallFunction(callback.get(), "Ls", static_cast<long long>(row), message.c_str()));
   };
   return traits;
+}
+
+void bind_counters(py::module_& module) {
+  const auto reader = [](std::atomic<int64_t> Counters::*field) {
+    return [field](const Counters& counters) { return (counters.*field).load(); };
+  };
+  py::class_<Counters, std::shared_ptr<Counters>>(module, "Counters")
+      .def(py::init<>())
+      .def_property_readonly("queued", reader(&Counters::queued))
+      .def_property_readonly("finished", reader(&Counters::finished))
+      .def_property_readonly("dropped", reader(&Counters::dropped))
+      .def_property_readonly("failures", reader(&Counters::failures))
+      .def_property_readonly("batch_start", reader(&Counters::batch_start))
+      .def_property_readonly("seconds", [](const Counters& counters) {
+        return 1e-9 * static_cast<double>(counters.nanoseconds);
+      })
+      .def("queue", &Counters::queue)
+      .def("drop", [](Counters& counters, int64_t rows) { counters.dropped += rows; })
+      .def("finish", [](Counters& counters, int64_t rows, int64_t failures, double seconds) {
+        counters.failures += failures;
+        counters.nanoseconds += static_cast<int64_t>(1e9 * seconds);
+        counters.finished += rows;
+      });
+  module.def("set_open_monitors", [](int count) { open_monitors = count; });
 }
 
 void bind_kernels(py::module_& module) {
@@ -118,7 +144,8 @@ void bind_kernels(py::module_& module) {
            py::arg("unwritten_remedy") = "", py::arg("on_device") = false,
            py::arg("seed_starts") = std::vector<size_t>(), py::arg("stall_warning") = "",
            py::arg("on_failure") = py::none(),
-           py::arg("operand_names") = std::vector<std::string>());
+           py::arg("operand_names") = std::vector<std::string>(),
+           py::arg("counters") = py::none(), py::arg("waits_for_program") = false);
   py::enum_<Convention>(module, "Convention")
       .value("BUFFERS", Convention::kBuffers)
       .value("IN_PLACE", Convention::kInPlace)
@@ -170,6 +197,7 @@ void bind_cuda(py::module_& module) {
 // Nothing here relies on the GIL to guard it. Globals are set once, while jaxbind is imported.
 PYBIND11_MODULE(_extension, module, py::mod_gil_not_used()) {
   if (PyArray_ImportNumPyAPI() < 0) throw py::error_already_set();
+  bind_counters(module);
   bind_kernels(module);
   bind_native_kernels(module);
   bind_cuda(module);

@@ -11,8 +11,10 @@ from typing import Any
 
 from .. import _extension
 from .._base.errors import Refusal
+from .activity import Activity
 from .code import Code, OnFailure
 from .locking import Locking
+from .programs.command import Command
 from .python.python_code import name_of
 from .python.ufuncs import inner_loop
 from .role import F, Role, ordinal
@@ -57,6 +59,7 @@ class Definition:
         on_failure: If set, a row that fails gives NaN, and this gets its index and message.
         workers: If set, rows run there.
         calls_of_f: Counts the calls of `f` that programs make. Probes are not counted.
+        activity: Its counters, for `jaxbind.monitor`.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class Definition:
         self.batching, self.calls_jax = batching, calls_jax
         self.on_failure: OnFailure | None = None
         self.workers: Workers | None = None
+        self.activity = Activity(self.name)
         self.given = {
             role: {
                 platform: each if isinstance(each, Code) else adapt(each, role)
@@ -163,7 +167,8 @@ class Definition:
     ) -> _extension.KernelTraits:
         on_host = not spec.on_device  # the extension reads and writes only host memory
         label = spec.label(self.label)
-        stalled = self._stall_warning(spec) if code.may_call_jax else ""
+        is_program = isinstance(code.function, Command)  # this process is idle while one runs
+        stalled = self._stall_warning(spec) if code.may_call_jax and not is_program else ""
         return _extension.KernelTraits(
             label=label,
             locks=self.locking.locks(self._lock, code, self.given_codes()),
@@ -175,6 +180,8 @@ class Definition:
             unwritten_remedy=code.unwritten_remedy if on_host and with_markers else "",
             on_device=spec.on_device,
             operand_names=spec.operand_names,
+            counters=None if code.takes_all_rows else self.activity.counters(spec.role),
+            waits_for_program=is_program,
         )
 
     def _stall_warning(self, spec: KernelSpec) -> str:

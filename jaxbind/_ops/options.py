@@ -13,6 +13,7 @@ from .._derivatives.autodiff import Autodiff
 from .._derivatives.sources import sources_for
 from .._kernels.code import Code, OnFailure
 from .._kernels.definition import Definition, UserCode, by_platform, label_of
+from .._kernels.programs.command import Command
 from .._kernels.role import F, Role
 from .._kernels.workers.executor_pool import ExecutorPool
 from .._kernels.workers.pool import Pool
@@ -79,6 +80,8 @@ def define(
     sources = sources_for(options, label)
 
     def adapted(function: Callable[..., Any], role: Role) -> Code:
+        if isinstance(function, Command):
+            function = function.for_new_op()
         special = (source.adapt(function) for source in sources if role == F)
         return next(filter(None, special), None) or adapt(function, role)
 
@@ -149,7 +152,7 @@ def _workers(definition: Definition, options: Mapping[str, Any]) -> Workers:
             payload_of((definition.given_codes(), options.get("jacobian")))
     except Refusal as refusal:
         raise ValueError(f"{label} {refusal}") from None
-    return Workers(pool, label, definition.locking)
+    return Workers(pool, label, definition.locking, definition.activity)
 
 
 def _is_number(value: object, kind: type) -> bool:

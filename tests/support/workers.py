@@ -11,6 +11,11 @@ import jaxbind
 
 ROWS = np.random.default_rng(0).normal(size=(2, 8, 3))
 WEIGHTS = np.array([1.0, -2.0, 0.5])
+SCALE = 1.0
+
+
+def scaled(x):
+    return SCALE * x
 
 
 def wave_op(**options):
@@ -56,3 +61,13 @@ def assert_ends(pids):
     while alive := list(filter(runs, pids)):
         assert time.monotonic() < deadline, f"still running: {alive}"
         time.sleep(0.02)
+
+
+def square_command():
+    """A program with fixed names for its files, so that rows which shared a folder would clash."""
+    line = "sleep 0.005; awk '{printf \"%.17g\", $1 * $1}' input.txt > output.txt"
+    return jaxbind.command(
+        ["sh", "-c", line],
+        write=lambda folder, x: (folder / "input.txt").write_text(str(x)),
+        read=lambda folder, stdout: float((folder / "output.txt").read_text()),
+    )

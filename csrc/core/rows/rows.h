@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/counters.h"
 #include "core/rows/plan.h"
 #include "core/rows/small_array.h"
 #include "jaxbind/kernel.h"
@@ -39,11 +40,13 @@ class Rows {
   const Placement placement;
   bool in_runs = false;  // the kernel takes many rows at a time
   bool takes_single_rows = false;  // a run has failed, and widen_to_run() must find the cause
+  Counters* counters = nullptr;    // null unless a monitor is open
 
   // The current row of each array, arguments first.
   jaxbind_array* arrays() { return arrays_.data(); }
   int64_t index() const { return row_; }
   int64_t width() const { return width_; }
+  int64_t left() const { return left_; }
   bool done() const { return left_ == 0; }
   // How many rows, from this one on, lie at the innermost loop's strides.
   int64_t run_length() const;
@@ -56,6 +59,7 @@ class Rows {
   // run_length() rows at once.
   void advance(int64_t count = 1) {
     if (sums_) add_to_sums();
+    if (counters) counters->finished += count;
     left_ -= count;
     if (left_ > 0) move(count);
   }

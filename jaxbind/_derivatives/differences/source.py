@@ -92,12 +92,13 @@ class DifferenceSource(Source):
         finally:
             self._listeners = [each for each in self._listeners if each is not heard]
 
-    def on_doubt(self, label: str, spec: KernelSpec, doubt: Doubt, failure: str) -> None:
+    def on_doubt(self, op: Definition, spec: KernelSpec, doubt: Doubt, failure: str) -> None:
+        op.activity.count_inexact()
         if self._listeners:
             self._listeners[-1].append(describe(doubt, spec, self.options, failure))
         elif doubt.severity > _WORSE * self._worst_warned:
             detail, remedy = describe(doubt, spec, self.options, failure)
-            warnings.warn(f"{label}: {detail} {remedy}", InexactDerivativeWarning, stacklevel=1)
+            warnings.warn(f"{op.label}: {detail} {remedy}", InexactDerivativeWarning, stacklevel=1)
             # This is not reached if warnings are errors, so each inexact call then fails.
             self._worst_warned = doubt.severity
 
@@ -144,7 +145,7 @@ class _DifferencesCode(PythonCode):
         kind: Callable[..., Kernel] = PartialKernel if spec.partials else Kernel
         if source.sparse is not None:
             kind = functools.partial(SparseKernel, source.sparse)
-        on_doubt = functools.partial(source.on_doubt, definition.label, spec)
+        on_doubt = functools.partial(source.on_doubt, definition, spec)
         runners = Runners(definition, spec, rules)
         return PythonCall(kind(runners, source.options, on_doubt, source.jacobians))
 

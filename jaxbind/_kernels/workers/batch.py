@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import _extension
 from ..._base import jax_compat
 from ..._base.array_types import ArrayType
 from ..._base.errors import Refusal
@@ -49,6 +50,7 @@ class Batch:
     Args:
         n_point_operands: If given, neighbouring rows that share that many stay in one task.
         on_failure: Gets the index and message of a row that failed. Without it, that raises.
+        counters: Are told of each row.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Batch:
         on_failure: OnFailure | None,
         history: History,
         environment: WorkerEnvironment | None,
+        counters: _extension.Counters,
     ) -> None:
         self._job, self._sent, self._on_failure = job, sent, on_failure
         self._history, self._environment = history, environment
@@ -77,6 +80,15 @@ class Batch:
                     break
                 self._together *= self._shape[level]
         self._waiting = collections.deque([range(self._size)] if self._size else [])
+        self._counters, self._n_uncounted = counters, self._size
+        counters.queue(self._size)
+
+    def close(self) -> None:
+        self._counters.drop(self._n_uncounted)
+
+    def _count(self, n_rows: int, n_failures: int, seconds: float) -> None:
+        self._n_uncounted -= n_rows
+        self._counters.finish(n_rows, n_failures, seconds)
 
     def _share(self, operand: Operand) -> np.ndarray | Payload | None:
         if len(operand.rows) != 1:
@@ -131,6 +143,8 @@ class Batch:
         )
 
     def receive(self, rows: range, reply: Reply) -> None:
+        n_faults = int(reply.fault is not None and reply.count < len(rows))
+        self._count(reply.count + n_faults, len(reply.failures) + n_faults, reply.seconds)
         if reply.fault:
             raise Refusal(reply.fault)
         if self._on_failure:
@@ -144,10 +158,11 @@ class Batch:
             self._history.seconds_per_row = max(reply.seconds / reply.count, 1e-7)
             self._store(rows[: reply.count], reply.out)
 
-    def lose(self, rows: range, failed_row: int | None, reason: str) -> None:
+    def lose(self, rows: range, failed_row: int | None, reason: str, seconds: float = 0) -> None:
         """The task's worker is gone. The rows other than the one that it was in run again."""
         if failed_row is None:
             return self._put_back(rows)
+        self._count(1, 1, seconds)
         message = describe_failure(
             reason, self._shape, self._args, self._job.spec.operand_names, failed_row
         )

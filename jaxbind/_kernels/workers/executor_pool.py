@@ -6,8 +6,9 @@ import queue
 import time
 
 from ..._base.errors import Refusal
+from ..interrupts import POLL_SECONDS
 from .batch import Batch
-from .pool import POLL_SECONDS, Pool, Run
+from .pool import Pool, Run
 from .task import Reply, Task
 
 _FIRST_WINDOW = 32  # tasks in flight, until they turn out to be slow

@@ -1,13 +1,10 @@
 """The interface to whatever runs tasks."""
 
 import abc
-import signal
 
-from ... import _extension
+from ..interrupts import InterruptWatch
 from .batch import Batch
 from .task import WorkerEnvironment
-
-POLL_SECONDS = 0.02  # between looks at the clock, at the processes and for Ctrl-C
 
 
 class Run(abc.ABC):
@@ -43,15 +40,12 @@ class Pool(abc.ABC):
         return None
 
     def run(self, batch: Batch) -> None:
-        # Python raises KeyboardInterrupt in the main thread alone, and this may be one of XLA's.
-        heeds_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        interrupts = _extension.count_interrupts() if heeds_ctrl_c else 0
+        interrupts = InterruptWatch()
         run = self.start(batch)
         try:
             while not batch.is_done():
                 run.hand_out()
                 run.collect()
-                if heeds_ctrl_c and _extension.count_interrupts() != interrupts:
-                    raise KeyboardInterrupt
+                interrupts.raise_if_interrupted()
         finally:
             run.cancel()

@@ -1,5 +1,6 @@
 """The code that hands a call's rows to a pool, in place of the op's own code."""
 
+import contextlib
 import pickle
 import uuid
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from ... import _extension
 from ..._base.array_types import Arrays
 from ..._base.errors import Refusal
 from ..._base.extras import require
+from ..activity import Activity, is_watched
 from ..code import Code, OnFailure, Ranked
 from ..dispatching import dispatching_kernel
 from ..layout import invoke
@@ -32,7 +34,8 @@ _MAX_VALUE_BYTES = 1 << 20
 class Workers:
     """An op's pool of workers, with what all the jobs of that op have in common."""
 
-    def __init__(self, pool: Pool, label: str, locking: Locking) -> None:
+    def __init__(self, pool: Pool, label: str, locking: Locking, activity: Activity) -> None:
+        self.activity = activity
         self.pool, self._label, self._locking, self._op_id = pool, label, locking, uuid.uuid4().hex
 
     def job(self, code: Code, spec: KernelSpec, with_markers: bool, gives_nan: bool) -> Job:
@@ -95,7 +98,11 @@ class PooledCode(Code):
             # Packed anew each time, since a function may read globals that have changed.
             sent, environment = workers.pack(job), pool.environment()
             options = (spec.n_levels, n_point_operands, on_failure, history, environment)
-            pool.run(Batch(job, sent, out, args, *options))
+            counters = (
+                workers.activity.counters(spec.role) if is_watched() else _extension.Counters()
+            )
+            with contextlib.closing(Batch(job, sent, out, args, *options, counters)) as batch:
+                pool.run(batch)
 
         return dispatching_kernel(job.label, spec, run)
 

@@ -17,6 +17,7 @@ import numpy as np
 from ... import _extension
 from ..._base.array_types import ArrayType
 from ..._base.errors import Refusal
+from ..programs import folders
 from .job import Job
 from .module_variables.adoption import AdoptedVariables
 from .payloads import Payload, PayloadCache
@@ -41,8 +42,10 @@ class WorkerEnvironment:
     directory: str
     path: list[str]
     variables: dict[str, str]
+    folder_prefix: str
 
     def adopt(self) -> None:
+        folders.parents_prefix = self.folder_prefix
         os.chdir(self.directory)
         if sys.path != self.path:
             sys.path[:] = self.path

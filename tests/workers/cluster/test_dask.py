@@ -6,9 +6,10 @@ import time
 import jax
 import numpy as np
 import pytest
+import support.workers
 from support.ops import ERRORS_AFTER_SUCCESS, run
 from support.requirements import require
-from support.workers import assert_same_bits, transformed, wave_op
+from support.workers import assert_same_bits, square_command, transformed, wave_op
 
 import jaxbind
 
@@ -47,6 +48,20 @@ def test_all_workers_get_rows_and_the_argument_that_those_share(client):
     values, pids = jax.vmap(op, (0, None))(x, table)
     assert_same_bits(values, x + table[-1])
     assert set(pids.tolist()) == set(client.run(os.getpid).values())
+
+
+def test_a_command_under_a_monitor(client):
+    op = jaxbind.bind(square_command(), finite_differences=1e-4, workers=client.get_executor())
+    x = np.arange(1.0, 5)
+    with jaxbind.monitor() as m:
+        values, slopes = run(jax.vmap(jax.value_and_grad(op)), x)
+    np.testing.assert_allclose([values, slopes], [x**2, 2 * x], rtol=1e-9)
+    assert m[op].calls >= 12 and m[op].failures == 0
+
+
+def test_the_setting_of_a_module(client, monkeypatch):
+    monkeypatch.setattr(support.workers, "SCALE", 3.0)
+    assert jaxbind.bind(support.workers.scaled, workers=client.get_executor())(2.0) == 6
 
 
 def test_failures(client):

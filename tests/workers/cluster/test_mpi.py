@@ -14,8 +14,9 @@ SCRIPT = """
 import time
 import jax, numpy as np, jaxbind
 
+import support.workers
 from mpi4py.futures import MPIPoolExecutor
-from support.workers import assert_same_bits, transformed, wave_op
+from support.workers import assert_same_bits, square_command, transformed, wave_op
 
 def rank(x, table):
     from mpi4py import MPI
@@ -26,6 +27,10 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     with MPIPoolExecutor() as executor:
         assert_same_bits(transformed(wave_op(workers=executor)), transformed(wave_op()))
+        squares = jax.vmap(jaxbind.bind(square_command(), workers=executor))(np.arange(8.0))
+        assert_same_bits(squares, np.arange(8.0) ** 2)
+        support.workers.SCALE = 3.0
+        assert jaxbind.bind(support.workers.scaled, workers=executor)(2.0) == 6
         op = jaxbind.bind(rank, workers=executor, on_error="nan")
         ranks = jax.vmap(op, (0, None))(np.arange(16.0), np.zeros(1 << 18)).block_until_ready()
     print(ranks[0], sorted(set(ranks[1:].tolist())))

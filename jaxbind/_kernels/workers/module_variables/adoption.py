@@ -21,7 +21,7 @@ class AdoptedVariables:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._sent: dict[Place, bytes] = {}  # the latest fingerprint of each variable
+        self._sent: dict[Place, object] = {}  # the digests that each variable had last
         self._in_step: set[Place] = set()  # those that need no new comparison
         self._before_set_up: dict[Place, Any] = {}
         self._verified: set[Place] = set()
@@ -29,10 +29,9 @@ class AdoptedVariables:
 
     def adopt(self, variables: Sequence[Variable]) -> None:
         with self._lock:
-            changed = [
-                x for x in variables if self._sent.get(x.place, x.fingerprint) != x.fingerprint
-            ]
-            self._sent.update({each.place: each.fingerprint for each in variables})
+            sent = {each.place: (each.fingerprint, each.code) for each in variables}
+            changed = [x for x in variables if self._sent.get(x.place) not in (None, sent[x.place])]
+            self._sent.update(sent)
             if changed:
                 self._has_changed = True
                 self._in_step.clear()

@@ -85,6 +85,7 @@ class Variable:
         fingerprint: A digest of the value. Of what cannot be pickled, it has only the type.
         data: The pickled value, or None if it cannot be sent.
         alias: If several variables are one object, the place of the first.
+        code: For a function, a digest of its bytecode, which shows an edit of its file.
     """
 
     place: Place
@@ -92,6 +93,7 @@ class Variable:
     data: bytes | None = dataclasses.field(repr=False)
     treatment: Treatment = Treatment.ASSIGN
     alias: Place | None = None
+    code: bytes | None = None
 
     @staticmethod
     def of(place: Place, value: object, references: list[Reference] | None = None) -> "Variable":
@@ -100,22 +102,25 @@ class Variable:
             data = None if is_defined_at(place, value) else pickled(value, references, strict=True)
         except Exception:  # objects refuse to be pickled with every kind of error
             data = None
+        code = None
         if isinstance(value, types.FunctionType) and value.__module__ != "__main__":
-            described = _described_function(value).encode()
+            described, code = _described_function(value), _digest_of_code(value)
         elif data is None:
             described = _described_type(value)
         elif isinstance(value, str | os.PathLike) or type(value) is int:
             described = _without_process(value).encode(errors="surrogatepass")
         else:
             described = data
-        return Variable(place, hashlib.sha256(described).digest(), data)
+        return Variable(place, hashlib.sha256(described).digest(), data, code=code)
 
     def differs_here(self) -> bool:
         if (value := self.place.get()) is MISSING:
             return True
         if self.fingerprint == hashlib.sha256(_described_type(value)).digest():
             return False
-        return self.fingerprint != Variable.of(self.place, value).fingerprint
+        here = Variable.of(self.place, value)
+        has_other_code = None not in (self.code, here.code) and self.code != here.code
+        return self.fingerprint != here.fingerprint or has_other_code
 
 
 def home_of(value: object) -> Place | None:
@@ -156,12 +161,18 @@ def _described_type(value: object) -> bytes:
     return ascii((type(value).__qualname__, os.path.basename(str(file)))).encode()
 
 
-def _described_function(function: types.FunctionType) -> str:
-    """It changes if the file was edited after the parent imported it."""
-    loader = function.__globals__.get("__loader__")
-    is_plain = type(loader) is importlib.machinery.SourceFileLoader  # an import hook may rewrite it
+def _described_function(function: types.FunctionType) -> bytes:
     code = function.__code__
-    return repr((function.__module__, code.co_qualname, is_plain and _described_code(code)))
+    line = code.co_firstlineno if code.co_name == "<lambda>" else None
+    return ascii((function.__module__, code.co_qualname, line)).encode()
+
+
+def _digest_of_code(function: types.FunctionType) -> bytes | None:
+    """None where the same source may give other bytecode: with -O, or under an import hook."""
+    loader = function.__globals__.get("__loader__")
+    if sys.flags.optimize or type(loader) is not importlib.machinery.SourceFileLoader:
+        return None
+    return hashlib.sha256(ascii(_described_code(function.__code__)).encode()).digest()
 
 
 def _described_code(code: object) -> object:

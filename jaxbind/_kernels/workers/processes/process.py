@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 
 from ...._base.errors import Refusal
 from ...._base.extras import require
+from ...programs import folders
 from ..task import Reply, Task
 from .fork_server import ServerEnded, fork_server
 from .resources import make_room_for_files
@@ -108,6 +109,7 @@ class WorkerProcess:
             code = self._server.wait(self._pid)
         except ServerEnded:
             code = -signal.SIGKILL
+        folders.remove_those_of(self._pid)
         names = {-number: number.name for number in signal.Signals}
         return names.get(code, f"exit status {code}")
 

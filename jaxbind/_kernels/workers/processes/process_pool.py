@@ -9,8 +9,10 @@ import time
 from multiprocessing.connection import wait
 
 from ...._base.errors import Refusal
+from ...interrupts import POLL_SECONDS
+from ...programs import folders
 from ..batch import Batch
-from ..pool import POLL_SECONDS, Pool, Run
+from ..pool import Pool, Run
 from ..task import Reply, WorkerEnvironment
 from .process import KEEP_ENDING, WorkerProcess
 from .resources import count_cores, environment_variables
@@ -75,7 +77,7 @@ class ProcessPool(Pool):
 
     def environment(self) -> WorkerEnvironment:
         variables = environment_variables(self._processes.threads)
-        return WorkerEnvironment(os.getcwd(), sys.path[:], variables)
+        return WorkerEnvironment(os.getcwd(), sys.path[:], variables, folders.name_prefix())
 
     def start(self, batch: Batch) -> Run:
         return _Run(self._processes, batch, self._timeout)
@@ -124,7 +126,9 @@ class _Run(Run):
                 del self._busy[process]
                 self._processes.end(process)
                 reason = f"was ended after timeout={self._timeout:g} seconds"
-                self._batch.lose(running.rows, running.row, reason)
+                self._batch.lose(
+                    running.rows, running.row, reason, time.monotonic() - running.since
+                )
 
     def cancel(self) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS

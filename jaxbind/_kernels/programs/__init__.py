@@ -1,0 +1,1 @@
+"""Executables as an op's code: `jaxbind.command`."""
