@@ -47,6 +47,23 @@ class KernelTraits:
         waits_for_program: bool = False,
     ) -> None: ...
 
+class Callback:
+    """A routine's callback. csrc/python/other_kernels/callback.h explains the arguments."""
+
+    def __init__(
+        self,
+        subject: str,
+        function: int,
+        n_parameters: int,
+        args: Sequence[int],
+        out: Sequence[int],
+        keywords: Sequence[int],
+        build: Callable[..., tuple[Kernel, Sequence[int]]] | None,
+        /,
+    ) -> None: ...
+    @property
+    def address(self) -> int: ...
+
 class NativeSignature:
     def __init__(
         self,

@@ -12,6 +12,7 @@
 #include "cuda/driver.h"
 #include "python/host_function/python_kernel.h"
 #include "python/interrupts.h"
+#include "python/other_kernels/callback.h"
 #include "python/other_kernels/device_kernel.h"
 #include "python/other_kernels/specialised_kernel.h"
 #include "python/other_kernels/tvm_kernel.h"
@@ -53,6 +54,17 @@ void bind_native_kernels(py::module_& module) {
     return verified_kernel(std::move(traits), std::move(signature),
                            reinterpret_cast<CallKernel::Function>(address), verifier.ptr());
   });
+  using Indices = std::vector<size_t>;
+  py::class_<Callback>(module, "Callback")
+      .def(py::init([](std::string subject, uintptr_t function, size_t n_parameters, Indices args,
+                       Indices out, Indices keywords, py::handle build) {
+        return std::make_unique<Callback>(std::move(subject), reinterpret_cast<void*>(function),
+                                          CallbackRoute{n_parameters, args, out, keywords},
+                                          build.ptr());
+      }))
+      .def_property_readonly("address", [](Callback& callback) {
+        return reinterpret_cast<uintptr_t>(static_cast<CallbackEntry*>(&callback));
+      });
   module.def("tvm_kernel", [](KernelTraits traits, NativeSignature signature, uintptr_t runtime,
                               uintptr_t function, py::handle owner, std::vector<std::string> order) {
     return tvm_kernel(std::move(traits), std::move(signature), reinterpret_cast<void*>(runtime),

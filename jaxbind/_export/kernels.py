@@ -33,6 +33,9 @@ class Kernels:
 
     def key(self, definition: Definition, spec: KernelSpec) -> str:
         code = definition.code_for(spec)
+        if isinstance(code, Routine) and code.variant(spec).interface.callbacks:
+            remedy = "Bind a routine that calls it with a callback of its own."
+            raise _refusal(definition, "it takes a callback", remedy)
         if not isinstance(code, Routine) or isinstance(code, ScalarFunction):
             origin = _origin_of(definition, spec)
             if origin.path not in self._libraries:
@@ -63,7 +66,7 @@ class Kernels:
         groups: dict[str, list[tuple[Definition, Routine]]] = {}
         for definition, spec in self._indices:
             if isinstance(code := definition.code_for(spec), Routine):
-                groups.setdefault(code.project.base, []).append((definition, code))
+                groups.setdefault(code.project.base, []).append((definition, code.variant(spec)))
         for path, group in groups.items():
             units = dict.fromkeys(unit for _, routine in group for unit in routine.units)
             definition, routine = group[0]

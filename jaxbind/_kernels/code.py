@@ -102,6 +102,19 @@ class PlansMemory(Protocol):
 
 
 @runtime_checkable
+class HasSignature(Protocol):
+    """Code that declares its arguments, which may then be passed by name or be left out."""
+
+    def arranged(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The same call with each argument at its position, and None for one that is left out."""
+
+    def variant_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, ...]:
+        """`KernelSpec.variant` for arranged arguments. It needs only their shapes and dtypes."""
+
+
+@runtime_checkable
 class RunsInline(Protocol):
     def inline(self, spec: KernelSpec) -> Callable[..., Sequence[Any]] | None:
         """A JAX function `(operands, result_types)` of one row, if XLA is to call it by itself."""

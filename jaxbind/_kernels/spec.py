@@ -45,6 +45,7 @@ class KernelSpec:
         elementwise: Rows are single elements, which a native kernel takes in runs.
         column_major: Each array's axes are reversed, as the code's `MemoryPlan` asked.
         on_device: It is for the role's CUDA code, not its host code.
+        variant: Which variant of `f` the arguments mean, if it has several.
         blocks_caller: Whoever calls the program waits for it, so that no others queue up.
     """
 
@@ -72,6 +73,7 @@ class KernelSpec:
     on_device: bool = False
     blocks_caller: bool = False
     keys: tuple[int, ...] = ()
+    variant: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:

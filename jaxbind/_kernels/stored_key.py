@@ -19,7 +19,7 @@ FORMAT = 2
 # in `decode`. A key from an earlier release may lack some, which then take their defaults.
 _STORED = """n_primals n_results source argument_tree result_tree output_tree free diff_arguments
     diff_results vjp_dtypes ufunc_loop batch_axes n_levels needed elementwise on_device
-    partials column_major batch_rank keys unknowns"""
+    partials column_major batch_rank keys unknowns variant"""
 _ROLES_1 = {
     **{"f": F, "transpose": TRANSPOSE, "jvp": JVP, "vjp": VJP, "second jvp": Role(2, RESULTS)},
     **dict.fromkeys(["direction", "second vjp"], Role(2, ARGUMENTS)),

@@ -118,6 +118,9 @@ class ElementwiseOp(Op):
         self._resemble(definition.f.function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self._arranged(args, kwargs)
+        while self._declared and args and args[-1] is None:
+            args = args[:-1]
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
         avals = self._avals(args)
         key = (tuple((aval.dtype, aval.weak_type) for aval in avals), frozen, x64_mode())
@@ -171,6 +174,10 @@ class ElementwiseOp(Op):
         tree = jax.tree.structure((0,) * len(results) if is_tuple else 0)
         spec = KernelSpec(F, kwargs, len(avals), result_tree=tree, output_tree=tree)
         spec = spec.replace(argument_tree=jax.tree.structure((0,) * len(avals)))
+        if self._declared:
+            scalars = [jax.ShapeDtypeStruct((), dtype) for dtype in inputs]
+            call = self._declared.arranged(scalars, Kwargs(kwargs).fresh())
+            spec = spec.replace(variant=self._declared.variant_key(*call))
         batching = SEQUENTIAL if is_direct else DENSE_RUNS if is_native else BROADCAST_ALL
         plan = SlotPlan(
             spec.replace(ufunc_loop=names if is_direct else (), elementwise=is_native),

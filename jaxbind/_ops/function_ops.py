@@ -167,6 +167,9 @@ class FunctionOp(PreparedOp):
             results, output = results + more, jax.tree_util.treedef_tuple((result, residuals))
         spec = KernelSpec(F, kwargs, len(arguments), free=free, diff_arguments=diff_arguments)
         spec = spec.replace(argument_tree=tree, result_tree=result, output_tree=output)
+        if self._declared:
+            structs = tree.unflatten([array.struct() for array in arguments])
+            spec = spec.replace(variant=self._declared.variant_key(structs, Kwargs(kwargs).fresh()))
         reasons = {}
         for leaf, name in enumerate(names):
             if leaf not in diff_arguments:

@@ -13,6 +13,7 @@ from .._base.array_types import ArrayType, Types, require_supported
 from .._base.bounded_cache import BoundedCache
 from .._base.jax_compat import is_eager
 from .._base.kwargs import FrozenKwargs, capture
+from .._kernels.code import HasSignature
 from .._kernels.definition import Definition
 from .._primitive import sharding
 from .._primitive.call import Call, as_runtime_error, call_p
@@ -31,6 +32,7 @@ class Op(abc.ABC):
     def __init__(self, definition: Definition, recipe: Recipe) -> None:
         self._definition = definition
         self._recipe = recipe
+        self._declared = definition.f if isinstance(definition.f, HasSignature) else None
         self._signatures: BoundedCache[Any] = BoundedCache()
         self.__name__ = self.__qualname__ = definition.name
         definition.publish()
@@ -60,6 +62,11 @@ class Op(abc.ABC):
             names = ("__module__", "__name__", "__qualname__", "__doc__")
             functools.update_wrapper(self, function, assigned=names, updated=())
 
+    def _arranged(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return self._declared.arranged(args, kwargs) if self._declared else (args, kwargs)
+
     def _avals(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
         try:
             return tuple([jax.typeof(leaf) for leaf in leaves])
@@ -86,7 +93,7 @@ class PreparedOp(Op):
         op = weakref.ref(self)  # JAX keeps `run` for as long as its traces
 
         def run(*args: Any) -> Any:
-            return op()._apply(args, (), _bind_detached)  # type: ignore[union-attr]
+            return op()._apply(op()._arranged(args, {})[0], (), _bind_detached)  # type: ignore[union-attr]
 
         run.__name__ = run.__qualname__ = definition.scope
         # An op that calls JAX takes the long way, on which `Call.evaluate` waits for its results.
@@ -103,6 +110,7 @@ class PreparedOp(Op):
                 self._eager = None
             except TypeError:  # it may be jit's, about an argument: ours below names the remedy
                 pass
+        args, kwargs = self._arranged(args, kwargs)
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
         return self._apply(args, frozen, Call.bind)
 

@@ -45,6 +45,12 @@ class CompileError(RuntimeError):
         self.output = output
 
 
+def first_error(error: CompileError) -> str:
+    """The compiler's own words, without the place that they are about."""
+    errors = re.findall(r"\berror: (?!Semantic errors|Could not)(.*)", error.output, re.I)
+    return re.sub(r" at \(\d\)", "", errors[0]) if errors else error.output.strip()[:300]
+
+
 def language_of(suffix: str) -> str | None:
     if suffix == ".C":  # compilers treat a capital C as C++
         return "c++"

@@ -51,6 +51,8 @@ class Derivatives(GeneratedCode, IgnoresResults):
         return (type(self), (self.routine,))
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
+        if spec.variant:
+            raise TypeError(f"{label}: Enzyme needs all of a routine's optional arguments.")
         if narrow := [dtype for dtype, _ in out if is_inexact(dtype) and dtype.itemsize < 4]:
             raise TypeError(f"{label}: Enzyme's derivatives cannot be {narrow[0]}. Use float32.")
         self._generate_all(spec)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from .extents import Expression
 
-STRING, STRUCT = "string", "struct"
+STRING, STRUCT, CALLBACK = "string", "struct", "callback"
 RETURN = "return"
+NULL = "null"  # the role of what the routine does not get: a null pointer, or an absent argument
 
 
 class Answer(enum.IntEnum):
@@ -32,18 +33,25 @@ class Parameter:
 
     Attributes:
         name: In lower case for Fortran.
-        dtype: NumPy's name for how it is stored, or `STRING` or `STRUCT`.
+        dtype: NumPy's name for how it is stored, or `STRING`, `STRUCT` or `CALLBACK`.
         extents: Empty for a scalar, and None for a C pointer. An unknown extent is None.
         role: None if the declaration does not tell.
         by_value: The routine gets a copy, not an address.
         is_logical: It is a Fortran logical, which is stored as an integer.
-        is_assumed_shape: Fortran passes its extents along with it.
+        is_assumed_shape: It carries its own extents, as Fortran's `a(:)` and a C++ vector do.
         is_optional: It has Fortran's attribute of that name.
         length: That of a Fortran string, if it is fixed.
-        fields: Those of a struct, each with its offset in bytes.
+        fields: Those of a struct. A callback has them if it is a struct, as `gsl_function` is.
         constants: The names and values of an enum.
         refusal: What it is, if that is out of scope.
         access: What the routine's code does with it, whatever is declared.
+        is_pointer: It is a C pointer, and so may be null.
+        is_character: It is one C `char`, for which a string of one character can stand.
+        container: "vector", "span" or "array" in C++, and "allocatable" for a Fortran component.
+        derived_type: A Fortran struct's "type" or "class", its module, and its name there.
+        attributes: Those of Fortran's that a procedure must repeat in order to match this one's.
+        signature: That of a callback, unless Fortran declares it only as `external`.
+        condition: On which values a status fails the call, as C text with `status` for the value.
     """
 
     name: str
@@ -55,10 +63,22 @@ class Parameter:
     is_assumed_shape: bool = False
     is_optional: bool = False
     length: int | None = None
-    fields: tuple[tuple["Parameter", int], ...] = ()
+    fields: tuple["Parameter", ...] = ()
     constants: tuple[tuple[str, int], ...] = ()
     refusal: str = ""
     access: Access = UNKNOWN
+    is_pointer: bool = False
+    is_character: bool = False
+    container: str = ""
+    derived_type: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
+    signature: "Declaration | None" = None
+    condition: str = ""
+
+    @property
+    def is_indirect(self) -> bool:
+        """Whether it holds the address of its numbers, and not the numbers themselves."""
+        return self.container not in ("", "array") or any(f.is_indirect for f in self.fields)
 
     @property
     def is_integer(self) -> bool:
@@ -82,6 +102,10 @@ class Declaration:
         module: The Fortran module that has it, if any.
         local_in: The header that defines it, if it is static or inline, and so has no symbol.
         variables: The symbols of the globals that its code names, and what it does with each.
+        overload: What tells it from the others of its name, if it is a generic or overloaded.
+        is_pure: It is a pure procedure of Fortran.
+        refusal: Why it cannot be called at all, if that is so.
+        shim: The sketch of a C function that could call it, if it or a parameter is out of scope.
     """
 
     name: str
@@ -91,3 +115,7 @@ class Declaration:
     module: str = ""
     local_in: str = ""
     variables: tuple[tuple[str, Access], ...] = ()
+    overload: str = ""
+    is_pure: bool = False
+    refusal: str = ""
+    shim: str = ""

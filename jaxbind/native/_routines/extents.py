@@ -41,6 +41,8 @@ def parse(text: str, first_dim: int) -> list[Expression]:
                 return apply(_OPERATORS[type(op)], convert(left), convert(right))
             case ast.Call(ast.Name("_size"), [ast.Name(array), ast.Constant(int(dim))], []):
                 return ("size", array[1:], dim - first_dim)
+            case ast.Call(ast.Name("_size"), [ast.Name(array)], []):
+                return ("elements", array[1:], 0)
             case ast.Call(ast.Name(function), operands, []):
                 return apply(function[1:], *map(convert, operands))
         raise ValueError(text)
@@ -70,7 +72,7 @@ def apply(function: str, *operands: Expression) -> Expression:
             return a
         case (("+" | "-" | "*"), (int(a), int(b))):
             return _FUNCTIONS[function](a, b)
-        case (("+" | "-" | "*" | "/"), (a, b)):
+        case (("+" | "-" | "*" | "/" | "**"), (a, b)):
             return (function, a, b)
     raise ValueError(function)
 
@@ -95,22 +97,27 @@ def substitute(expression: Expression, values: Mapping[Expression, Expression]) 
 
 
 def solve(expression: Expression, name: str, value: Expression) -> Expression | None:
-    """Solves `expression == value` for `name`.
-
-    Returns None unless `name` occurs once, and is only shifted, or multiplied by a number.
-    """
-    if expression == name:
-        return value
-    if list(leaves(expression)).count(name) != 1:
+    """Solves `expression == value` for `name`. Returns None unless it is linear in `name`."""
+    if not (slope := _slope(expression, name)):
         return None
+    shifted = apply("-", value, substitute(expression, {name: 0}))
+    return shifted if slope == 1 else ("/", shifted, slope)
+
+
+def _slope(expression: Expression, name: str) -> int | None:
+    """The number by which `name` is multiplied, or None if it is not just multiplied by one."""
+    if name not in leaves(expression):
+        return 0
+    if expression == name:
+        return 1
     op, a, b = expression
-    inner, other = (a, b) if name in leaves(a) else (b, a)
-    if op == "+":
-        return solve(inner, name, ("-", value, other))
-    if op == "-":
-        return solve(inner, name, ("+", value, b) if inner is a else ("-", a, value))
-    if op == "*" and isinstance(other, int) and other:
-        return solve(inner, name, ("/", value, other))
+    left, right = _slope(a, name), _slope(b, name)
+    if left is None or right is None:
+        return None
+    if op in ("+", "-"):
+        return left + right if op == "+" else left - right
+    if op == "*" and (isinstance(a, int) or isinstance(b, int)):
+        return a * right if isinstance(a, int) else left * b
     return None
 
 
@@ -120,8 +127,17 @@ def _divide(a: Any, b: Any) -> Any:
     return -(-a // b) if is_negative else a // b
 
 
+def _power(base: Any, exponent: Any) -> Any:
+    if not isinstance(exponent, int):
+        raise ValueError(f"The exponent in an extent cannot be symbolic, as {exponent} is.")
+    if exponent < 0:
+        return _divide(1, _power(base, -exponent))
+    # A larger exponent overflows all the same, and would take long. Its parity gives the sign.
+    return base ** min(exponent, 64 + exponent % 2)
+
+
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _divide},
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _divide, "**": _power},
     **{"min": jax.core.min_dim, "max": jax.core.max_dim},
 }
 
@@ -136,7 +152,7 @@ def evaluate(expression: Expression, values: Mapping[Expression, Any]) -> Any:
 def to_c(expression: Expression, values: Mapping[Expression, str]) -> str:
     if isinstance(expression, tuple) and expression[0] in _FUNCTIONS:
         op, a, b = expression[0], *(to_c(each, values) for each in expression[1:])
-        function = {"/": "quotient", "min": "least", "max": "greatest"}.get(op)
+        function = {"/": "quotient", "min": "least", "max": "greatest", "**": "raised"}.get(op)
         return f"{function}({a}, {b})" if function else f"({a} {op} {b})"
     return f"(int64_t){expression}" if isinstance(expression, int) else values[expression]
 
@@ -147,7 +163,9 @@ def show(expression: Expression, first_dim: int, is_operand: bool = False) -> st
             return f"size({array}, {dim + first_dim})"
         case (("min" | "max") as function, a, b):
             return f"{function}({show(a, first_dim)}, {show(b, first_dim)})"
+        case ("elements", array, _):
+            return f"size({array})"
         case (op, a, b):
-            text = f"{show(a, first_dim, op in '*/')} {op} {show(b, first_dim, op != '+')}"
+            text = f"{show(a, first_dim, op not in '+-')} {op} {show(b, first_dim, op != '+')}"
             return f"({text})" if is_operand else text
     return "..." if expression is None else str(expression)

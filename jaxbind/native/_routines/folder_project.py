@@ -166,4 +166,4 @@ def _defined_in(found: Object, name: str) -> list[Declaration]:
         return [
             each for each in own if f"{each.module}.mod" in found.own_modules or not each.module
         ]
-    return [each for each in own if each.local_in or found.defines(each.symbol)]
+    return [each for each in own if each.local_in or each.refusal or found.defines(each.symbol)]

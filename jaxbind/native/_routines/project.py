@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base.errors import Refusal
-from .._building import cache, undefined
+from .._building import cache, toolchain, undefined
 from .._building.build import build, linker_flags
-from .._building.sources import Sources, Unit
+from .._building.sources import Sources, Unit, folders_after
 from .._external.library import Library
 from .declaration import Declaration
-from .generating import caller, wrapper
+from .generating import caller, fortran_caller, wrapper
 from .interface import Interface
 from .reading.declarations import declarations
 
@@ -104,13 +104,20 @@ class Project:
         hint = " A module's procedure must be public." * is_fortran
         raise Refusal(f"the source declares no such routine.{hint}")
 
+    @property
+    def fortran_flags(self) -> list[str]:
+        """Those with which generated Fortran finds the user's modules, and means the same."""
+        units = [unit for unit in self.sources.units if unit.language == "fortran"]
+        folders = [each for unit in units for each in folders_after("-I", unit.flags)]
+        flags = [flag for flag in self.sources.flags if not flag.startswith(("-std=", "-W"))]
+        return [*flags, *(f"-I{each}" for each in dict.fromkeys(folders))]
+
     def caller_units(self, interface: Interface, tag: str) -> list[Unit]:
         """What `invoke` needs in the routine's own language."""
         if interface.declaration.is_fortran:
-            flags = [flag for flag in self.sources.flags if not flag.startswith(("-std=", "-W"))]
-            text = caller.fortran_source(interface, tag)
-            return [Unit.of_text(text, "fortran", [*flags, "-ffree-form", "-w"])]
-        return [
+            text = fortran_caller.source(interface, tag)
+            return [Unit.of_text(text, "fortran", [*self.fortran_flags, "-ffree-form", "-w"])]
+        units = [
             Unit.of_text(
                 caller.local_source(interface, tag, unit.language),
                 unit.language,
@@ -119,6 +126,10 @@ class Project:
             for unit in self.sources.units
             if unit.path == interface.declaration.local_in
         ]
+        if caller.needs_cpp(interface):
+            flags = next(unit.flags for unit in self.sources.units if unit.language == "c++")
+            units.append(Unit.of_text(caller.cpp_source(interface, tag), "c++", [*flags, "-w"]))
+        return units
 
     def kernel_units(self, interface: Interface, tag: str) -> list[Unit]:
         flags = ["-std=gnu11", "-fexceptions", "-fno-plt", "-iquote", str(_HERE / "generating")]
@@ -127,12 +138,18 @@ class Project:
 
     def linked(self, units: Sequence[Unit]) -> Library:
         _, flags, libraries = self.sources
-        if self._missing:
-            self._require_defined(units)
         if not any(unit.language == "fortran" for unit in units):
             flags = link_flags(flags)
         own = dict.fromkeys([*reversed(self.parts), self.base])
-        built = build(Sources(tuple(units), flags, (*own, *libraries)), self.build.modules)
+        try:
+            built = build(Sources(tuple(units), flags, (*own, *libraries)), self.build.modules)
+        except toolchain.CompileError as error:
+            raise Refusal(
+                f"the compiler rejects jaxbind's call of it ({toolchain.first_error(error)}). Bind "
+                "a routine that takes numbers and arrays, and calls this one."
+            ) from error
+        if self._missing:
+            self._require_defined(units)
         try:
             return self._load(built.path, ())
         except OSError as error:

@@ -23,11 +23,11 @@ from .._building.sources import SourceCode, with_absolute_paths
 from .._external.kwargs import native_signature
 from .._external.pointer import lock_of
 from . import sizes
-from .analysis.access import with_access
-from .analysis.roles import inout_advice
+from .calling import arguments, callback_kernels
+from .calling.overloads import Key, Overloads
 from .folder_project import project_for
 from .generating.wrapper import kernel_symbol
-from .interface import Interface, Variable
+from .interface import Interface
 from .project import Project
 
 
@@ -35,24 +35,36 @@ class Routine(Code):
     """A compiled routine, with its own signature. Get one from `jaxbind.native.routine`."""
 
     takes_one_row = True
+    _is_bound_op = True  # as a callback it is a kwarg, which must not be copied
     # Set by the package, since Enzyme's modules import this one.
     derivatives_of: ClassVar[Callable[["Routine"], GeneratedCode]]
 
     def __init__(
-        self, project: Project, interface: Interface, remake: Callable[[], Any] | None
+        self, project: Project, overloads: Overloads, remake: Callable[[], Any] | None
     ) -> None:
-        self.project, self.interface, self._remake = project, interface, remake
-        self.name = interface.declaration.name
+        self.project, self._overloads, self._remake = project, overloads, remake
+        self.name = overloads.interfaces[0].declaration.name
         self.label = f"jaxbind routine {self.name!r}"
-        described = (interface.variables, interface.computed, interface.inferred_outputs)
-        self.tag = cache.digest(interface.declaration, *described)[:16]
-        self.units = project.kernel_units(interface, self.tag)
-        self._library = project.linked(self.units)
+        self.is_generic = len(overloads.interfaces) > 1
+        self.may_call_jax = any(each.callbacks for each in overloads.interfaces)
         self.lock = lock_of(project.library._address_of("jaxbind_guard") or 0)
+        self._variants: dict[Key, Routine] = {(): self}
+        self._compile(overloads.interfaces[0])
+
+    def _compile(self, interface: Interface) -> None:
+        self.interface = interface
+        described = (interface.parameters, interface.callbacks, interface.inferred_outputs)
+        self.tag = cache.digest(interface.declaration, interface.computed, *described)[:16]
+        self.units = self.project.kernel_units(interface, self.tag)
+        self._library = self.project.linked(self.units)
 
     def __repr__(self) -> str:
-        results = ", ".join(dict.fromkeys(var.name for var in self.interface.outputs))
-        return f"<jaxbind routine {sizes.usage(self.interface)} -> {results or None}>"
+        calls = [
+            f"{sizes.usage(each)} -> {', '.join({var.name: 0 for var in each.outputs}) or None}"
+            + "".join(f", with {callback.usage()}" for callback in each.callbacks.values())
+            for each in self._overloads.interfaces
+        ]
+        return f"<jaxbind routine {' or '.join(calls)}>"
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
         if self._remake is None:
@@ -61,48 +73,87 @@ class Routine(Code):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs it on NumPy arrays. No argument changes, and the results have its own dtypes."""
-        given = self._leaves(args, kwargs)
+        args, kwargs = self.arranged(args, kwargs)
+        key = self.variant_key(args, kwargs)
+        routine = self._variant(key)
+        interface = routine.interface
+        arguments.require_known(interface, kwargs, self.label)
+        given = arguments.leaves(interface, args, self.label)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in given):
             raise TypeError(f"{self.label} got a traced array. Call jaxbind.bind(routine) instead.")
         arrays = [np.asarray(leaf) for leaf in given]
         arrays = [np.asarray(each, each.dtype.newbyteorder("=")) for each in arrays]
-        shapes = self.resolve([ArrayType.of(each) for each in arrays], kwargs)
-        by_columns = self.interface.declaration.is_fortran
+        shapes = routine.resolve([ArrayType.of(each) for each in arrays], kwargs)
+        by_columns = interface.declaration.is_fortran and not interface.callbacks
         order: Any = "F" if by_columns else "C"
-        out = [np.empty(shapes[var], var.dtype, order) for var in self.interface.outputs]
+        out = [np.empty(shapes[var], var.dtype, order) for var in interface.outputs]
         spec = KernelSpec(F, capture(kwargs, self.label), len(arrays), column_major=by_columns)
+        if key or interface.callbacks:
+            spec = spec.replace(variant=key, argument_tree=jax.tree.structure(args))
         kernel = self._definition.build(spec)
         if by_columns:
             invoke(kernel, [array.T for array in arrays], [array.T for array in out])
         else:
             invoke(kernel, arrays, out)
-        return self._tree([array if array.ndim else array[()] for array in out])
+        return arguments.result(interface, [array if array.ndim else array[()] for array in out])
 
     @functools.cached_property
     def _definition(self) -> Definition:
         return Definition({F: self}, TreeFunction, name=f"{self.name} on NumPy", thread_safe=None)
 
+    def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> arguments.Call:
+        return self._overloads.arranged(args, kwargs, self.label)
+
+    def variant_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Key:
+        key = self._overloads.key(args, kwargs, self.label)
+        interface = self._variant(key).interface
+        callback_kernels.require_usable(
+            interface, args[len(interface.positions) :], kwargs, self.label
+        )
+        return key
+
+    def variant(self, spec: KernelSpec) -> "Routine":
+        """The routine for this spec: a generic's procedure, or one that lacks arguments."""
+        if spec.role == F:
+            return self._variant(spec.variant)
+        return self._variant(self._overloads.key_of_rule(Kwargs(spec.kwargs).fresh()))
+
+    def _variant(self, key: Key) -> "Routine":
+        if key not in self._variants:
+            variant = object.__new__(type(self))
+            vars(variant).update(vars(self))
+            try:
+                variant._compile(self._overloads.interface(key))
+            except Refusal as refusal:
+                raise TypeError(f"{self.label} cannot be called like this: {refusal}") from None
+            self._variants[key] = variant
+        return self._variants[key]
+
     def resolve(self, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any]) -> sizes.Shapes:
         return sizes.resolve(self.interface, inputs, kwargs, self.label)
 
-    def result_types(self, arguments: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        inputs = [ArrayType.of(leaf) for leaf in self._leaves(arguments, kwargs)]
-        if not self.interface.outputs:
+    def result_types(self, given: Sequence[Any], kwargs: dict[str, Any], /) -> Any:
+        args, kwargs = self.arranged(given, kwargs)
+        routine = self._variant(self.variant_key(args, kwargs))
+        interface = routine.interface
+        arguments.require_known(interface, kwargs, self.label)
+        inputs = [ArrayType.of(leaf) for leaf in arguments.leaves(interface, args, self.label)]
+        if not interface.outputs:
             raise TypeError(f"{self.label} has no results. Give one the role out, in parameters=.")
-        shapes = self.resolve(inputs, kwargs)
+        shapes = routine.resolve(inputs, kwargs)
         narrow = jax.dtypes.canonicalize_dtype
         # An argument has 64 bits with x64 off only if the user has asked JAX for that.
         keeps_width = any(narrow(array.dtype) != array.dtype for array in inputs)
-        return self._tree(
-            [
-                jax.ShapeDtypeStruct(shapes[var], var.dtype if keeps_width else narrow(var.dtype))
-                for var in self.interface.outputs
-            ]
-        )
+        structs = [
+            jax.ShapeDtypeStruct(shapes[var], var.dtype if keeps_width else narrow(var.dtype))
+            for var in interface.outputs
+        ]
+        return arguments.result(interface, structs)
 
     def memory_plan(self, spec: KernelSpec, args: Types, out: Types) -> MemoryPlan:
-        interface = self.interface
-        shapes = self.resolve(args, Kwargs(spec.kwargs).fresh())
+        routine = self.variant(spec)
+        interface = routine.interface
+        shapes = routine.resolve(args, Kwargs(spec.kwargs).fresh())
         wanted = tuple(ArrayType(shapes[var], var.dtype) for var in interface.outputs)
         if [array.shape for array in wanted] != [array.shape for array in out]:
             raise ValueError(
@@ -111,63 +162,32 @@ class Routine(Code):
             )
         for var, array in zip(interface.outputs, out):
             sizes.require_convertible(var.dtype, array.dtype, f"{self.label}: {var.title}")
+        if interface.callbacks:  # their further arguments must stay as they are
+            return MemoryPlan(False, {})
         by_columns = interface.declaration.is_fortran and any(len(a.shape) > 1 for a in args + out)
         updated = [var for var in interface.inputs if var.role == "inout"]
         in_place = {interface.inputs.index(var): interface.outputs.index(var) for var in updated}
         return MemoryPlan(by_columns, in_place)
 
     def generated_derivatives(self) -> GeneratedCode | None:
+        if self.may_call_jax or self.is_generic:
+            what = (
+                "a generic. Bind one of its procedures"
+                if self.is_generic
+                else "a callback. For a solver, use jaxbind.implicit"
+            )
+            raise TypeError(f"{self.label}: Enzyme cannot differentiate {what}.")
         return Routine.derivatives_of(self) if self.project.sources.units else None
 
     def symbol(self, spec: KernelSpec) -> str:
-        return kernel_symbol(self.tag, spec.column_major)
+        return kernel_symbol(self.variant(spec).tag, spec.column_major)
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
-        address = self._library._address_of(self.symbol(spec))
+        routine = self.variant(spec)
+        address = routine._library._address_of(self.symbol(spec))
         assert address
-        return _extension.native_kernel(traits, native_signature(spec, self.label), address, None)
-
-    def _leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        groups, usage = _by_parameter(self.interface.inputs), sizes.usage(self.interface)
-        if unknown := kwargs.keys() - set(self.interface.static):
-            raise TypeError(f"{self.label} has no keyword {min(unknown)!r}. Call it as {usage}.")
-        if len(args) != len(groups):
-            raise TypeError(
-                f"{self.label} got {len(args)} positional arguments. Call it as {usage}."
-                + inout_advice(self.interface) * (len(args) > len(groups))
-            )
-        leaves = []
-        for arg, (name, fields) in zip(args, groups.items()):
-            if fields == [""]:
-                if isinstance(arg, Mapping) or not all(map(np.isscalar, _items(arg))):
-                    raise TypeError(
-                        f"{self.label}: {name} must be one array, not a {type(arg).__name__}."
-                    )
-                leaves.append(arg)
-            elif type(arg) is dict and sorted(arg) == fields:
-                leaves += [arg[field] for field in fields]
-            else:
-                raise TypeError(f"{self.label}: {name} must be a dict with the keys {fields}.")
-        return leaves
-
-    def _tree(self, leaves: Sequence[Any]) -> Any:
-        remaining = iter(leaves)
-        results = [
-            next(remaining) if fields == [""] else dict(zip(fields, remaining))
-            for fields in _by_parameter(self.interface.outputs).values()
-        ]
-        return results[0] if len(results) == 1 else tuple(results) or None
-
-
-def _items(arg: Any) -> list[Any]:
-    """The items of a nested list, which NumPy would convert to one array. Otherwise nothing."""
-    return jax.tree.leaves(arg) if isinstance(arg, list | tuple) else []
-
-
-def _by_parameter(variables: Sequence[Variable]) -> dict[str, list[str]]:
-    return {
-        each.name: [var.field for var in variables if var.name == each.name] for each in variables
-    }
+        spec, owner = callback_kernels.with_addresses(routine, spec)
+        return _extension.native_kernel(traits, native_signature(spec, self.label), address, owner)
 
 
 def routine(
@@ -212,13 +232,10 @@ def routine(
         raise TypeError(
             "jaxbind.native.routine takes a name as a string, and parameters as a dict."
         )
-    arguments = {"language": language, **with_absolute_paths(source, flags, libraries)}
-    remake = functools.partial(routine, name=name, parameters=dict(parameters or {}), **arguments)
+    options = {"language": language, **with_absolute_paths(source, flags, libraries)}
+    remake = functools.partial(routine, name=name, parameters=dict(parameters or {}), **options)
     try:
-        project = project_for(name, **arguments)
-        declaration = with_access(
-            project.declarations(name)[0], project.sources.units, project.build
-        )
-        return Routine(project, Interface(declaration, parameters or {}), remake)
+        project = project_for(name, **options)
+        return Routine(project, Overloads.of(project, name, parameters or {}), remake)
     except Refusal as refusal:
         raise ValueError(f"jaxbind cannot bind the routine {name!r}: {refusal}") from None

@@ -10,6 +10,7 @@ from ..._kernels.spec import KernelSpec
 from .._building.sources import Sources
 from .._external.pointer import address_of, declared_types, lock_of
 from . import sizes
+from .calling.overloads import Overloads
 from .declaration import RETURN, Declaration, Parameter
 from .generating.caller import ADDRESS
 from .interface import Interface
@@ -32,7 +33,7 @@ class ScalarFunction(Routine):
         ]
         declaration = Declaration("function", False, tuple(parameters))
         interface = Interface(declaration, dict.fromkeys(named, "in"))
-        super().__init__(Project(Sources((), (), ())), interface, None)
+        super().__init__(Project(Sources((), (), ())), Overloads([interface]), None)
         self.name = getattr(function, "__name__", self.name)
         self.lock = lock_of(self._address)
 

@@ -27,7 +27,8 @@ def resolve(
 
     Kwargs that are no parameters are ignored. Symbolic sizes are checked when the kernel runs.
     """
-    if len(inputs) != len(interface.inputs):
+    count = len(interface.inputs)
+    if len(inputs) < count or (len(inputs) > count and not interface.callbacks):
         raise TypeError(f"{label} got {len(inputs)} arrays. Call it as {usage(interface)}.")
     values: dict[Expression, Any] = {}
     for var, array in zip(interface.inputs, inputs):
@@ -35,7 +36,10 @@ def resolve(
         if len(array.shape) != len(var.extents):
             wanted = f"the extents {interface.show(var.extents)}" if var.extents else "one number"
             raise ValueError(f"{label}: {var.title} is {array}, but it is declared as {wanted}.")
-        values |= {("size", var.name, dim): size for dim, size in enumerate(array.shape)}
+        values |= {("size", var.path, dim): size for dim, size in enumerate(array.shape)}
+    for name, callback in interface.callbacks.items():
+        if kwargs.get(name) is None:
+            raise TypeError(f"{label} needs the keyword {name}=, a function {callback.usage()}.")
     if missing := [name for name in interface.keywords if kwargs.get(name) is None]:
         raise TypeError(
             f"{label} needs the keyword {missing[0]}=. Call it as {usage(interface)}, or give "
@@ -69,8 +73,11 @@ def resolve(
 
 
 def usage(interface: Interface) -> str:
-    words = [*dict.fromkeys(var.name for var in interface.inputs)]
-    words += [f"{name}=..." for name in interface.static if name in interface.keywords]
+    words = [name + "=None" * (name in interface.optional) for name in interface.positions]
+    words += ["*args"] * bool(interface.callbacks)
+    for name in interface.parameters:
+        if name in interface.keywords or name in interface.callbacks:
+            words.append(f"{name}={None if name in interface.optional else '...'}")
     return f"{interface.declaration.name}({', '.join(words)})"
 
 
@@ -106,6 +113,10 @@ def _static(parameter: Parameter, value: Any, is_string: bool, label: str) -> An
         if parameter.length is not None and len(value.encode()) > parameter.length:
             raise ValueError(f"{subject} is too long for character({parameter.length}).")
         return value
+    if isinstance(value, str) and parameter.is_character:
+        if len(value) != 1 or not 0 < ord(value) < 128:
+            raise ValueError(f"{subject} must be one ASCII character.")
+        return ord(value)
     if isinstance(value, str) and value in constants:
         return constants[value]
     is_number = isinstance(value, numbers.Integral | np.bool_) or (

@@ -51,7 +51,6 @@ void reverse(int n, double y[n], const double x[n]) {
 }
 void narrow(signed char n, const double x[n], int m, int k, double y[m * k]) {}
 double power(double x, int n) { return n ? x * power(x, n - 1) : 1; }
-void callback(double (*f)(double)) {}
 void table(double** rows) {}
 static double hidden(double x) { return x; }
 """
@@ -156,7 +155,6 @@ def test_mistakes_stop_while_tracing(name, args, kwargs, error, message):
     ("name", "parameters", "message"),
     [
         ("smooth", {}, r'parameters=\{"x": "in\[...\]", "y": "out\[...\]"'),
-        ("callback", {}, "parameter 'f' is a callback"),
         ("table", {}, "parameter 'rows' is a pointer to a pointer"),
         ("hidden", {}, "Remove `static`"),
         ("absent", {}, "declares no such routine"),
@@ -180,7 +178,6 @@ def test_cpp_with_namespaces_references_and_exceptions(tmp_path):
     file = tmp_path / "my model.CPP"
     text = """\ufeff#include <complex>
 #include <stdexcept>
-#include <vector>
 namespace model::flow {
 struct Options { double gain = 1; };
 enum class Sign : short { plus = 1, minus = -1 };
@@ -190,15 +187,12 @@ std::complex<double> scale(const std::complex<double>& z, const Options& o, Sign
 \tsize = std::abs(z);
 \treturn z * o.gain * double(sign);
 }
-double sum(const std::vector<double>& values) { return 0; }
 }"""
     file.write_bytes(text.replace("\n", "\r\n").encode())
     scale = jaxbind.bind(native.routine(file, "flow::scale", parameters={"size": "out"}))
     assert scale(3 + 4j, {"gain": 2.0}, sign="minus") == (5, -6 - 8j)
     with pytest.raises(jax.errors.JaxRuntimeError, match="negative gain"):
         run(scale, 1j, {"gain": -1.0}, sign=1)
-    with pytest.raises(ValueError, match=r"parameter 'values' is a C\+\+ class"):
-        native.routine(file, "sum")
 
 
 def test_an_inline_function_in_a_header(tmp_path):

@@ -120,7 +120,7 @@ def test_stop_fails_the_call():
 def test_refusals():
     for name, message in [
         ("type", "'state' is of a derived type"),
-        ("callback", "'f' is a callback"),
+        ("callback", "callback 'f' only as external"),
     ]:
         with pytest.raises(ValueError, match=message):
             native.routine(REST, f"takes_{name}", language="fortran")

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..._building import cache, fortran, toolchain
 from ..._building.build import Build
 from ..._building.sources import Unit
-from ..declaration import RETURN, STRING, STRUCT, Access, Answer, Declaration, Parameter
+from ..declaration import CALLBACK, RETURN, STRING, STRUCT, Access, Answer, Declaration, Parameter
 from . import flow, gimple, llvm
 from .flow import Place, Program, Relation
 
@@ -54,7 +54,7 @@ def _analysed(declaration: Declaration, program: Program) -> Declaration:
     values = _values(declaration, program.function(place).parameters)
     parameters = tuple(
         dataclasses.replace(each, access=_access(program, place, values[each.name], each))
-        if each.name in values and not each.by_value
+        if each.name in values and not (each.by_value or each.is_indirect or each.dtype == CALLBACK)
         else each
         for each in declaration.parameters
     )
@@ -68,7 +68,7 @@ def _analysed(declaration: Declaration, program: Program) -> Declaration:
 
 def _symbols(declaration: Declaration) -> list[str]:
     """The names that the linker may know the routine by, the likeliest first."""
-    name, module = declaration.name, declaration.module
+    name, module = declaration.overload or declaration.name, declaration.module
     if declaration.symbol or not declaration.is_fortran:
         return [declaration.symbol]
     in_module = [f"__{module}_MOD_{name}", f"_QM{module}P{name}"]
@@ -84,9 +84,13 @@ def _values(declaration: Declaration, names: Sequence[str]) -> dict[str, str]:
     # In LLVM's code, a struct or a complex number that is no address may take any number of
     # parameters. An array that is returned takes the first.
     for each in () if is_gimple else declaration.parameters:
+        if each.container and (each.by_value or each.name == RETURN):
+            return {}
         if each.name == RETURN and each.extents:
             names = names[1:]
-        elif (each.by_value or each.name == RETURN) and each.dtype.startswith((STRUCT, "complex")):
+        elif (each.by_value or each.name == RETURN) and each.dtype.startswith(
+            (STRUCT, CALLBACK, "complex")
+        ):
             return {}
     return dict(zip(given, names)) if len(names) >= len(given) else {}
 

@@ -44,6 +44,16 @@ INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greatest(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t quotient(int64_t a, int64_t b) { return b ? a / b : -1; }
 
+/* -1, which is no extent, if the power overflows. */
+INLINE int64_t raised(int64_t base, int64_t exponent) {
+  if (base == 1 || base == -1) return exponent % 2 ? base : 1;
+  if (base == 0 || exponent < 0) return exponent == 0;
+  int64_t result = 1;
+  while (exponent--)
+    if (__builtin_mul_overflow(result, base, &result)) return -1;
+  return result;
+}
+
 RARE void report(jaxbind_call* call, const char* format, ...) {
   char message[300];
   va_list values;
@@ -81,6 +91,11 @@ INLINE int64_t keyword(State* state, const char* name) {
   if (value && value->dtype == JAXBIND_I64) return *(const int64_t*)value->data;
   if (value && value->dtype == JAXBIND_BOOL) return *(const uint8_t*)value->data;
   return !fail(state, "the keyword %s must be an integer", name);
+}
+
+INLINE int64_t character(State* state, const char* name) {
+  const jaxbind_array* value = jaxbind_kwarg_array(state->call, name);
+  return value && value->dtype == JAXBIND_STRING ? *(const char*)value->data : keyword(state, name);
 }
 
 INLINE int is_named(const jaxbind_call* call, const char* name, const char* constant) {

@@ -5,7 +5,7 @@ import numpy as np
 from ...._base.array_types import DTYPE_CODES
 from ..extents import Expression, to_c
 from ..interface import Interface
-from . import caller
+from . import caller, trampolines
 from .protection import Protection
 
 # Runs the routine, and makes the call fail if the routine tries to end the process.
@@ -29,7 +29,7 @@ def kernel_source(interface: Interface, tag: str) -> str:
         for k, kind in enumerate(caller.pointer_types(interface))
     ]
     statuses = [(k, var) for k, var in enumerate(variables) if var.role == "status"]
-    failed = " || ".join(f"*({caller.c_type(var.storage)}*)p[{k}]" for k, var in statuses)
+    failed = " || ".join(has_failed(interface, k, f"p[{k}]") for k, _ in statuses)
     protection = Protection(interface)
 
     lines = preamble(interface)
@@ -51,29 +51,40 @@ def kernel_source(interface: Interface, tag: str) -> str:
             clears = int(var.name != "return")
             lines.append(f"p[{k}] = writable(&state, var{k}, {target}, {source}, {clears});")
     lines += [f"p[{len(variables) + k}] = (void*)text{k};" for k in range(len(interface.strings))]
-    lines += [*protection.before(), GUARDED_RUN, *protection.after_run()]
+    lines += [
+        *protection.before(),
+        *trampolines.context_lines(interface),
+        GUARDED_RUN,
+        *protection.after_run(),
+    ]
     for k, var in statuses:
         message = f'"its status {var.name} is %lld", (long long)status{k}'
-        lines.append(f"if (status{k}) return fail(&state, {message});")
+        condition = has_failed(interface, k, f"&status{k}")
+        lines.append(f"if (state.count && {condition}) return fail(&state, {message});")
     lines += protection.after_success()
     for position, var in enumerate(interface.outputs):
         k = variables.index(var)
         lines.append(f"store(&state, var{k}, p[{k}], &call->out[{position}]);")
     body = "\n  ".join(lines)
+    n_args = "call->n_args" if interface.callbacks else len(interface.inputs)
     by_rows = "TRANSPOSED" if interface.declaration.is_fortran else "AS_IS"
     return f"""#include "arrays.h"
 #include "protection.h"
 
 {caller.invoke_source(interface, tag, protects=True)}
+{trampolines.source(interface, tag)}
 static void work(void* job) {{
   void** const p = ((Job*)job)->pointers;
   const int64_t *v = ((Job*)job)->values, count = ((Job*)job)->count;
-  for (int64_t i = 0; i < count && !({failed or 0}); ++i) invoke({", ".join(["v", *arguments])});
+  for (int64_t i = 0; i < count; ++i) {{
+    invoke({", ".join(["v", *arguments])});
+    if ({failed or 0}) break;
+  }}
 }}
 
 INLINE int serve(jaxbind_call* call, Order order) {{
   State state __attribute__((cleanup(release))) = {{call, order, {int(is_scalar)}, 1, 0, 0}};
-  if (!begin(&state, {len(interface.inputs)}, {len(interface.outputs)})) return 1;
+  if (!begin(&state, {n_args}, {len(interface.outputs)})) return 1;
   {body}
   return state.failed;
 }}
@@ -83,6 +94,13 @@ JAXBIND_KERNEL({kernel_symbol(tag, True)}) {{ return serve(call, REVERSED); }}
 """
 
 
+def has_failed(interface: Interface, k: int, pointer: str) -> str:
+    """C text that tells whether the status at `pointer`, which is variable k, fails the call."""
+    var = interface.variables[k]
+    value = f"(int64_t)*({caller.c_type(var.storage)}*){pointer}"
+    return f"({interface.parameters[var.name].condition.replace('status', value)})"
+
+
 def preamble(interface: Interface) -> list[str]:
     """The first lines of a kernel, which compute `v` (see caller.py) and describe each variable.
 
@@ -90,14 +108,14 @@ def preamble(interface: Interface) -> list[str]:
     """
     lines, names = [], dict[Expression, str]()
     for position, var in enumerate(interface.inputs):
-        for dim in range(0 if var.field else len(var.extents)):
+        for dim in range(len(var.extents)):
             array = f"&call->args[{position}]"
-            names["size", var.name, dim] = f"extent(&state, {array}, {dim})"
+            names["size", var.path, dim] = f"extent(&state, {array}, {dim})"
     for name in (*interface.keywords, *interface.computed):
         if name in interface.strings:
             continue
         parameter, variable = interface.parameters[name], f"n{interface.integers.index(name)}"
-        value = f'keyword(&state, "{name}")'
+        value = f'{"character" if parameter.is_character else "keyword"}(&state, "{name}")'
         if name in interface.computed:
             value = to_c(interface.computed[name], names)
         else:

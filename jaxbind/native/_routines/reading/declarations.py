@@ -1,5 +1,6 @@
 """Finds what some sources declare under a name, with the reader for their language and compiler."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -9,7 +10,7 @@ from pathlib import Path
 from ...._base.errors import Refusal
 from ..._building import cache, fortran, toolchain
 from ..._building.sources import Unit
-from ..declaration import Declaration
+from ..declaration import CALLBACK, Declaration
 from . import read_c, read_flang, read_gfortran
 
 
@@ -38,7 +39,9 @@ def _read(units: Sequence[Unit], modules: Mapping[str, bytes], name: str) -> lis
         names = sorted({f"{e.module}::{e.name}" if e.module else e.name for e in found})
         raise Refusal(f"several routines have that name. Give one of {names}.")
     # A prototype may lack the names and extents that the definition has, so the fullest is kept.
-    return list({each.symbol: each for each in sorted(found, key=_detail)}.values())
+    return list(
+        {(each.symbol, each.overload): each for each in sorted(found, key=_detail)}.values()
+    )
 
 
 def _read_fortran(
@@ -48,13 +51,68 @@ def _read_fortran(
     is_gnu = toolchain.is_gnu(compiler)
     if not is_gnu and "flang" not in toolchain.version(compiler):
         raise Refusal("only gfortran and flang can tell its parameters. Set FC to one of them.")
-    if is_gnu and (found := read_gfortran.from_modules(modules, name)):
+    scope, _, name = name.rpartition("::")
+    if is_gnu and ((found := read_gfortran.from_modules(modules, name, scope)) or scope):
         return found
-    reader = read_gfortran if is_gnu else read_flang
+    found = []
     with cache.scratch() as folder:
         fortran.write_modules(modules, folder)
-        dumps = [toolchain.run(reader.dump_command(unit.command()), folder) for unit in units]
-    return [each for dump in dumps for each in reader.from_dump(dump.decode("latin-1"), name)]
+        for unit in units:
+            command = (read_gfortran if is_gnu else read_flang).dump_command(unit.command())
+            dump = toolchain.run(command, folder).decode("latin-1")
+            if is_gnu:
+                own = read_gfortran.from_dump(dump, name, modules)
+                found += [_with_signatures(each, unit, folder) for each in own]
+            else:
+                found += read_flang.from_dump(dump, name, scope)
+    return found
+
+
+def _with_signatures(declaration: Declaration, unit: Unit, folder: str) -> Declaration:
+    """gfortran's dump leaves out the interfaces of callbacks, but a module file has them.
+
+    So this compiles the file as the body of a module, which works if it has only procedures.
+    """
+    if all(each.dtype != CALLBACK for each in declaration.parameters):
+        return declaration
+    lines = ["module jaxbind_body", "contains", "include 'body.inc'", "end module"]
+    with contextlib.suppress(toolchain.CompileError):
+        is_plain = "f95" in unit.command() and "-cpp" not in unit.flags
+        text = Path(unit.path).read_bytes() if is_plain else toolchain.run([*unit.command(), "-E"])
+        Path(folder, "body.inc").write_bytes(text)
+        outer = Path(folder, "outer" + Path(unit.path).suffix.lower())
+        outer.write_text("".join(f"      {line}\n" for line in lines))
+        flags = (*unit.flags, f"-I{Path(unit.path).parent}", "-fsyntax-only")
+        toolchain.run(Unit(str(outer), "fortran", flags).command(), folder)
+        modules = fortran.modules_in(folder)
+        for found in read_gfortran.from_modules(modules, declaration.name, "jaxbind_body"):
+            pairs = zip(declaration.parameters, found.parameters)
+            own = [dataclasses.replace(each, signature=other.signature) for each, other in pairs]
+            return dataclasses.replace(declaration, parameters=tuple(own))
+    return declaration
+
+
+def signature_in(text: str, flags: Sequence[str], modules: Mapping[str, bytes]) -> Declaration:
+    """Reads the text of one Fortran procedure's interface, with or without the block around it."""
+    body = re.sub(r"^\s*(abstract\s+|end\s*)?interface\s*$", "", text, flags=re.I | re.M)
+    if not (name := re.search(r"\b(?:subroutine|function)\s+(\w+)", body, re.I)):
+        raise Refusal("it has no subroutine or function.")
+    source = f"module jaxbind_signature\ninterface\n{body}\nend interface\nend module\n"
+    unit = Unit.of_text(source, "fortran", [*flags, "-ffree-form"])
+
+    def read() -> Declaration:
+        with cache.scratch() as folder:
+            fortran.write_modules(modules, folder)
+            try:
+                toolchain.run([*unit.command(), "-fsyntax-only"], folder)
+            except toolchain.CompileError as error:
+                raise Refusal(f"the compiler says: {toolchain.first_error(error)}") from None
+            all_modules = fortran.modules_in(folder)
+        return _read_fortran([unit], all_modules, f"jaxbind_signature::{name[1].lower()}")[0]
+
+    return cache.remembered(
+        cache.digest("signature", unit.command(), modules, _code_version()), read
+    )
 
 
 def _detail(declaration: Declaration) -> int:

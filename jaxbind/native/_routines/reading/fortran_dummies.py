@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import extents
-from ..declaration import RETURN, STRING, Parameter
+from ..declaration import CALLBACK, RETURN, STRING, STRUCT, Declaration, Parameter
 from ..extents import Expression
 
 _REFUSED = {
-    **dict.fromkeys(["EXTERNAL", "PROCEDURE"], "a callback"),
-    **dict.fromkeys(["DERIVED", "TYPE", "CLASS"], "of a derived type"),
-    "POINTER": "a pointer",
+    **dict.fromkeys(["POINTER", "PROC_POINTER", "PROC-POINTER"], "a pointer"),
+    "PRIVATE": "private",
     "ALLOCATABLE": "allocatable",
     "ASSUMED_RANK": "of assumed rank",
     "CODIMENSION": "a coarray",
 }
+_MATCHED = {"VALUE", "TARGET", "CONTIGUOUS", "VOLATILE"}
 ALTERNATE_RETURN = Parameter("*", refusal="an alternate return")
 
 
@@ -24,6 +24,8 @@ class Dummy(NamedTuple):
     """A dummy argument, which is Fortran's term for a procedure's parameter.
 
     `words` holds its attributes, its intent, and ASSUMED_SHAPE. An unknown bound is None.
+    `type` is PROCEDURE for a callback, which may have a `signature`. It is TYPE or CLASS for a
+    derived type, which has `components`, and as `home` its module and its name if it is public.
     """
 
     name: str
@@ -32,6 +34,9 @@ class Dummy(NamedTuple):
     words: frozenset[str]
     bounds: Sequence[tuple[Expression, Expression]] = ()
     length: int | None = None
+    components: Sequence["Dummy"] = ()
+    home: tuple[str, ...] = ()
+    signature: Declaration | None = None
 
 
 def readable(read: Callable[..., Expression], *arguments: Any) -> Expression:
@@ -74,12 +79,28 @@ def parameters(dummies: Sequence[Dummy]) -> tuple[Parameter, ...]:
     return tuple(_parameter(each, tuple(extent(*b) for b in each.bounds)) for each in dummies)
 
 
+def _component(dummy: Dummy) -> Parameter:
+    is_allocatable = "ALLOCATABLE" in dummy.words and dummy.type not in ("TYPE", "CLASS")
+    if dummy.type in ("CHARACTER", "CLASS"):
+        what = "a string" if dummy.type == "CHARACTER" else "polymorphic"
+        return Parameter(dummy.name, refusal=what)
+    words = dummy.words - {"ALLOCATABLE", "ASSUMED_SHAPE"} if is_allocatable else dummy.words
+    (found,) = parameters([dummy._replace(words=words, home=("", ""))])
+    if not is_allocatable:
+        return found
+    sizes = (None,) * len(dummy.bounds)
+    return dataclasses.replace(found, extents=sizes, is_assumed_shape=True, container="allocatable")
+
+
 def _parameter(dummy: Dummy, sizes: tuple[Expression, ...]) -> Parameter:
     words, bits = dummy.words, 8 * dummy.kind
     if dummy.name == ALTERNATE_RETURN.name:
         return ALTERNATE_RETURN
-    if refused := [what for word, what in _REFUSED.items() if word in {*words, dummy.type}]:
-        return Parameter(dummy.name, refusal=refused[0])
+    is_optional = "OPTIONAL" in words
+    if refused := [what for word, what in _REFUSED.items() if word in words]:
+        return Parameter(dummy.name, is_optional=is_optional, refusal=refused[0])
+    if dummy.type == "PROCEDURE":
+        return Parameter(dummy.name, CALLBACK, is_optional=is_optional, signature=dummy.signature)
     role = next((each.lower() for each in ("IN", "OUT", "INOUT") if each in words), None)
     found = Parameter(
         dummy.name,
@@ -88,8 +109,9 @@ def _parameter(dummy: Dummy, sizes: tuple[Expression, ...]) -> Parameter:
         by_value="VALUE" in words,
         is_logical=dummy.type == "LOGICAL",
         is_assumed_shape="ASSUMED_SHAPE" in words,
-        is_optional="OPTIONAL" in words,
+        is_optional=is_optional,
         length=dummy.length,
+        attributes=(*[f"intent({role})"] * bool(role), *sorted(words & _MATCHED)),
     )
     match dummy.type, dummy.kind:
         case (("INTEGER" | "LOGICAL"), (1 | 2 | 4 | 8)):
@@ -102,4 +124,14 @@ def _parameter(dummy: Dummy, sizes: tuple[Expression, ...]) -> Parameter:
             return dataclasses.replace(
                 found, dtype=STRING, refusal="an array of strings" * bool(sizes)
             )
-    return Parameter(dummy.name, refusal=f"a {dummy.type.lower()}({dummy.kind}), which JAX lacks")
+        case (("TYPE" | "CLASS"), _) if dummy.home and dummy.components:
+            fields = tuple(map(_component, dummy.components))
+            derived_type = (dummy.type.lower(), *dummy.home)
+            return dataclasses.replace(
+                found, dtype=STRUCT, fields=fields, derived_type=derived_type
+            )
+        case (("TYPE" | "CLASS"), _):
+            refusal = "of a derived type that is opaque, abstract, or public in no module"
+        case _:
+            refusal = f"a {dummy.type.lower()}({dummy.kind}), which JAX lacks"
+    return Parameter(dummy.name, is_optional=is_optional, refusal=refusal)

@@ -1,6 +1,7 @@
 """Reads a declaration from flang's dump of its symbols."""
 
 import ast
+import dataclasses
 import os
 import re
 import subprocess
@@ -25,38 +26,116 @@ def dump_command(command: Sequence[str]) -> list[str]:
     return ["-fdebug-dump-symbols" if word == "-fsyntax-only" else word for word in words]
 
 
-def from_dump(dump: str, name: str) -> list[Declaration]:
-    found, module = [], ""
+class _Scope:
+    """A scope of the dump, with the line of each of its symbols."""
+
+    def __init__(self, kind: str, name: str, parent: "_Scope | None") -> None:
+        self.kind, self.name, self.parent = kind, name, parent
+        self.lines: list[tuple[str, str]] = []
+        self.children: list[_Scope] = []
+
+    def line(self, name: str, details: str = "") -> str:
+        """That of the symbol whose details match the pattern. A type and a generic share a name."""
+        lines = (line for own, line in self.lines if own == name)
+        return next((each for each in lines if re.match(details, each.partition(": ")[2])), "")
+
+    def child(self, kind: str, name: str) -> "_Scope | None":
+        return next(
+            (each for each in self.children if (each.kind, each.name) == (kind, name)), None
+        )
+
+    def module(self, name: str) -> "_Scope | None":
+        return self.parent.module(name) if self.parent else self.child("Module", name)
+
+    def find(self, kind: str, name: str) -> "_Scope | None":
+        """The scope of the type or the procedure that the name means here."""
+        if found := self.child(kind, name):
+            return found
+        if used := re.search(r"Use from (\S+) in (\S+)", self.line(name, "Use from")):
+            return (module := self.module(used[2])) and module.find(kind, used[1])
+        # A generic's specific procedures, and its type, may come from the modules that it extends.
+        for _, line in self.lines:
+            for name_of_module in re.findall(r"\(uses:.*?->(\w+)", line):
+                if found := (module := self.module(name_of_module)) and module.find(kind, name):
+                    return found
+        return self.parent and self.parent.find(kind, name)
+
+
+def _parsed(dump: str) -> _Scope:
+    stack = [_Scope("Global", "", None)]
+    for indent, line in re.findall(r"^((?:  )+)(\S.*)", dump, re.M):
+        del stack[len(indent) // 2 :]
+        if scope := re.match(r"(\w+) scope: (\S*)", line):
+            stack.append(_Scope(scope[1], scope[2], stack[-1]))
+            stack[-2].children.append(stack[-1])
+        else:
+            stack[-1].lines.append((re.split(r"[ ,:]", line)[0], line))
+    return stack[0]
+
+
+def from_dump(dump: str, name: str, scope: str = "") -> list[Declaration]:
     # A function of the user's may have an intrinsic's name. Renamed, it makes an extent unknown.
     for own in {*re.findall(rf"^ *({_INTRINSICS})\b[^:\n]*: (?:Subprogram|Use)", dump, re.M)}:
         dump = re.sub(rf"\b{own}\(", f"own_{own}(", dump)
-    scopes = list(
-        re.finditer(r"^( *)(\w+) scope: (\S*).*\n((?:\1  (?!\w+ scope:).*\n)*)", dump, re.M)
-    )
-    for scope in scopes:
-        depth, kind, title, body = len(scope[1]) // 2, scope[2], scope[3], scope[4]
-        if depth == 1:
-            module = title if kind == "Module" else ""
-        if (kind, title, depth) != ("Subprogram", name, 2 if module else 1):
+    top, found = _parsed(dump), []
+    modules = [each for each in top.children if each.kind == "Module" and scope in ("", each.name)]
+    for place in modules if scope else [top, *modules]:
+        # What a module only passes on is found in the module that has it, unless `scope` asks.
+        line = place.line(name, "Generic|Subprogram" + "|Use from" * bool(scope))
+        if not line or re.search("PRIVATE|ABSTRACT", line.partition(": ")[0]):
             continue
-        symbols = {re.split(r"[ ,:]", line.strip())[0]: line for line in body.splitlines()}
-        # Inside a function, its own name may be that of its result.
-        line = rf"^ {{{2 * depth}}}{re.escape(name)}\b([^:\n]*): Subprogram (.*)"
-        attributes, own = re.findall(line, dump[: scope.start()], re.M)[-1]
-        if "PRIVATE" in attributes:
-            continue
-        names = re.findall(r"([\w$]+|\*)(?=,|\)$)", re.sub(r"(?<=[A-Z])\([^()]*\)", "", own))
-        dummies = [_dummy(each, symbols.get(each, ""), names) for each in names]
-        if result := re.search(r"result:\S+ (\S+)", own):
-            dummies.append(_dummy(RETURN, symbols[result[1]], names))
-        label = re.search(r"bindName:(\S+)", own)
-        found.append(
-            Declaration(name, True, parameters(dummies), label[1] if label else "", module)
-        )
+        home = place
+        while used := re.search(r"Use from (\S+) in (\S+)", line):
+            home = top.module(used[2]) or top
+            line = home.line(used[1], "Generic|Subprogram|Use from")
+        specifics = re.search(r"Generic .*procs: (\S+)", line)
+        for own in specifics[1].split(",") if specifics else re.split(r"[ ,:]", line)[:1]:
+            if procedure := home.find("Subprogram", own):
+                declaration = _declaration(procedure)
+                symbol, overload = declaration.symbol * (place is top), own * bool(specifics)
+                found.append(
+                    dataclasses.replace(
+                        declaration, name=name, symbol=symbol, module=place.name, overload=overload
+                    )
+                )
     return found
 
 
-def _dummy(name: str, line: str, names: list[str]) -> Dummy:
+def _declaration(scope: _Scope, depth: int = 0) -> Declaration:
+    assert scope.parent
+    # A procedure that has the name of a generic is listed only inside itself.
+    line = scope.parent.line(scope.name, "Subprogram") or scope.line(scope.name, "HostAssoc")
+    attributes, _, own = line.rpartition(": Subprogram")
+    names = re.findall(r"([\w$]+|\*)(?=,|\)$)", re.sub(r"(?<=[A-Z])\([^()]*\)", "", own))
+    dummies = [_dummy(each, scope.line(each), names, scope, depth) for each in names]
+    results = [line for _, line in scope.lines if " funcResult " in line]
+    if result := re.search(r"result:\S+ (\S+)", own):
+        dummies.append(_dummy(RETURN, scope.line(result[1], "Object") or results[0], names, scope))
+    label = re.search(r"bindName:(\S+)", own)
+    symbol = label[1] if label else scope.name * ("BIND(C)" in attributes)
+    return Declaration(scope.name, True, parameters(dummies), symbol, is_pure="PURE" in attributes)
+
+
+def _with_type(dummy: Dummy, name: str, scope: _Scope) -> Dummy:
+    # A type may point to itself, so what is behind a pointer is not followed.
+    if {"POINTER", "ALLOCATABLE"} & dummy.words or not (own := scope.find("DerivedType", name)):
+        return dummy
+    assert own.parent
+    attributes = own.parent.line(own.name, "DerivedType").partition(": ")[0]
+    is_public = own.parent.kind == "Module" and not re.search("PRIVATE|ABSTRACT", attributes)
+    return dummy._replace(components=_components(own), home=(own.parent.name, own.name) * is_public)
+
+
+def _components(scope: _Scope) -> list[Dummy]:
+    found: list[Dummy] = []
+    for name, line in scope.lines:
+        if re.search(": (Object|Proc)Entity", line):
+            component = _dummy(name, line, [], scope, 1)
+            found += component.components if "(ParentComp)" in line else [component]
+    return found
+
+
+def _dummy(name: str, line: str, names: list[str], scope: _Scope, depth: int = 0) -> Dummy:
     def expression(node: ast.expr) -> Expression:
         match node:
             case ast.Constant(int(number)):
@@ -81,15 +160,19 @@ def _dummy(name: str, line: str, names: list[str]) -> Dummy:
 
     attributes, _, details = line.partition(": ")
     words = set(re.findall(r"[A-Z]+", attributes))
-    type_ = re.search(r"type: ([A-Z]+)\((?:(\S*),)?(\w+)\)(?!\S)", details)
-    if not (type_ and details.startswith("ObjectEntity")):
-        return Dummy(name, "PROCEDURE", 0, frozenset())
+    if not details.startswith("ObjectEntity"):
+        named = re.match(r"ProcEntity ([a-z]\S*)", details)
+        interface = scope.find("Subprogram", named[1]) if named else scope.child("Subprogram", name)
+        signature = _declaration(interface, 1) if interface and not depth else None
+        return Dummy(name, "PROCEDURE", 0, frozenset(words), signature=signature)
+    if not (type_ := re.search(r"type: ([A-Z]+)\((?:(\S*),)?(\w+)\)(?!\S)", details)):
+        return Dummy(name, "CLASS", 0, frozenset(words))
     shape = details.partition(" shape: ")[2].partition(" ")[0]
     words |= {"ASSUMED_SHAPE"} if shape.endswith(":") else set()
     words |= {"ASSUMED_RANK"} if ".." in shape else set()
     dims = [each.partition(":") for each in _outside_brackets(shape)]
     length = readable(bound, type_[2]) if type_[2] else None
-    return Dummy(
+    found = Dummy(
         name,
         type_[1],
         int(type_[3]) if type_[3].isdigit() else 0,
@@ -97,6 +180,7 @@ def _dummy(name: str, line: str, names: list[str]) -> Dummy:
         [(readable(bound, low), readable(bound, high)) for low, _, high in dims],
         length if isinstance(length, int) else None,
     )
+    return _with_type(found, type_[3], scope) if type_[1] in ("TYPE", "CLASS") else found
 
 
 def _outside_brackets(text: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""The parts of an interface: the entries of `parameters=`, structures and callbacks."""
