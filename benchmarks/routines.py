@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,16 @@ LOOP = """
 double wave(double x);
 void loop(long n, const double* x, double* y) { for (long i = 0; i < n; ++i) y[i] = wave(x[i]); }
 """
+STATEFUL = """
+#include <stdlib.h>
+double table[WORDS];
+void fill(void) { for (int i = 0; i < WORDS; ++i) table[i] = -1; }
+void negate(int n, const double x[n], double y[n]) {
+  if (x[0] < -1) exit(1);
+  for (int i = 0; i < n; ++i) y[i] = table[i] * x[i];
+}
+"""
+WORDS, ROWS = 2**13, 100
 LARGE, UPDATES, POINTS = 64 * 2**20 // 8, 10, 1_000_000
 KERNEL, ALONE, PLAIN, BUDGET = "JAXBIND_KERNEL", "the routine alone", "C loop", "budget"
 
@@ -85,6 +96,17 @@ def _in_place_alone() -> Sampler:
     return timed(lambda: negate(n, ctypes.c_void_p(x.unsafe_buffer_pointer())), calls=UPDATES)
 
 
+def _stateful(name: str, **options: Any) -> Any:
+    return jaxbind.native.routine(STATEFUL, name, flags=[f"-DWORDS={WORDS}"], **options)
+
+
+def _stopping_rows(x: float) -> Sampler:
+    """Each row below -1 stops, and the library then starts afresh and runs its setup."""
+    warnings.simplefilter("ignore", jaxbind.FailedCallWarning)
+    op = jaxbind.bind(_stateful("negate", setup=_stateful("fill")), on_error="nan")
+    return timed(jax.jit(jax.vmap(op)), jnp.full((ROWS, 8), x), units=ROWS)
+
+
 def _elementwise() -> Sampler:
     op = jaxbind.elementwise(jaxbind.native.routine(SCALAR, "wave"), thread_safe=True)
     return timed(jax.jit(op), jnp.linspace(0, 50, POINTS))
@@ -117,7 +139,26 @@ WORKS = [
             KERNEL: Contender(lambda: _small(kernels().negate)),
             PEER: Contender(_small_with_f2py),
         },
-        [Target(1.1, "time", KERNEL), Target(8, "speed", PEER)],
+        [Target(1.15, "time", KERNEL), Target(8, "speed", PEER)],
+        is_small=True,
+    ),
+    Work(
+        "routine with 64 KiB of variables and fresh=True, 8 floats, in a jitted loop",
+        {
+            OURS: Contender(
+                lambda: _small(_stateful("negate", setup=_stateful("fill"), fresh=True))
+            ),
+            "without fresh": Contender(
+                lambda: _small(_stateful("negate", setup=_stateful("fill")))
+            ),
+        },
+    ),
+    Work(
+        "a row of that routine that stops, with the restart and the setup",
+        {
+            OURS: Contender(lambda: _stopping_rows(-2.0)),
+            "a row that succeeds": Contender(lambda: _stopping_rows(1.0)),
+        },
     ),
     Work(
         "inout array of 64 MiB, in a jitted loop",

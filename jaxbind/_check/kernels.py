@@ -8,6 +8,7 @@ import numpy as np
 
 from .._base.array_types import ArrayType, is_inexact
 from .._kernels.code import RunsInline
+from .._kernels.history import HistoryTest
 from .._kernels.layout import encode_layout, invoke
 from .._kernels.role import F
 from .._primitive.call import Call, make_call
@@ -81,6 +82,11 @@ class KernelTests:
 
     def of_forward(self) -> bool:
         f = Runner(self.forward, self.subject.point)
+        history = HistoryTest(self.forward.form.definition, self.forward.spec)
+        history.bounds = self.subject.bounds
+        if not self.forward.sizes and (found := attempt(history, f.operands, tuple(f.types))).fault:
+            self.subject.log.failed("hidden state", np.nan, found.fault, found.remedy)
+            return False
         f()  # a first call copies its arguments, which would use up the prefilled free blocks
         first = f()
         if not self._writes_all(f, first, lambda: None):

@@ -40,6 +40,8 @@ class Kernels:
             origin = _origin_of(definition, spec)
             if origin.path not in self._libraries:
                 self._libraries[origin.path] = _read_library(definition, spec, origin)
+        else:
+            _require_no_state(definition, code)
         return str(self._indices.setdefault((definition, spec), len(self._indices)))
 
     def store(self, archive: Archive) -> dict[str, Any]:
@@ -75,6 +77,16 @@ class Kernels:
                 self._libraries[path] = routine.project.standalone(list(units), projects)
             except Refusal as refusal:
                 raise _refusal(definition, str(refusal), "Bind the routine again.") from None
+
+
+def _require_no_state(definition: Definition, routine: Routine) -> None:
+    remedy = "Bind a routine that sets the library up by itself, and then calls this one."
+    if routine.binding.setup is not None or routine.binding.is_fresh:
+        raise _refusal(definition, "setup= and fresh=True need Python", remedy)
+    try:
+        routine.require_reproducible("a bundle", remedy)
+    except Refusal as refusal:
+        raise ValueError(f"{definition.label} {refusal}") from None
 
 
 def _place_of(definition: Definition, spec: KernelSpec) -> tuple[str | None, str | None]:

@@ -29,6 +29,7 @@ class Kernel:
     ) -> None:
         self.runners, self.spec, self.options = runners, runners.spec, options
         self.bounds, self.scales = bounds_of(options, self.spec), scales_of(options, self.spec)
+        runners.history.bounds = self.bounds
         self._on_doubt, self._shared = on_doubt, shared
 
     def __call__(self, out: Arrays, args: Arrays, _: None) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from ..._base.array_types import ArrayType, Types
 from ..._kernels.batch import BatchRunner
 from ..._kernels.definition import Definition
+from ..._kernels.history import HistoryTest
 from ..._kernels.role import JVP, VJP, F, Role
 from ..._kernels.spec import GIVEN, KernelSpec
 from .derivative import Derivative
@@ -22,6 +23,7 @@ class Runners:
 
     Attributes:
         rules: The source of each first-order role that needs no differences.
+        history: Fails if `f` depends on its earlier calls, as code with state may.
         failure: The message of the latest point that failed.
     """
 
@@ -32,6 +34,7 @@ class Runners:
         for role, source in rules.items():
             needed = spec.needed if role.is_reverse and spec.role.is_reverse else ()
             self._specs[role] = spec.replace(role=role, source=source, needed=needed)
+        self.history = HistoryTest(definition, self._specs[F])
         self._runners = {role: BatchRunner(definition, each) for role, each in self._specs.items()}
 
     def run(
@@ -40,6 +43,8 @@ class Runners:
         out = [np.empty((count, *shape), dtype) for shape, dtype in types]
         if self.spec.elementwise:  # such a kernel takes runs of every operand
             operands = [np.broadcast_to(x, count) for x in operands]
+        if role == F:
+            self.history.require(operands, types)
         if failures := self._runners[role](operands, out):
             self.failure = failures[min(failures)]
             if must_succeed and self.definition.on_failure is None:

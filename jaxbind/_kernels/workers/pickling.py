@@ -47,6 +47,8 @@ def _pickler_class() -> Any:
                 # cloudpickle drops the name of the file, and so its lines from tracebacks.
                 reduced = base.dispatch_table[type(value)](value)
                 return (_code_in_file, (value.co_filename, *reduced))
+            if hasattr(type(value), "reduce_for_workers"):  # code that is more than its recipe
+                return value.reduce_for_workers()
             if isinstance(value, ctypes.CDLL):  # cloudpickle would write what it cannot read back
                 raise pickle.PicklingError(f"cannot pickle {value!r}")
             if self.strict and isinstance(value, np.memmap | weakref.finalize):

@@ -66,6 +66,8 @@ def payload_of(code: object, references: list[Reference] | None = None) -> Paylo
     require("cloudpickle", "workers")
     try:
         return Payload.of(code, references)
+    except Refusal:
+        raise
     except Exception as error:  # objects refuse to be pickled with every kind of error
         raise Refusal(
             f"cannot be sent to its workers ({type(error).__name__}: {error}). Its functions, its "

@@ -101,7 +101,9 @@ class Declaration:
         symbol: The linker's name for it. In Fortran, only one with `bind(C)` has it here.
         module: The Fortran module that has it, if any.
         local_in: The header that defines it, if it is static or inline, and so has no symbol.
-        variables: The symbols of the globals that its code names, and what it does with each.
+        variables: For each global that its code names: the symbol, the name of a file that names
+            it, and what that file's functions do with it.
+        names_all_variables: The compiler has shown all the code that it can reach.
         overload: What tells it from the others of its name, if it is a generic or overloaded.
         is_pure: It is a pure procedure of Fortran.
         refusal: Why it cannot be called at all, if that is so.
@@ -114,7 +116,8 @@ class Declaration:
     symbol: str = ""
     module: str = ""
     local_in: str = ""
-    variables: tuple[tuple[str, Access], ...] = ()
+    variables: tuple[tuple[str, str, Access], ...] = ()
+    names_all_variables: bool = False
     overload: str = ""
     is_pure: bool = False
     refusal: str = ""

@@ -17,7 +17,7 @@ from .._building.folders.reach import Reach
 from .._building.sources import Sources, Unit, for_routines
 from .._external.library import Library
 from .declaration import Declaration
-from .project import Project, complete, link_flags, wrap_flags
+from .project import Project, complete, digest_of, link_flags, wrap_flags
 from .reading.declarations import declarations
 
 _libraries: dict[str, list[Library]] = {}  # by the path of a folder's base
@@ -60,6 +60,7 @@ class FolderProject(Project):
         self.sources = Sources(
             (*units, *given.units), (*given.flags, *sorted(threading)), given.libraries
         )
+        self.source_digest = digest_of(self.sources)
 
         base = self._build_base(index)
         self.base = base.path
@@ -72,7 +73,7 @@ class FolderProject(Project):
         self.parts = [each.path for each in parts.builds]
         self.libraries = _libraries.setdefault(self.base, [])
         for each in (base, *parts.builds):
-            self.library = self._load(each.path, list(each.inputs))
+            self.library = self._load_part(each.path, list(each.inputs), self.base)
             if all(each.path != library._path for library in self.libraries):
                 self.libraries.append(self.library)
 

@@ -14,6 +14,7 @@ from .declaration import Declaration
 from .generating import caller, fortran_caller, wrapper
 from .interface import Interface
 from .reading.declarations import declarations
+from .running.state import hook, state_of
 
 _HERE = Path(__file__).parent
 _GUARD = Unit(str(_HERE / "running" / "guard.c"), "c", ("-fexceptions", "-U_FORTIFY_SOURCE"))
@@ -52,6 +53,11 @@ def link_flags(flags: Sequence[str]) -> tuple[str, ...]:
     return tuple(flag for flag in flags if not flag.startswith(("-std=", "-W")) or "," in flag)
 
 
+def digest_of(sources: Sources) -> str:
+    """Unlike a build's path, it is the same on a machine with other compilers."""
+    return cache.digest(*(Path(unit.path).read_bytes() for unit in sources.units))
+
+
 class Project:
     """The compiled sources that several routines share.
 
@@ -59,6 +65,7 @@ class Project:
 
     Attributes:
         sources: The user's files, flags and libraries.
+        source_digest: Of the contents of those files.
         build: The library that has the routine's own file.
         library: That library, loaded.
         base: The path of the library with the guard. Routines with one base share their globals.
@@ -72,11 +79,11 @@ class Project:
     def __init__(self, sources: Sources) -> None:
         if any(unit.language == "cuda" for unit in sources.units):
             raise Refusal("it is CUDA code. Write a kernel, and use jaxbind.native.compile.")
-        self.sources = sources
+        self.sources, self.source_digest = sources, digest_of(sources)
         self._missing: set[str] = set()  # the symbols that nothing defines
         self.build = build(self._complete(()))
         try:
-            self.library = self._load(self.build.path, list(self.build.inputs))
+            self.library = self._load_part(self.build.path, list(self.build.inputs))
         except OSError as error:
             if "undefined symbol" not in str(error):
                 raise
@@ -85,7 +92,7 @@ class Project:
                 key, lambda: undefined.build_with_stubs(self._complete(()))[1]
             )
             self.build = build(self._complete(()))
-            self.library = self._load(self.build.path, list(self.build.inputs))
+            self.library = self._load_part(self.build.path, list(self.build.inputs))
         self.base, self.parts, self.libraries = self.build.path, [self.build.path], [self.library]
 
     def _complete(self, more: Sequence[Unit]) -> Sources:
@@ -94,6 +101,18 @@ class Project:
 
     def _load(self, path: str, inputs: Sequence[str]) -> Library:
         return Library(path, None, inputs, prefers_links=bool(self.sources.libraries))
+
+    def _load_part(self, path: str, inputs: Sequence[str], base: str = "") -> Library:
+        """Loads a library with the user's code, whose variables join those of the base."""
+        has_cpp = any(unit.language == "c++" for unit in self.sources.units)
+        return state_of(base or path).load(path, lambda: self._load(path, inputs), has_cpp)
+
+    def _load_kernels(self, path: str, units: Sequence[Unit]) -> Library:
+        if any("-include" in unit.flags for unit in units):  # it has a header's inline functions
+            return self._load_part(path, (), self.base)
+        library = self._load(path, ())
+        hook(path)  # its code may free what the routine has allocated
+        return library
 
     def declarations(self, name: str) -> list[Declaration]:
         """The routine of that name, or each of a generic's."""
@@ -151,7 +170,7 @@ class Project:
         if self._missing:
             self._require_defined(units)
         try:
-            return self._load(built.path, ())
+            return self._load_kernels(built.path, units)
         except OSError as error:
             if symbol := re.search(r"undefined symbol: ([^\s,]+)", str(error)):
                 raise Refusal(

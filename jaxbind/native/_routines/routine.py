@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from ... import _extension
-from ..._base.array_types import ArrayType, Types
+from ..._base.array_types import Arrays, ArrayType, Types
 from ..._base.errors import Refusal
 from ..._base.kwargs import Kwargs, capture
 from ..._derivatives.enzyme import GeneratedCode
 from ..._kernels.code import Code, MemoryPlan
 from ..._kernels.definition import Definition
+from ..._kernels.history import Verdict
 from ..._kernels.layout import invoke
 from ..._kernels.python.tree_function import TreeFunction
 from ..._kernels.role import F
@@ -29,6 +30,10 @@ from .folder_project import project_for
 from .generating.wrapper import kernel_symbol
 from .interface import Interface
 from .project import Project
+from .running import sending
+from .running.binding import REMEDY, Binding
+from .running.history import history_of
+from .running.state import Setup, state_of
 
 
 class Routine(Code):
@@ -40,7 +45,11 @@ class Routine(Code):
     derivatives_of: ClassVar[Callable[["Routine"], GeneratedCode]]
 
     def __init__(
-        self, project: Project, overloads: Overloads, remake: Callable[[], Any] | None
+        self,
+        project: Project,
+        overloads: Overloads,
+        remake: functools.partial[Any] | None,
+        fresh: bool = False,
     ) -> None:
         self.project, self._overloads, self._remake = project, overloads, remake
         self.name = overloads.interfaces[0].declaration.name
@@ -49,14 +58,16 @@ class Routine(Code):
         self.may_call_jax = any(each.callbacks for each in overloads.interfaces)
         self.lock = lock_of(project.library._address_of("jaxbind_guard") or 0)
         self._variants: dict[Key, Routine] = {(): self}
-        self._compile(overloads.interfaces[0])
+        self._compile(overloads.interfaces[0], fresh)
 
-    def _compile(self, interface: Interface) -> None:
+    def _compile(self, interface: Interface, fresh: bool) -> None:
         self.interface = interface
         described = (interface.parameters, interface.callbacks, interface.inferred_outputs)
         self.tag = cache.digest(interface.declaration, interface.computed, *described)[:16]
         self.units = self.project.kernel_units(interface, self.tag)
         self._library = self.project.linked(self.units)
+        state = state_of(self.project.base)
+        self.binding = Binding(state, interface, self.project.sources.flags, fresh)
 
     def __repr__(self) -> str:
         calls = [
@@ -66,10 +77,38 @@ class Routine(Code):
         ]
         return f"<jaxbind routine {' or '.join(calls)}>"
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[()]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         if self._remake is None:
             raise TypeError(f"{self!r} is an address in this process, and cannot be pickled.")
-        return (self._remake, ())
+        # The setup is no argument of `_remake`, since it may refer to this very routine.
+        return (self._remake, (), self.binding.setup)
+
+    def __setstate__(self, setup: Setup) -> None:
+        self.binding.use_setup(setup)
+
+    def reduce_for_workers(self) -> tuple[Any, ...]:
+        remake, _, setup = self.__reduce__()
+        self.require_reproducible("its workers", REMEDY)
+        return (sending.received, (self._key, self.project.source_digest, remake, _assemble), setup)
+
+    @functools.cached_property
+    def _key(self) -> str:
+        name = self._remake.keywords["name"] if self._remake else ""
+        return sending.record_key(self.project, name, self.units, self._library._path)
+
+    def require_reproducible(self, receiver: str, remedy: str) -> None:
+        for each in list(self._variants.values()):
+            sending.require_reproducible(each.binding, self.name, receiver, remedy)
+
+    @property
+    def may_keep_state(self) -> bool:
+        variables = self.binding.state.variables
+        written = variables if self.is_generic else self.binding.usage.written(variables)
+        return bool(written) and not self.binding.is_fresh
+
+    def history(self, spec: KernelSpec, points: Sequence[Arrays], out: Types) -> Verdict:
+        kernel = self._unlocked.build(spec.replace(elementwise=False))
+        return history_of(self.variant(spec).binding, kernel, points, out)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs it on NumPy arrays. No argument changes, and the results have its own dtypes."""
@@ -90,16 +129,23 @@ class Routine(Code):
         spec = KernelSpec(F, capture(kwargs, self.label), len(arrays), column_major=by_columns)
         if key or interface.callbacks:
             spec = spec.replace(variant=key, argument_tree=jax.tree.structure(args))
-        kernel = self._definition.build(spec)
-        if by_columns:
-            invoke(kernel, [array.T for array in arrays], [array.T for array in out])
-        else:
-            invoke(kernel, arrays, out)
+        is_held = routine.binding.state.is_held_here  # as in a setup
+        kernel = (self._unlocked if is_held else self._definition).build(spec)
+        with routine.binding.calling_directly():
+            if by_columns:
+                invoke(kernel, [array.T for array in arrays], [array.T for array in out])
+            else:
+                invoke(kernel, arrays, out)
         return arguments.result(interface, [array if array.ndim else array[()] for array in out])
 
     @functools.cached_property
     def _definition(self) -> Definition:
         return Definition({F: self}, TreeFunction, name=f"{self.name} on NumPy", thread_safe=None)
+
+    @functools.cached_property
+    def _unlocked(self) -> Definition:
+        """For a thread that holds the state, for which another may be waiting with the lock."""
+        return Definition({F: self}, TreeFunction, name=f"{self.name} on NumPy", thread_safe=True)
 
     def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> arguments.Call:
         return self._overloads.arranged(args, kwargs, self.label)
@@ -123,7 +169,8 @@ class Routine(Code):
             variant = object.__new__(type(self))
             vars(variant).update(vars(self))
             try:
-                variant._compile(self._overloads.interface(key))
+                variant._compile(self._overloads.interface(key), self.binding.is_fresh)
+                variant.binding.use_setup(self.binding.own_setup)
             except Refusal as refusal:
                 raise TypeError(f"{self.label} cannot be called like this: {refusal}") from None
             self._variants[key] = variant
@@ -187,6 +234,7 @@ class Routine(Code):
         address = routine._library._address_of(self.symbol(spec))
         assert address
         spec, owner = callback_kernels.with_addresses(routine, spec)
+        spec, owner = routine.binding.with_caller(spec), (owner, routine.binding)
         return _extension.native_kernel(traits, native_signature(spec, self.label), address, owner)
 
 
@@ -195,6 +243,8 @@ def routine(
     name: str,
     *,
     parameters: Mapping[str, str] | None = None,
+    setup: Callable[[], object] | None = None,
+    fresh: bool = False,
     language: str | None = None,
     flags: Sequence[str] = (),
     libraries: Sequence[str] = (),
@@ -213,6 +263,10 @@ def routine(
         parameters: What the declaration does not say, by parameter: a role (`in`, `out`, `inout`,
             `scratch` or `status`) with any extents, as in `"out[n, 2*m]"`, or for an integer an
             expression, as in `"= max(1, n)"`. The return value is `"return"`.
+        setup: A function of no arguments that calls the library's set-up routines, on NumPy
+            arrays. It runs before the first call in each process, and again after a stop.
+        fresh: Each call finds the library's variables as they were after `setup`. For code that
+            keeps state between calls.
         language: As for `compile`.
         flags: As for `compile`.
         libraries: As for `compile`.
@@ -232,10 +286,24 @@ def routine(
         raise TypeError(
             "jaxbind.native.routine takes a name as a string, and parameters as a dict."
         )
+    if not (setup is None or callable(setup)) or not isinstance(fresh, bool):
+        raise TypeError(
+            "jaxbind.native.routine takes setup as a function of no arguments, such as "
+            "lambda: initialise(1.0), and fresh as True or False."
+        )
     options = {"language": language, **with_absolute_paths(source, flags, libraries)}
-    remake = functools.partial(routine, name=name, parameters=dict(parameters or {}), **options)
+    remake = functools.partial(
+        routine, name=name, parameters=dict(parameters or {}), fresh=fresh, **options
+    )
     try:
-        project = project_for(name, **options)
-        return Routine(project, Overloads.of(project, name, parameters or {}), remake)
+        made = _assemble(project_for(name, **options), remake)
     except Refusal as refusal:
         raise ValueError(f"jaxbind cannot bind the routine {name!r}: {refusal}") from None
+    made.binding.use_setup(setup)
+    return made
+
+
+def _assemble(project: Project, remake: functools.partial[Any]) -> Routine:
+    """`remake` has the arguments of `routine`."""
+    name, parameters, fresh = (remake.keywords[key] for key in ("name", "parameters", "fresh"))
+    return Routine(project, Overloads.of(project, name, parameters), remake, fresh)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,9 +20,10 @@ _HERE = Path(__file__).parent
 def with_access(declaration: Declaration, units: Sequence[Unit], build: Build) -> Declaration:
     """Adds what the routine does with each parameter and global. `build` was made of `units`."""
     key = cache.digest("access", build.path, cache.code_version(_HERE))
+    files = [os.path.basename(unit.path) for unit in units]
     return cache.remembered(
         cache.digest(key, declaration),
-        lambda: _analysed(declaration, _program(units, build.modules, key)),
+        lambda: _analysed(declaration, _program(units, build.modules, key), files),
     )
 
 
@@ -46,7 +48,7 @@ def _functions(unit: Unit, modules: Mapping[str, bytes]) -> flow.Unit:
         return reader.functions(dump.read_text("latin-1"))
 
 
-def _analysed(declaration: Declaration, program: Program) -> Declaration:
+def _analysed(declaration: Declaration, program: Program, files: Sequence[str]) -> Declaration:
     places = next(filter(None, map(program.places, _symbols(declaration))), [])
     if len(places) != 1:
         return declaration
@@ -58,12 +60,20 @@ def _analysed(declaration: Declaration, program: Program) -> Declaration:
         else each
         for each in declaration.parameters
     )
+    reached = program.reached(place)
+    users = defaultdict[tuple[str, int], list[Place]](list)
+    for each in reached:
+        for name, uses in program.function(each).uses.items():
+            if name[0] == "@" and uses and not program.places(name[1:]):
+                users[name, each[0]].append(each)
     variables = tuple(
-        (name, program.access((user, f"@{name}", Relation.OWNER) for user in users))
-        for name, users in sorted(program.globals_reached(place).items())
-        if any(program.function(user).uses[f"@{name}"] for user in users)
+        (name[1:], files[index], program.access((each, name, Relation.OWNER) for each in places))
+        for (name, index), places in sorted(users.items())
     )
-    return dataclasses.replace(declaration, parameters=parameters, variables=variables)
+    is_direct = not any(program.function(each).calls_indirectly for each in reached)
+    return dataclasses.replace(
+        declaration, parameters=parameters, variables=variables, names_all_variables=is_direct
+    )
 
 
 def _symbols(declaration: Declaration) -> list[str]:

@@ -49,11 +49,13 @@ class Function:
         uses: For each value, what is done with it. A global's name stands for its address, and
             starts with "@".
         overwritten: The values through which it stores before it does anything else with them.
+        calls_indirectly: It calls a function through a pointer.
     """
 
     parameters: list[str]
     uses: dict[str, list[Use]] = dataclasses.field(default_factory=lambda: defaultdict(list))
     overwritten: set[str] = dataclasses.field(default_factory=set)
+    calls_indirectly: bool = False
 
     def add(self, values: Iterable[str], step: Step, target: str = "", position: int = 0) -> None:
         for value in values:
@@ -100,17 +102,16 @@ class Program:
     def function(self, place: Place) -> Function:
         return self._units[place[0]][place[1]]
 
-    def globals_reached(self, start: Place) -> dict[str, list[Place]]:
-        """For each global variable, the functions that `start` can reach and that name it."""
-        found, seen, waiting = defaultdict[str, list[Place]](list), {start}, [start]
+    def reached(self, start: Place) -> list[Place]:
+        """`start`, and the functions that it calls or names, directly or not."""
+        seen, waiting = {start}, [start]
         while waiting:
             place = waiting.pop()
             for name in (value[1:] for value in self.function(place).uses if value[0] == "@"):
-                if not (callees := self.places(name, place[0])):
-                    found[name].append(place)
-                waiting += set(callees) - seen
-                seen.update(callees)
-        return found
+                callees = set(self.places(name, place[0]))
+                waiting += callees - seen
+                seen |= callees
+        return sorted(seen)
 
     def access(self, starts: Iterable[tuple[Place, str, Relation]]) -> Access:
         """What happens to the memory to which these values are related."""

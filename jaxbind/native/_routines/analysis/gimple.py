@@ -98,6 +98,7 @@ class _Reader:
         if call := re.fullmatch(r"\*?([\w.$]+(?:\(D\))?) \((.*)\)", source):
             return self._call(target, call[1].removeprefix("__builtin_"), call[2])
         if not is_assignment or re.match(r"(?!MEM)\S+ \(|OBJ_TYPE_REF|__asm__", source):
+            self.function.calls_indirectly |= source.startswith("OBJ_TYPE_REF")
             add(self._values(text), Step.ESCAPE)
         elif self._is_memory(target):
             self._store(target, self._operand(source))
@@ -140,6 +141,7 @@ class _Reader:
     def _call(self, target: str, callee: str, arguments: str) -> None:
         operands = [self._operand(each) for each in split_arguments(arguments)]
         self.function.uses.setdefault(f"@{callee}", [])
+        self.function.calls_indirectly |= self._is_ssa(callee)
         for position, values in enumerate(operands):
             self.function.add(values, Step.PASS, callee, position)
         if self._is_memory(target):

@@ -83,6 +83,7 @@ class _Reader:
     def _call(self, target: str, rest: str) -> None:
         call = re.search(r'@"?([^"(\s]+)"?\((.*)\)', rest)
         if not call or re.search(r"%[-\w.$]+\(", rest[: call.start()]):
+            self.function.calls_indirectly = True
             return self.function.add(_VALUE.findall(rest), Step.ESCAPE)
         callee, operands = call[1], [_last_value(each) for each in split_arguments(call[2])]
         self.function.uses.setdefault(f"@{callee}", [])

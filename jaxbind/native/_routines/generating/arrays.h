@@ -40,6 +40,16 @@ typedef struct {
 
 const char* jaxbind_guard(void (*work)(void*), void* job); /* see guard.c */
 
+/* Returns why `work` stopped, or NULL. In Python, a kwarg has the address of the supervisor's
+ * record of the routine. A bundle has only the guard. */
+INLINE const char* run_guarded(const jaxbind_call* call, void (*work)(void*), void* job) {
+  typedef const char* Run(void* caller, void (*work)(void*), void* job);
+  const jaxbind_array* address = jaxbind_kwarg_array(call, "jaxbind_caller");
+  if (!address) return jaxbind_guard(work, job);
+  Run** const caller = (Run**)(intptr_t)*(const int64_t*)address->data;
+  return (*caller)(caller, work, job);
+}
+
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greatest(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t quotient(int64_t a, int64_t b) { return b ? a / b : -1; }

@@ -117,7 +117,9 @@ def source(interface: Interface, tag: str) -> str:
     else:
         start = [*uses, *_interface_block(interface, uses)]
         call = call.replace("jaxbind_target", declaration.name)
-    head = f"subroutine jaxbind_call_{tag}{_listed([*own.dummies, 'jaxbind_v'])} bind(C)"
+    dummies = _listed([*own.dummies, "jaxbind_v"])
+    # With -fcheck, any other would keep a flag that it is running, which a stop would leave set.
+    head = f"recursive subroutine jaxbind_call_{tag}{dummies} bind(C)"
     body = [*start, _STOP, *own.declarations, *own.before, call, *own.after]
     return "\n".join([*_callbacks_module(interface, tag), head, *body, "end", ""])
 

@@ -5,7 +5,7 @@ static const union { uint64_t word; unsigned char bytes[8]; } MARKER = {0x7FF4A5
 
 /* Hashes of the extents and static integers for which a call has passed the tests. If two share a
  * place, they are merely tested again. */
-static uint64_t passed[1024];
+static uint64_t jaxbind_passed[1024];
 
 /* The name of a single number with the role "in" that the running call has changed. */
 static __thread const char* overwritten __attribute__((unused));
@@ -17,11 +17,11 @@ INLINE uint64_t signature_of(const int64_t* values, size_t count) {
 }
 
 INLINE int has_passed(uint64_t signature) {
-  return __atomic_load_n(&passed[signature >> 54], __ATOMIC_RELAXED) == signature;
+  return __atomic_load_n(&jaxbind_passed[signature >> 54], __ATOMIC_RELAXED) == signature;
 }
 
 INLINE void record_pass(uint64_t signature) {
-  __atomic_store_n(&passed[signature >> 54], signature, __ATOMIC_RELAXED);
+  __atomic_store_n(&jaxbind_passed[signature >> 54], signature, __ATOMIC_RELAXED);
 }
 
 /* Memory that lasts as long as the call, and starts with any values. */

@@ -11,7 +11,7 @@ from .protection import Protection
 # Runs the routine, and makes the call fail if the routine tries to end the process.
 GUARDED_RUN = """if (state.failed) return 1;
   Job job = {v, p, state.count};
-  const char* stopped = jaxbind_guard(work, &job);
+  const char* stopped = run_guarded(call, work, &job);
   if (stopped) return jaxbind_fail(call, stopped);"""
 
 

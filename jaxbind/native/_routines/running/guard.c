@@ -8,21 +8,21 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define STOPS EXPORTED __attribute__((noreturn))
 
-static __thread jmp_buf* jump_target;
+static __thread jmp_buf* jaxbind_target;
 static __thread char jaxbind_reason[600];
 
 /* In Python, the supervisor runs the calls in place of `jaxbind_guard`, and sets this. It returns
  * only if this thread is in no such call. */
 EXPORTED void (*jaxbind_on_stop)(const char* reason);
 
-static void leave_guard(jmp_buf* const* outer) { jump_target = *outer; }
+static void leave_guard(jmp_buf* const* outer) { jaxbind_target = *outer; }
 
 /* Returns why `work` stopped, or NULL. */
 EXPORTED const char* jaxbind_guard(void (*work)(void*), void* job) {
   jmp_buf here;
   /* The cleanup also runs when a C++ exception passes. */
-  jmp_buf* const outer __attribute__((cleanup(leave_guard))) = jump_target;
-  jump_target = &here;
+  jmp_buf* const outer __attribute__((cleanup(leave_guard))) = jaxbind_target;
+  jaxbind_target = &here;
   if (_setjmp(here)) return jaxbind_reason;
   work(job);
   return 0;
@@ -40,7 +40,7 @@ static __attribute__((noreturn)) void stop(int status, const char* format, ...) 
   vsnprintf(jaxbind_reason, sizeof jaxbind_reason, format, values);
   va_end(values);
   if (jaxbind_on_stop) jaxbind_on_stop(jaxbind_reason);
-  if (jump_target) _longjmp(*jump_target, 1);
+  if (jaxbind_target) _longjmp(*jaxbind_target, 1);
   fprintf(stderr, "%s\n", jaxbind_reason);
   __real_exit(status);
 }

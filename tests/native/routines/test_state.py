@@ -1,0 +1,221 @@
+"""A library's state: `setup`, `fresh`, workers, stops, threads, and results that depend on it."""
+
+import itertools
+import os
+import pickle
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support.ops import run
+from support.requirements import require
+
+import jaxbind
+from jaxbind import native
+
+FORTRAN = """
+module leaf
+  real(8), allocatable :: work(:), table(:), weights(:, :)
+  real(8) :: unit = 1
+contains
+  subroutine initialise(u)
+    real(8), intent(in) :: u
+    unit = u
+    allocate(table(2))
+    table = [1, 2]
+    weights = spread(table, 1, size(table))
+  end subroutine
+  subroutine model(x, y)
+    real(8), intent(in) :: x
+    real(8), intent(out) :: y
+    allocate(work(3))
+    if (x < 0) stop 'negative'
+    work = x
+    y = unit * sum(work)
+    deallocate(work)
+  end subroutine
+  real(8) function consume(x)
+    real(8), intent(in) :: x
+    table = table + x
+    weights = weights + x
+    consume = sum(table) + sum(weights)
+    deallocate(table, weights)
+  end function
+end module
+subroutine decay(k, t, y)
+  real(8), intent(in) :: k, t
+  real(8), intent(out) :: y
+  logical, save :: first = .true.
+  real(8), save :: rate
+  common /space/ scratch(2)
+  real(8) scratch
+  if (first) rate = exp(-k)
+  first = .false.
+  scratch = t
+  y = rate**scratch(2)
+end
+subroutine tabulated(x, y)
+  real(8), intent(in) :: x
+  real(8), intent(out) :: y
+  real(8), allocatable, save :: coefficients(:)
+  common /space/ scratch(2)
+  real(8) scratch
+  if (.not. allocated(coefficients)) coefficients = [2, 3]
+  scratch = coefficients * [x, x**2]
+  y = sum(scratch)
+end
+subroutine large_local(x, y)
+  real(8), intent(in) :: x
+  real(8), intent(out) :: y
+  real(8) work(100, 100)
+  work = x
+  do k = 1, 20
+    work = sqrt(work * work + (k - k))
+  end do
+  y = sum(work) / size(work)
+end
+"""
+CPP = """
+#include <cmath>
+#include <cstdlib>
+#include <string>
+#include <vector>
+static double unit = 1, total, seen, cached;
+static char huge[1 << 26];
+std::vector<double> history(2, 1.0);
+std::string last = "a text that is too long to stay inside the object";
+void set_unit(double u) { unit = u; }
+double density(double x) { if (x < 0) std::exit(1); return unit * x; }
+double add(double x) { return total += x; }
+double lazy(double x) { if (std::abs(x - seen) > 1e-5) cached = x * x, seen = x; return cached; }
+double grow(double x, int i) {
+  static std::vector<double> calls;
+  calls.push_back(x), history[0] += x, history.resize(100, 0), last += last;
+  return history[0] + calls.size() + last.size() + ++huge[i];
+}
+"""
+_copies = itertools.count()
+
+
+def library(source, language):
+    """Routines of a library with variables of its own. Only the link differs between them."""
+    flags = [f"-Wl,--defsym=copy={next(_copies)}"]
+    return lambda name, **more: native.routine(source, name, language=language, flags=flags, **more)
+
+
+@pytest.fixture(params=os.environ.get("JAXBIND_TEST_FC", "gfortran flang-22").split())
+def fortran(request, monkeypatch):
+    require(request.param)
+    monkeypatch.setenv("FC", request.param)
+    return library(FORTRAN, "fortran")
+
+
+def rows_of(routine, *xs):
+    with pytest.warns(jaxbind.FailedCallWarning):
+        return np.asarray(jax.vmap(jaxbind.bind(routine, on_error="nan"))(jnp.array(xs)))
+
+
+def test_after_a_stop_the_library_starts_afresh_and_runs_its_setup(fortran):
+    np.testing.assert_array_equal(rows_of(fortran("model"), 1.0, -1, 2), [3, np.nan, 6])
+
+    runs, initialise = [], fortran("initialise")
+
+    def setup():
+        runs.append(initialise(10.0))
+
+    model = fortran("model", setup=setup)
+    assert not runs
+    np.testing.assert_array_equal(rows_of(model, 1.0, -1, 2, 3), [30, np.nan, 60, 90])
+    assert len(runs) == 2
+
+    consume = fortran("consume", setup=setup, fresh=True)
+    assert [consume(x) for x in (1.0, 1.0, 2.0)] == [15, 15, 21] and len(runs) == 2
+
+
+def test_state_that_is_kept_fails_differences_and_workspace_does_not(fortran):
+    decay = jaxbind.bind(fortran("decay"), finite_differences=True)
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"through `rate`\. Pass fresh=True"):
+        run(jax.value_and_grad(decay), 1.0, 2.0)
+    with pytest.raises(jaxbind.CheckError, match=r"(?s)through `rate`.*fresh=True"):
+        jaxbind.check(decay, 1.0, 2.0)
+    assert decay(5.0, 2.0) == pytest.approx(np.exp(-2))  # the tests have left its state alone
+
+    fresh = jaxbind.bind(fortran("decay", fresh=True), finite_differences=True)
+    assert jax.grad(fresh)(3.0, 2.0) == pytest.approx(-2 * np.exp(-6))
+    tabulated = jaxbind.elementwise(fortran("tabulated"), finite_differences=True)
+    assert jax.grad(tabulated)(2.0) == pytest.approx(14)
+
+
+def test_a_large_local_array_on_threads(fortran):
+    large_local, results = fortran("large_local"), {}
+    op = jax.jit(jax.vmap(jaxbind.bind(large_local, thread_safe=True)))
+    x = jnp.arange(1.0, 65)
+    threads = [threading.Thread(target=lambda i=i: results.update({i: op(i * x)})) for i in (1, 2)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, threads))
+    np.testing.assert_allclose([results[1], results[2]], [x, 2 * x])
+
+
+def test_state_that_was_set_by_hand(tmp_path):
+    cpp = library(CPP, "c++")
+    density, set_unit = cpp("density"), cpp("set_unit")
+    set_unit(1000.0)
+    assert jax.grad(jaxbind.bind(density, finite_differences=True))(2.0) == pytest.approx(1000)
+    with pytest.raises(Exception, match=r"workers would not get.*`unit`.*setup="):
+        run(jaxbind.bind(density, timeout=60), 2.0)
+    with pytest.raises(ValueError, match=r"a bundle would not get.*`unit`"):
+        jaxbind.export(jaxbind.bind(density), 2.0, path=tmp_path / "bundle")
+    with pytest.warns(RuntimeWarning, match="cannot start.*`unit`"), pytest.raises(RuntimeError):
+        density(-1.0)
+    assert density(2.0) == 2000
+    assert jaxbind.bind(cpp("add"), workers=1)(2.0) == 2  # it does not read that variable
+    with pytest.warns(RuntimeWarning, match="fresh=True, which undoes.*`unit`"):
+        assert cpp("density", fresh=True)(2.0) == 2
+
+    # Each routine gets its own setup, here and in a worker.
+    ten, five = (cpp("density", setup=lambda u=u: set_unit(u)) for u in (10.0, 5.0))
+    assert [ten(1.0), five(1.0), ten(1.0)] == [10, 5, 10]
+    assert jaxbind.bind(five, timeout=60)(2.0) == 10
+    with pytest.raises(ValueError, match="setup= and fresh=True need Python"):
+        jaxbind.export(jaxbind.bind(ten), 2.0, path=tmp_path / "bundle")
+    with pytest.raises(RuntimeError, match="its setup raised ZeroDivisionError"):
+        cpp("density", setup=lambda: 1 / 0)(1.0)
+    assert ten(1.0) == 10
+
+
+def test_cpp_objects_are_put_back_and_other_kinds_of_memory_are_found():
+    cpp = library(CPP, "c++")
+    grow = pickle.loads(pickle.dumps(cpp("grow", fresh=True, parameters={"i": "in"})))
+    rows = jax.vmap(jaxbind.bind(grow, thread_safe=True))(jnp.ones(50), jnp.arange(50) // 2 << 20)
+    assert set(rows.tolist()) == {2 + 1 + 2 * 49 + 1}
+    for name, variable, options in [("add", "total", {"workers": 1}), ("lazy", "cached", {})]:
+        op = jaxbind.bind(cpp(name), finite_differences=True, **options)
+        with pytest.raises(jax.errors.JaxRuntimeError, match=f"through.* `{variable}`"):
+            run(jax.grad(op), 1.0)
+
+
+def test_workers_run_the_build_that_the_parent_has(tmp_path):
+    file = tmp_path / "model.c"
+    file.write_text("double f(double x) { return 2 * x; }")
+    routines = [native.routine(source, "f") for source in (file, tmp_path)]
+    file.write_text("double f(double x) { return 3 * x; } and this does not compile")
+    assert [jaxbind.bind(each, workers=1)(1.0) for each in routines] == [2, 2]
+
+
+def test_a_folder_has_one_state_that_grows(tmp_path):
+    files = {
+        "a.c": "double a = 1; void set(double x) { a = x; } double next(void) { return ++a; }",
+        "b.c": "extern double a; static double b; double both(double x) { return a + (b += x); }",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    def setup():
+        native.routine(tmp_path, "set")(10.0)
+
+    assert native.routine(tmp_path, "next", setup=setup)() == 11
+    assert native.routine(tmp_path, "both")(1.0) == 12
+    both = native.routine(tmp_path, "both", setup=setup, fresh=True)
+    assert [both(1.0), both(2.0)] == [11, 12]
