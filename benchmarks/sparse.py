@@ -13,7 +13,7 @@ import numpy as np
 import jaxbind
 from benchmarks.harness import OURS, Contender, Sampler, Target, Work, clock, timed
 
-LIMIT, CALLS, SCIPY = "limit", "the calls alone", "SciPy's differences"
+LIMIT, CALLS, SCIPY = "limit", "the calls alone", "least_squares"
 FACTORS, TENTH = "one Jacobian and splu", "a tenth of the unknowns"
 _SIDE = 300
 
@@ -58,13 +58,13 @@ def _at_new_points(f: Callable[..., Any], n: int) -> Sampler:
 
 
 def _scipy_gradient(n: int) -> Sampler:
-    """`least_squares` stops after its first Jacobian, whose grouping is done in advance."""
-    from scipy.optimize._numdiff import approx_derivative, group_columns
+    """It stops after its first Jacobian. That has 3 calls, no error estimate, and a colouring."""
+    from scipy.optimize import least_squares
 
-    pattern = (_band(n).tocsc(), group_columns(_band(n)))
+    pattern = _band(n)
 
     def gradient(u: np.ndarray) -> np.ndarray:
-        return 2 * _stencil(u) @ approx_derivative(_stencil, u, sparsity=pattern)
+        return least_squares(_stencil, u, jac_sparsity=pattern, max_nfev=1).grad
 
     return _at_new_points(gradient, n)
 

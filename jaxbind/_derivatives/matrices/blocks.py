@@ -1,5 +1,6 @@
 """The derivative of one result with respect to one argument, both flattened."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ class Matrix:
     """A NumPy array, or a SciPy sparse array by rows or by columns. Nobody else may change it."""
 
     def __init__(self, matrix: Any) -> None:
-        self._matrix, self._transposed = matrix, matrix.T
+        self._matrix = matrix
         is_dense = isinstance(matrix, np.ndarray)
         parts = [matrix] if is_dense else [matrix.data, matrix.indices, matrix.indptr]
         self.nbytes = sum(part.nbytes for part in parts)
@@ -33,6 +34,10 @@ class Matrix:
 
     def entries(self) -> Any:
         return self._matrix
+
+    @functools.cached_property
+    def _transposed(self) -> Any:
+        return self._matrix.T
 
 
 class Operator:

@@ -7,7 +7,7 @@ from ..lines import Array, Lines, Space
 from ..long_probe import lengths_of
 from ..options import tolerances
 from .column_search import search_columns
-from .first_pass import Entries, first_pass, precision, values_at
+from .first_pass import Entries, finite, first_pass, precision, values_at
 from .missing_entries import find_missing_entry
 from .pattern import Colouring
 
@@ -35,17 +35,13 @@ def find_entries(space: Space, colouring: Colouring, centre: Array) -> Entries:
 def _jumps(space: Space, colouring: Colouring, centre: Array, found: Entries) -> Array:
     """The long probe of `long_probe.py`, whose prediction is here a sparse product."""
     x, columns = space.x[0], colouring.columns
-    lines, spans = Lines(np.zeros_like(columns), columns), np.nan_to_num(found.span, posinf=0)
+    lines, spans = Lines(np.zeros_like(columns), columns), finite(found.span)
     lengths = lengths_of(space, lines, spans, np.arange(len(columns))) * space.orientation(lines)
     direction = np.zeros(len(x))
     direction[columns] = lengths
-    (resting,) = np.nonzero(direction == 0)
 
     def sample(chosen: Array, offsets: Array) -> Array:
-        moved = offsets.reshape(-1, 1) * direction
-        moved += x
-        moved[:, resting] = x[resting]  # keeps the sign of a zero
-        return values_at(space, moved).reshape(*offsets.shape, -1)
+        return values_at(space, np.outer(offsets, direction)).reshape(*offsets.shape, -1)
 
     slack = found.allowed + 4 * found.error
     slope = colouring.matrix(found.slope) @ lengths

@@ -34,9 +34,20 @@ class Entries:
         return cls(*np.zeros((4, len(colouring.rows))), *np.zeros((2, len(colouring.columns))))
 
 
-def values_at(space: Space, moved: Array) -> Array:
-    """The target's values for each row of `moved`, in place of the one point of `space`."""
-    return space.target(space.operands_at(np.zeros(len(moved), int), moved), len(moved)).values
+def values_at(space: Space, moves: Array) -> Array:
+    """The target's values when the one point of `space` moves by each row. Overwrites `moves`."""
+    x, count = space.x[0], len(moves)
+    moved = np.add(x, moves, out=moves)
+    if not x.all():  # a negative zero that stays keeps its sign
+        (zeros,) = np.nonzero((x == 0) & np.signbit(x))
+        moved[:, zeros] = np.where(moved[:, zeros] == 0, -0.0, moved[:, zeros])
+    return space.target(space.operands_at(np.zeros(count, int), moved), count).values
+
+
+def finite(values: Array) -> Array:
+    """With zero in place of NaN and infinity."""
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0)
 
 
 def precision(space: Space) -> float:
@@ -61,7 +72,7 @@ def first_pass(space: Space, colouring: Colouring, centre: Array) -> tuple[Entri
     slope, bend, misfit = _differences(space, colouring, centre, step)
     steepness = np.abs(slope)
     # A residual is zero at a root, so its rounding error shows only in the size of its terms.
-    terms = colouring.matrix(steepness) @ np.nan_to_num(size, posinf=0)
+    terms = colouring.matrix(steepness) @ finite(size)
     rounding = (epsilon * CENTRAL.gain * (np.abs(centre) + terms))[rows] / step[places]
     error = np.maximum(misfit, rounding, out=misfit)
     rtol = float(tolerances(space.options, np.array(epsilon)))
@@ -84,20 +95,21 @@ def _differences(space: Space, colouring: Colouring, centre: Array, step: Array)
         places = slice(*colouring.first_places[[batch.start, batch.stop]])
         entries = slice(*colouring.first_entries[[places.start, places.stop]])
         columns, calls = colouring.columns[places], colouring.colours[places] - batch.start
-        moved = np.tile(x, (4, batch.stop - batch.start))
-        moved[:, calls * len(x) + columns] = x[columns] + CENTRAL.nodes[:, None] * step[places]
-        values = values_at(space, moved.reshape(-1, len(x))).reshape(4, -1, len(centre))
+        moves = np.zeros((batch.stop - batch.start) * len(x))
+        moves[calls * len(x) + columns] = step[places]
+        moves = np.outer(CENTRAL.nodes, moves).reshape(-1, len(x))
+        values = values_at(space, moves).reshape(4, -1, len(centre))
 
         values -= centre
         owners, where = colouring.places[entries], colouring.rows[entries]
         if values.shape[1] > 1:
             where = where + (colouring.colours[owners] - batch.start) * len(centre)
-        terms = weights @ values.reshape(4, -1).take(where, axis=1)
-        terms /= step[owners]
-        found[0, entries] = terms[0]
-        np.abs(terms, out=terms)
-        found[1, entries] = terms[1]
-        np.maximum(terms[2], terms[3], out=found[2, entries])
+        terms = weights @ values.reshape(4, -1)
+        np.abs(terms[1:], out=terms[1:])
+        np.maximum(terms[2], terms[3], out=terms[2])
+        steps = step[owners]
+        for field, term in zip(found, terms):
+            np.divide(term.take(where), steps, out=field[entries])
     return found
 
 
@@ -110,9 +122,9 @@ def _negligible(
     its row, and also beside the other columns of its argument: a parameter may have a faint effect
     on every row, and still a gradient that is wanted.
     """
-    scale = np.nan_to_num(scale, posinf=0)
-    matrix = colouring.matrix(np.where(steepness < np.inf, steepness, 0))
-    of_columns = scale * (np.ones(matrix.shape[0]) @ matrix)
+    scale, steepness = finite(scale), finite(steepness)
+    matrix = colouring.matrix(steepness)
+    of_columns = scale * np.bincount(colouring.places, steepness)
     changes = np.minimum(
         (matrix @ scale)[colouring.rows], _means(of_columns, leaves)[colouring.places]
     )
@@ -121,5 +133,6 @@ def _negligible(
 
 def _means(values: Array, leaves: Array) -> Array:
     """For each place, the mean of the finite values in its leaf."""
-    sums = np.bincount(leaves, np.where(np.isfinite(values), values, 0))
-    return (sums / np.bincount(leaves))[leaves]
+    if not leaves.any():
+        return np.full(len(values), finite(values).mean())
+    return (np.bincount(leaves, finite(values)) / np.bincount(leaves))[leaves]

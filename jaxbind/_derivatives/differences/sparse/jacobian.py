@@ -11,7 +11,7 @@ from ...matrices.factors import Square
 from ..lines import Array, Lines, Space
 from ..search import Search
 from .entries import find_entries
-from .first_pass import Entries, values_at
+from .first_pass import Entries, finite, values_at
 from .missing_entries import within_bounds
 from .pattern import Colouring
 
@@ -94,5 +94,6 @@ class SparseJacobian:
 def values_nearby(space: Space) -> Array:
     """The values at a point beside that of `space`, the same point in each call."""
     x = space.x[0]
-    lengths = np.where(x == 0, space.typical, -x) * 1e-3 * (1 + np.arange(len(x)) * 0.618034 % 1)
-    return values_at(space, space.x + within_bounds(space, np.where(np.isfinite(x), lengths, 0)))[0]
+    lengths = np.where(x == 0, space.typical, -finite(x))
+    lengths *= np.random.default_rng(0).uniform(1e-3, 2e-3, len(x))
+    return values_at(space, within_bounds(space, lengths)[None])[0]

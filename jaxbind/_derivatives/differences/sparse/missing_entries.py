@@ -10,7 +10,7 @@ import numpy as np
 from ...._numerics.slopes import first_step
 from ...._numerics.stencil import ONE_SIDED
 from ..lines import Array, Lines, Space
-from .first_pass import Entries, precision, values_at
+from .first_pass import Entries, finite, precision, values_at
 from .pattern import Colouring
 
 _SUSPECTS = 2  # how many of the likeliest rows are put to the proof
@@ -36,7 +36,7 @@ def find_missing_entry(
         probes.append(np.where(is_tiny, usual, 0))
 
     test = _Test(space, colouring, centre, found, noise)
-    factors = np.random.default_rng(0).uniform(0.5, 1, len(x)) * np.where(x < 0, -1, 1)
+    factors = np.copysign(colouring.factors, x + 0.0)
     for each in probes:
         # Where the domain ends on one side, the other side is tried.
         for side in (1, -1):
@@ -69,15 +69,11 @@ class _Test:
         self._space, self._colouring, self._centre = space, colouring, centre
         self._slopes, self._errors = colouring.matrix(found.slope), colouring.matrix(found.error)
         self._steepness = colouring.matrix(np.abs(found.slope))
-        sizes = np.nan_to_num(np.abs(space.x[0, colouring.columns]), posinf=0)
+        sizes = finite(np.abs(space.x[0, colouring.columns]))
         self._noise = noise * (np.abs(centre) + self._steepness @ sizes)
 
     def changes(self, moves: Array) -> Array:
-        """How the results change with each row of `moves`."""
-        x = self._space.x
-        moves = np.add(x, moves, out=moves)
-        if (zeros := np.flatnonzero(x == 0)).size:  # one that stays keeps its sign
-            moves[:, zeros] = np.where(moves[:, zeros] == 0, x[:, zeros], moves[:, zeros])
+        """How the results change with each row of `moves`, which is overwritten."""
         values = values_at(self._space, moves)
         return np.subtract(values, self._centre, out=values)
 

@@ -1,5 +1,6 @@
 """The user's pattern, and its colouring for the columns that are wanted."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -28,6 +29,7 @@ class Colouring:
         first_entries: For each place its first entry, and at the end the number of entries.
         rows: For each entry, its row.
         places: For each entry, its place.
+        factors: For each of all the columns, a random number from 0.5 to 1.
     """
 
     def __init__(self, pattern: Any, wanted: Array) -> None:
@@ -40,6 +42,7 @@ class Colouring:
         self.first_entries = self._sorted.indptr.astype(np.intp)
         self.rows = self._sorted.indices.astype(np.intp)
         self.places = np.repeat(np.arange(len(columns)), np.diff(self.first_entries))
+        self.factors = np.random.default_rng(0).uniform(0.5, 1, pattern.shape[1])
 
     @property
     def n_colours(self) -> int:
@@ -47,8 +50,10 @@ class Colouring:
 
     def matrix(self, values: Array) -> Any:
         """A sparse array with these values as its entries, and a column for each place."""
-        pattern = self._sorted
-        return type(pattern)((values, pattern.indices, pattern.indptr), shape=pattern.shape)
+        # SciPy's constructor would validate the indices again, which takes longer than a product.
+        matrix = copy.copy(self._sorted)
+        matrix.data = values
+        return matrix
 
     def places_with(self, entries: Array) -> Array:
         """The places of the entries that this mask selects, each once."""
