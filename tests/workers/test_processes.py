@@ -116,7 +116,7 @@ def test_workers_draw_different_random_numbers_and_may_start_processes():
 
 
 LIMITS = """
-import ctypes, os, resource, signal, socket, time
+import atexit, ctypes, os, resource, signal, socket, time
 import jax, numpy as np, psutil, jaxbind
 from support.workers import assert_ends
 
@@ -143,13 +143,18 @@ except Exception as error:
     assert "Use fewer workers" in str(error), error
 else:
     raise AssertionError
-jaxbind.bind(lambda x: ctypes.CDLL(None).puts(b"printed by C") * x, workers=12)(1.0)
+
+def leave_work_for_the_exit(x):
+    atexit.register(os.write, 1, b"atexit, ")
+    return ctypes.CDLL(None).puts(b"printed by C") * x
+
+jaxbind.bind(leave_work_for_the_exit, workers=12)(1.0)
 """
 
 
 def test_few_open_files_a_killed_fork_server_and_a_quiet_exit():
     done = run_python("-c", LIMITS)
-    assert (done.stdout, done.stderr) == ("printed by C\n", "")
+    assert (done.stdout, done.stderr) == ("atexit, printed by C\n", "")
 
 
 def test_workers_that_are_not_forked_as_on_macos(monkeypatch):

@@ -8,9 +8,8 @@ import multiprocessing
 import os
 import signal
 import socket
-import sys
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -47,10 +46,11 @@ def serve(parent: socket.socket) -> None:
     _exit()
 
 
-def _exit(*signal_and_frame: object) -> NoReturn:
-    """multiprocessing would call `os._exit`, which loses what C and Fortran have yet to write."""
-    for child in multiprocessing.active_children():
-        child.terminate()
-    sys.stderr.flush()
-    ctypes.PyDLL(None).exit(0)
-    raise AssertionError
+def _exit(*signal_and_frame: object) -> None:
+    """Ends as a program does.
+
+    multiprocessing would call `os._exit`. That loses what C and Fortran have yet to write, and
+    skips the clean-up of the user's modules, such as that of a `TemporaryDirectory`.
+    """
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    ctypes.pythonapi.Py_Exit(0)
