@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.ops import ERRORS_AFTER_SUCCESS, run
-from support.process import run_python
+from support.process import run_script
 
 import jaxbind
 
@@ -98,6 +98,11 @@ SETTINGS = {
         "A = np.ones(20000); P = A.ctypes.data_as(ctypes.POINTER(ctypes.c_double))\n"
         "def step(x): return x * (A[0] + P[0]) / 2",
         "m.A[0] = dt",
+    ),
+    "a variable in C": (
+        "A = np.ones(1); V = ctypes.c_double.from_address(A.ctypes.data); G = [ctypes.pointer(V)]\n"
+        "def step(x): return x * (G[0][0] + V.value) / 2",
+        "m.V.value = dt",
     ),
     "one of two names for an array": (
         "A = B = np.ones(1)\ndef step(x): return x * A[0] * B[0]",
@@ -216,6 +221,7 @@ print(jaxbind.bind(lambda x: double(x) * fibonacci(10), workers=1)(1.0))
 """
 
 
-def test_decorated_helpers_in_a_script():
-    done = run_python("-c", SCRIPT)
+def test_decorated_helpers_in_a_script(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = run_script(tmp_path / "script.py", cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("110.0\n", "")

@@ -153,7 +153,7 @@ jaxbind.bind(leave_work_for_the_exit, workers=12)(1.0)
 
 
 def test_few_open_files_a_killed_fork_server_and_a_quiet_exit():
-    done = run_python("-c", LIMITS)
+    done = run_python("-c", LIMITS, env={"PYTHONUNBUFFERED": ""})
     assert (done.stdout, done.stderr) == ("atexit, printed by C\n", "")
 
 

@@ -1,6 +1,7 @@
 """In a worker: gives the variables of its modules the values that the parent has sent."""
 
 import collections
+import ctypes
 import enum
 import pickle
 import threading
@@ -53,10 +54,14 @@ class AdoptedVariables:
         with self._lock:
             for each in variables:
                 if each.treatment is Treatment.VERIFY and each.place not in self._verified:
-                    if each.place.get() is self._before_set_up[each.place]:
+                    value = each.place.get()
+                    # Fortran writes into its arrays, so there the same object may have a new value.
+                    if value is self._before_set_up[each.place] and type(value) is not np.ndarray:
                         continue  # these rows did not need the set-up
                     if each.differs_here():
-                        raise _refusal(each.place, "the code that sets it up gave them another")
+                        raise _refusal(
+                            each.place, "it may stand for a set-up that they must repeat"
+                        )
                     self._verified.add(each.place)
 
     def _leave(self, place: Place, repeats_set_up: bool) -> None:
@@ -134,6 +139,9 @@ def _update(old: Any, new: Any, entered: set[int]) -> bool:
         if fits := (old.shape, old.dtype, old.flags.writeable) == (new.shape, new.dtype, True):
             old[...] = new
         return fits
+    if isinstance(old, ctypes._SimpleCData | ctypes.Structure):  # it may be a library's variable
+        ctypes.memmove(ctypes.byref(old), ctypes.byref(new), ctypes.sizeof(old))
+        return True
     if type(old) is dict:
         items = {k: old[k] if _update(old.get(k), x, entered) else x for k, x in new.items()}
         old.clear()

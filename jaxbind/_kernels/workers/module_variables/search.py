@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..pickling import Reference
+from . import f2py
 from .code_names import Names, names_in
 from .installed import InstalledSettings
 from .origin import Origin, origin_of, package_of
@@ -154,6 +155,12 @@ class _Search:
         elif isinstance(value, type):
             self._waiting += [Reference(base, True) for base in value.__bases__]
             self._add_members(place, _members(value))
+        elif f2py.is_from_f2py(value):
+            for each in f2py.fortran_variables(type(value)):  # type: ignore[arg-type]
+                self._add(each, data := each.get())
+                if f2py.may_mark_a_set_up(data):
+                    fingerprint = self._variables[each].fingerprint
+                    self._variables[each] = Variable(each, fingerprint, None, Treatment.VERIFY)
         elif isinstance(value, dict | list | tuple):
             for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
                 if isinstance(key, str | int):

@@ -68,8 +68,8 @@ class Treatment(enum.Enum):
     Attributes:
         ASSIGN: It takes the parent's value. If that could not be pickled, it raises an error.
         LEAVE: Its own set-up will assign the variable.
-        VERIFY: The same, but the set-up has parameters, and the parent may have passed others. So
-            the values are compared when the rows have run.
+        VERIFY: The same, but the parent's set-up may have had other arguments, or the user may have
+            assigned the variable. So the values are compared when the rows have run.
     """
 
     ASSIGN = enum.auto()
