@@ -36,7 +36,7 @@ class ForkServer:
     """It ends when this process does, however that happens, and its workers end with it."""
 
     def __init__(self, environment: dict[str, str]) -> None:
-        self.has_ended, self._forking = False, threading.Lock()
+        self.is_usable, self._forking = True, threading.Lock()
         self._channel, channel = socket.socketpair()  # brings the server each worker's socket
         listening, parent_pipe = os.pipe()
         weakref.finalize(self, os.close, parent_pipe)
@@ -56,10 +56,14 @@ class ForkServer:
         with self._forking:
             try:
                 socket.send_fds(self._channel, [b"."], [connection.fileno()])
-            except ConnectionError as error:
-                self.has_ended = True
-                raise ServerEnded from error
-            return self._call(_fork, serve, START_METHOD)
+                return self._call(_fork, serve, START_METHOD)
+            except BaseException as error:
+                # After Ctrl-C the socket may still be in the channel, where the next worker would
+                # take it for its own.
+                self.is_usable = False
+                if isinstance(error, ConnectionError):
+                    raise ServerEnded from error
+                raise
 
     def wait(self, pid: int) -> int:
         """The exit status of a worker that is ending, or minus the number of its signal."""
@@ -69,7 +73,7 @@ class ForkServer:
         try:
             return self._executor.submit(function, *args).result()
         except require("loky", "workers").BrokenProcessPool as error:
-            self.has_ended = True
+            self.is_usable = False
             raise ServerEnded from error
 
 
@@ -81,7 +85,7 @@ def fork_server(environment: dict[str, str]) -> ForkServer:
     """There is one for each number of threads, which a BLAS reads when NumPy is imported."""
     key = tuple(environment[name] for name in THREAD_VARIABLES)
     with _starting:
-        if key not in _servers or _servers[key].has_ended:
+        if key not in _servers or not _servers[key].is_usable:
             _servers[key] = ForkServer(environment)
         return _servers[key]
 
