@@ -14,6 +14,7 @@ TOPICS = [
     "sparse",
     "native",
     "routines",
+    "projects",
     "enzyme",
     "scaling",
     "gpu",

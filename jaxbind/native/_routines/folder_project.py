@@ -1,5 +1,6 @@
 """The part of a folder of sources that one routine reaches."""
 
+import functools
 import os
 import re
 import sys
@@ -54,7 +55,10 @@ class FolderProject(Project):
         index = Index(self._folder, language, given.flags)
         compiled = Objects(index)
         root, self._declarations = _find(name, index, compiled)
-        self._reach = Reach(index, compiled, root)
+        base = self._build_base(index)
+        self.base, self.sources = base.path, given
+        provided = self._load_part(base.path, list(base.inputs), self.base)
+        self._reach = Reach(index, compiled, root, lambda name: bool(provided._address_of(name)))
         units = [each.unit for each in self._reach.objects.values()]
         threading = {flag for unit in units for flag in unit.flags} & {"-fopenmp", "-pthread"}
         self.sources = Sources(
@@ -62,8 +66,6 @@ class FolderProject(Project):
         )
         self.source_digest = digest_of(self.sources)
 
-        base = self._build_base(index)
-        self.base = base.path
         flags = (*link_flags(self.sources.flags), *wrap_flags(), *_SEVERAL_MAINS)
         flags += (*linker_flags("--default-symver", "--no-as-needed"),)
         common = Sources((), flags, (self.base, *given.libraries))
@@ -141,8 +143,14 @@ def _find(name: str, index: Index, compiled: Objects) -> tuple[str, list[Declara
             if not isinstance(each := compiled[path], Object):
                 first_failure = first_failure or each
                 broken += [path] * index.surely_defines(path, names)
-            elif own := _defined_in(each, name):
-                found[path] = own
+                continue
+            try:
+                found |= {path: own} if (own := _defined_in(each, name)) else {}
+            except Refusal as refusal:  # such as for a static function, whose name another may have
+                first_failure = first_failure or functools.partial(Refusal, str(refusal))
+                if each.defines(bare):
+                    raise
+        found = {path: found[path] for path in compiled.without_programs(list(found))}
         if len(files := [*found, *broken]) > 1:
             is_scoped = any(each[0].module or "::" in each[0].name for each in found.values())
             remedy = f'Name its module or namespace, as in "its_module::{bare}". Or: ' * is_scoped
@@ -160,11 +168,6 @@ def _find(name: str, index: Index, compiled: Objects) -> tuple[str, list[Declara
 
 
 def _defined_in(found: Object, name: str) -> list[Declaration]:
-    is_fortran = found.unit.language == "fortran"
     version = (found.unit, found.path, found.version)
-    own = declarations([found.unit], found.modules, name, version)
-    if is_fortran:
-        return [
-            each for each in own if f"{each.module}.mod" in found.own_modules or not each.module
-        ]
-    return [each for each in own if each.local_in or each.refusal or found.defines(each.symbol)]
+    own = declarations([found.unit], found.modules, name, version, found.own_modules)
+    return [e for e in own if e.is_fortran or e.local_in or e.refusal or found.defines(e.symbol)]

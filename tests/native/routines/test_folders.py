@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import subprocess
 import zipfile
 
 import jax
@@ -13,6 +14,7 @@ from support.requirements import require
 import jaxbind
 from jaxbind.native import routine
 
+COMPILERS = os.environ.get("JAXBIND_TEST_FC", "gfortran flang-22").split()
 C_PROJECT = {
     "include/model/api.h": "double flux(double x); double scale(double x); extern double gain;",
     "src/flux.c": """#include <model/api.h>
@@ -30,7 +32,10 @@ C_PROJECT = {
     "src/twin_b.c": "double twin(double x) { return 2; }",
     "src/unfinished.c": "double unfinished(double x) { return x + ; }",
     "src/windows.c": "#include <windows.h>\nint unrelated(void) { return 0; }",
-    "tests/check.c": "double scale(double x) { return 0; } int main(void) { return scale(1); }",
+    "src/root.c": "double cbrt(double); double root(double x) { return cbrt(x); }",
+    "src/local.c": "static double root(double x) { return 0; } void* used = root;",
+    "tests/check.c": """double scale(double x) { return 0; } double cbrt(double x) { return 0; }
+        int main(void) { return scale(1); }""",
 }
 FORTRAN_PROJECT = {
     "z/kinds.f90": "module kinds\ninteger, parameter :: dp = kind(1d0)\nend module",
@@ -54,12 +59,21 @@ FORTRAN_PROJECT = {
     "a/cube.f90": "submodule (model) body\ncontains\nmodule procedure cube\ncube = x**3\nend\nend",
     "a/set.f90": """subroutine set_all(x)
         use state
+        use interfaces, only: unrelated
         real(8), intent(in) :: x
         real(8) values(2), extra
         common /tab/ values
         common extra
         offset = x; values(2) = x; extra = x
         end""",
+    "a/interfaces.f90": """module interfaces
+        integer, parameter :: unrelated = 0
+        interface
+          subroutine set_all(x)
+            real(8), intent(in) :: x
+          end subroutine
+        end interface
+        end module""",
     "inc/tab.inc": "      DOUBLE PRECISION VALUES(2), EXTRA\n      COMMON /TAB/ VALUES // EXTRA\n",
     "old/TABLE.F": """C     SUBROUTINE SET_ALL(X)
       DOUBLE PRECISION FUNCTION
@@ -101,6 +115,10 @@ def test_only_what_is_reached_is_built_and_globals_are_shared(c_project):
     assert pickle.loads(pickle.dumps(flux))(2.0) == 11
 
 
+def test_a_static_function_or_a_test_program_hides_no_definition(c_project):
+    assert routine(c_project, "root")(8.0) == 2
+
+
 @pytest.mark.parametrize(
     ("name", "error", "message"),
     [
@@ -116,7 +134,7 @@ def test_an_obstacle_that_is_reached_is_named(c_project, name, error, message):
         routine(c_project, name)
 
 
-@pytest.mark.parametrize("compiler", os.environ.get("JAXBIND_TEST_FC", "gfortran flang-22").split())
+@pytest.mark.parametrize("compiler", COMPILERS)
 def test_modules_common_blocks_and_block_data(compiler, tmp_path, monkeypatch):
     require(compiler)
     monkeypatch.setenv("FC", compiler)
@@ -125,6 +143,19 @@ def test_modules_common_blocks_and_block_data(compiler, tmp_path, monkeypatch):
     assert total(2.0) == 8 + 10 + 200
     routine(folder, "set_all")(1.0)
     assert total(2.0) == 8 + 1 + 1 + 1
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_module_file_of_an_earlier_build_is_never_used(compiler, tmp_path, monkeypatch):
+    require(compiler)
+    monkeypatch.setenv("FC", compiler)
+    constants = "module constants\ninteger, parameter :: k = {}\nend module"
+    user = "integer function f(n)\nuse constants\nintent(in) n\nf = k * n\nend"
+    project(tmp_path, {"constants.f90": constants.format(1), "f.f90": user})
+    subprocess.run([compiler, "-fsyntax-only", "constants.f90"], cwd=tmp_path, check=True)
+    assert routine(project(tmp_path, {"constants.f90": constants.format(2)}), "f")(n=1) == 2
+    with pytest.raises(RuntimeError, match=r"constants\.f90:2"):
+        routine(project(tmp_path, {"constants.f90": constants.format("+")}), "f")
 
 
 def test_flags_come_from_compile_commands_and_an_edit_is_seen(tmp_path):
@@ -149,8 +180,9 @@ def test_an_inline_functions_variable_exists_once(tmp_path):
     assert get(0.0) == 4
 
 
-def test_a_bundle_has_one_library_for_the_folder(c_project, tmp_path):
-    scale, flux = (jaxbind.bind(routine(c_project, name)) for name in ("scale", "flux"))
+def test_a_bundle_has_one_library_for_the_folder(tmp_path):
+    folder = project(tmp_path / "sources", C_PROJECT)
+    scale, flux = (jaxbind.bind(routine(folder, name)) for name in ("scale", "flux"))
     jaxbind.export(lambda x: flux(scale(x)), np.float64(1), path=tmp_path / "b")
     with zipfile.ZipFile(tmp_path / "b") as bundle:
         first, second = json.loads(bundle.read("manifest.json"))["kernels"]

@@ -53,19 +53,23 @@ class Index:
         for path in self.languages:
             self._enter(path)
 
-    def candidates(self, names: Iterable[str], with_headers: bool = False) -> list[list[str]]:
+    def candidates(
+        self, names: Iterable[str], with_headers: bool = False, with_programs: bool = True
+    ) -> list[list[str]]:
         """The files that may define one of the names, in groups of which the first counts most.
 
-        A file counts less if it is a header, has a main program, is left out of the project's own
+        A file counts less if it has a main program, is left out of the project's own
         build, or has the definition only from another file that it includes.
         """
         ranks = collections.defaultdict(set)
         for name in names:
             for path, is_included in self._files_by_name.get(name, {}).items():
                 is_header = os.path.splitext(path)[1].lower() in HEADERS
-                if with_headers or not is_header:
-                    is_unlisted = os.path.realpath(path) not in self._own_flags
-                    has_main = any(each.has_main for each in self.scans(path))
+                has_main = any(each.has_main for each in self.scans(path))
+                if (with_headers or not is_header) and (with_programs or not has_main):
+                    is_unlisted = (
+                        bool(self._own_flags) and os.path.realpath(path) not in self._own_flags
+                    )
                     ranks[has_main, is_unlisted and not is_header, is_included].add(path)
         return [sorted(ranks[rank]) for rank in sorted(ranks)]
 

@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +68,13 @@ class Objects:
     def __getitem__(self, path: str) -> Object | Failure:
         return self._futures[path].result()
 
+    def without_programs(self, paths: list[str]) -> list[str]:
+        """Drops the main programs, unless all are. The scan misses those without a name."""
+        programs = [
+            p for p in paths if isinstance(each := self[p], Object) and each.defines("main")
+        ]
+        return [path for path in paths if path not in programs] or paths
+
     def compile(self, paths: Iterable[str]) -> None:
         """Compiles these files, and before each the files of the modules that it uses."""
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -101,6 +110,18 @@ class Objects:
             for name, content in each.modules.items()
         }
         has_includes = bool(self._index.scans(path)[0].includes)
+        lacking: dict[str, Failure] = {
+            module: functools.partial(defined_twice, f"the {module}", files)
+            for module, files in rivals.items()
+        }
+        for file, each in zip(self.module_files[path], used):
+            if not isinstance(each, Object):
+                names = [name for scan in self._index.scans(file) for name in scan.defines]
+                lacking |= {name: each for name in names if name.startswith("module ")}
+        # In place of a module that is lacking, the compiler would take one from an earlier build.
+        for stale in fortran.visible_modules(unit) if lacking else ():
+            if f"module {stale.stem}" in lacking:
+                return lacking[f"module {stale.stem}"]
         try:
             require_line_feeds(unit)
             return _cached_or_new(unit, modules, has_includes)
@@ -111,12 +132,11 @@ class Objects:
             # A `use` may be under an #ifdef, so only the compiler knows if a module is lacking.
             if not isinstance(error, CompileError):
                 return error
-            if fortran.lacks_module(error):
-                for module, files in rivals.items():
-                    return defined_twice(f"the {module}", files)
-                for each in used:
-                    if not isinstance(each, Object):
-                        return each()
+            for module, cause in lacking.items() if fortran.lacks_module(error) else ():
+                if re.search(
+                    rf"\b{re.escape(module.removeprefix('module '))}\.s?mod", error.output
+                ):
+                    return cause()
             with cache.scratch() as folder:
                 fortran.write_modules(modules, folder)
                 return remedies.with_flags_that_mend(error, unit, folder)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .index import Index
 from .objects import Failure, Object, Objects, defined_twice
@@ -11,7 +11,7 @@ _MAIN = ("main", "MAIN__", "_QQmain", "_QQEnvironmentDefaults")
 
 
 class Reach:
-    """The files that `root` needs.
+    """The files that `root` needs. `is_provided` tells whether a library has a symbol.
 
     Whole files are followed, so some of what they need may never be called. A symbol that cannot
     be had is therefore only noted here, and `undefined.py` tells whether it matters.
@@ -24,7 +24,10 @@ class Reach:
         suspects: Symbols that nothing defines, unless a file that does not compile does.
     """
 
-    def __init__(self, index: Index, compiled: Objects, root: str) -> None:
+    def __init__(
+        self, index: Index, compiled: Objects, root: str, is_provided: Callable[[str], bool]
+    ) -> None:
+        self._is_provided = is_provided
         self._index, self._compiled = index, compiled
         self.needs: dict[str, set[str]] = {}
         self.obstacles: dict[str, Failure] = {}
@@ -71,7 +74,13 @@ class Reach:
 
     def _find(self, symbols: set[tuple[str, bool]]) -> None:
         new = {name: is_common for name, is_common in sorted(symbols) if name not in self._homes}
-        groups = {name: self._index.candidates(_source_names(name)) for name in new}
+        # A test program may replace a library's function, such as LAPACK's error handler.
+        groups = {
+            name: self._index.candidates(
+                _source_names(name), with_programs=not self._is_provided(name)
+            )
+            for name in new
+        }
         self._compiled.compile(path for each in groups.values() if each for path in each[0])
         for name, is_common in new.items():
             self._homes[name] = self._home_of(name, groups[name], is_common)
@@ -92,7 +101,7 @@ class Reach:
                     self.suspects.setdefault(name, found)
                 elif found.defines(name):
                     (weak if found.symbols[name].kind in "VWu" else strong).append(path)
-            if len(strong) > 1:
+            if len(strong := self._compiled.without_programs(strong)) > 1:
                 subject = f"{'the initial values of' if is_common else 'the symbol'} `{name}`"
                 self.obstacles[name] = functools.partial(defined_twice, subject, strong)
                 return None

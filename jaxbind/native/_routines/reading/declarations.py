@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ...._base.errors import Refusal
@@ -15,14 +15,21 @@ from . import read_c, read_flang, read_gfortran
 
 
 def declarations(
-    units: Sequence[Unit], modules: Mapping[str, bytes], name: str, version: object
+    units: Sequence[Unit],
+    modules: Mapping[str, bytes],
+    name: str,
+    version: object,
+    own: Collection[str] | None = None,
 ) -> list[Declaration]:
     """The routine of that name, or each of a generic's. Empty if there is none.
 
     `modules` are the module files of the units, and `version` changes whenever the units do.
+    If some of the module files come from other sources, `own` names those that do not.
     """
     key = cache.digest("declarations", version, name, _code_version())
-    return cache.remembered(key, lambda: _read(units, modules, name))
+    return cache.remembered(
+        key, lambda: _read(units, modules, name, modules if own is None else own)
+    )
 
 
 @functools.cache
@@ -30,9 +37,11 @@ def _code_version() -> str:
     return cache.code_version(Path(__file__).parents[1])
 
 
-def _read(units: Sequence[Unit], modules: Mapping[str, bytes], name: str) -> list[Declaration]:
+def _read(
+    units: Sequence[Unit], modules: Mapping[str, bytes], name: str, own: Collection[str]
+) -> list[Declaration]:
     fortran_units = [unit for unit in units if unit.language == "fortran"]
-    found = _read_fortran(fortran_units, modules, name.lower()) if fortran_units else []
+    found = _read_fortran(fortran_units, modules, name.lower(), own) if fortran_units else []
     for unit in () if found else units:
         found += [] if unit in fortran_units else read_c.declarations(unit, name)
     if len({(each.name, each.module) for each in found}) > 1:
@@ -45,14 +54,15 @@ def _read(units: Sequence[Unit], modules: Mapping[str, bytes], name: str) -> lis
 
 
 def _read_fortran(
-    units: Sequence[Unit], modules: Mapping[str, bytes], name: str
+    units: Sequence[Unit], modules: Mapping[str, bytes], name: str, own: Collection[str]
 ) -> list[Declaration]:
     compiler = toolchain.compiler("fortran")
     is_gnu = toolchain.is_gnu(compiler)
     if not is_gnu and "flang" not in toolchain.version(compiler):
         raise Refusal("only gfortran and flang can tell its parameters. Set FC to one of them.")
     scope, _, name = name.rpartition("::")
-    if is_gnu and ((found := read_gfortran.from_modules(modules, name, scope)) or scope):
+    searched = {file: modules[file] for file in own}
+    if is_gnu and ((found := read_gfortran.from_modules(searched, name, scope)) or scope):
         return found
     found = []
     with cache.scratch() as folder:
@@ -61,11 +71,14 @@ def _read_fortran(
             command = (read_gfortran if is_gnu else read_flang).dump_command(unit.command())
             dump = toolchain.run(command, folder).decode("latin-1")
             if is_gnu:
-                own = read_gfortran.from_dump(dump, name, modules)
-                found += [_with_signatures(each, unit, folder) for each in own]
+                external = read_gfortran.from_dump(dump, name, modules)
+                found += [_with_signatures(each, unit, folder) for each in external]
             else:
                 found += read_flang.from_dump(dump, name, scope)
-    return found
+    # flang also dumps the modules that a unit uses. As for gfortran, a module's interface of an
+    # external procedure comes before that procedure.
+    found = [each for each in found if f"{each.module}.mod" not in modules.keys() - own]
+    return [each for each in found if each.module] or found
 
 
 def _with_signatures(declaration: Declaration, unit: Unit, folder: str) -> Declaration:
@@ -108,7 +121,9 @@ def signature_in(text: str, flags: Sequence[str], modules: Mapping[str, bytes]) 
             except toolchain.CompileError as error:
                 raise Refusal(f"the compiler says: {toolchain.first_error(error)}") from None
             all_modules = fortran.modules_in(folder)
-        return _read_fortran([unit], all_modules, f"jaxbind_signature::{name[1].lower()}")[0]
+        return _read_fortran(
+            [unit], all_modules, f"jaxbind_signature::{name[1].lower()}", all_modules
+        )[0]
 
     return cache.remembered(
         cache.digest("signature", unit.command(), modules, _code_version()), read
