@@ -69,6 +69,28 @@ def test_rows_run_in_the_same_other_processes():
     assert len(set(first.tolist()) - {os.getpid()}) == 2
 
 
+@pytest.mark.parametrize(("size", "n_tasks"), [(16, 64), (256, 256)])
+def test_rows_share_tasks_unless_that_leaves_an_executors_workers_idle(size, n_tasks):
+    class Cluster(ThreadPoolExecutor):
+        """Its replies say that `size` workers take turns, and that a row takes 50 ms."""
+
+        def submit(self, task):
+            def answer(thread):
+                reply = task()
+                return dataclasses.replace(reply, thread=thread, seconds=0.05 * reply.count)
+
+            tasks.append(task)
+            return super().submit(answer, len(tasks) % size)
+
+    tasks = []
+    with Cluster(1) as cluster:
+        program = jax.jit(jax.vmap(jaxbind.bind(np.negative, workers=cluster)))
+        for _ in range(2):
+            tasks.clear()
+            assert_same_bits(program(np.ones(256)), -np.ones(256))
+    assert len(tasks) == n_tasks
+
+
 def test_many_rows_one_row_and_none():
     op = jaxbind.bind(np.negative, workers=2)
     for x in (np.arange(5000.0), np.ones((1, 2)), np.ones((0, 2)), np.ones((3, 0))):

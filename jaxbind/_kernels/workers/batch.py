@@ -19,7 +19,8 @@ from .payloads import SMALL_BYTES, Payload
 from .rows import Operand, Output, describe_failure
 from .task import Reply, Task, WorkerEnvironment
 
-_TASK_SECONDS = 0.02  # quick rows share a task that takes this long, and so hides its round trip
+_SLOW_ROW_SECONDS = 0.01
+_OVERRUN_SECONDS = 0.08  # how much longer than planned a task may take
 _TASKS_PER_WORKER = 4  # at least this many, so that all workers finish at about the same time
 _ROUND_TRIP_SECONDS = 0.004  # no task is made shorter than the time that sending it takes
 
@@ -30,6 +31,7 @@ class History:
 
     seconds_per_row: float | None = None
     has_warned: bool = False
+    threads: set[tuple[str, int]] = dataclasses.field(default_factory=set)  # those that ran rows
 
 
 class PackedJob(NamedTuple):
@@ -107,11 +109,15 @@ class Batch:
         return self._history.seconds_per_row is not None
 
     def has_slow_rows(self) -> bool:
-        return (self._history.seconds_per_row or 0) > _TASK_SECONDS / 2
+        return (self._history.seconds_per_row or 0) > _SLOW_ROW_SECONDS
 
-    def take(self, n_workers: int) -> range:
+    def n_threads_seen(self) -> int:
+        return len(self._history.threads)
+
+    def take(self, n_workers: int, task_seconds: float) -> range:
+        """Quick rows share a task that takes up to `task_seconds`, and so hides its round trip."""
         row_seconds, share = self._history.seconds_per_row or math.inf, self._size / n_workers
-        most = min(_TASK_SECONDS / row_seconds, share / _TASKS_PER_WORKER)
+        most = min(task_seconds / row_seconds, share / _TASKS_PER_WORKER)
         least = min(_ROUND_TRIP_SECONDS / row_seconds, math.ceil(share))
         count = int(max(1, least, most))
         rows = self._waiting.popleft()
@@ -119,7 +125,7 @@ class Batch:
         self._put_back(rows[count:])
         return rows[:count]
 
-    def task(self, rows: range, held: frozenset[bytes] | None) -> Task:
+    def task(self, rows: range, held: frozenset[bytes] | None, task_seconds: float) -> Task:
         """`held` is as for `Payload.without`."""
 
         def packed(item: Any) -> Any:
@@ -137,6 +143,7 @@ class Batch:
             places=[places for _, places in operands],
             out=[ArrayType(each.rows.shape[1:], each.rows.dtype) for each in self._out],
             together=self._together,
+            longest_seconds=task_seconds + _OVERRUN_SECONDS,
             batch_shape=self._shape,
             x64=jax_compat.x64_enabled(),
             environment=self._environment,
@@ -155,6 +162,7 @@ class Batch:
             warnings.warn(f"{self._job.label} {_TOOK_TURNS}", RuntimeWarning, stacklevel=1)
         self._put_back(rows[reply.count :])
         if reply.count:
+            self._history.threads.add((reply.worker, reply.thread))
             self._history.seconds_per_row = max(reply.seconds / reply.count, 1e-7)
             self._store(rows[: reply.count], reply.out)
 

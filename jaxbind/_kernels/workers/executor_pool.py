@@ -16,8 +16,9 @@ _UNTIMED_WINDOW = 1 << 10
 _MAX_WINDOW = 1 << 14
 # If a worker still lacks its payloads after this long, they went to another, and are sent again.
 _SECONDS_TO_SUPPLY = 2.0
-# An executor does not tell its size. This guess only bounds how many quick rows share a task.
+# An executor does not tell its size. It is taken to be this, or as many as have been seen at work.
 _ASSUMED_WORKERS = 16
+_TASK_SECONDS = 0.25  # each task costs Dask's one scheduler some milliseconds
 
 
 class ExecutorPool(Pool):
@@ -65,7 +66,8 @@ class _Run(Run):
 
     def hand_out(self) -> None:
         while self._batch.has_waiting_rows() and len(self._sent) < self._window:
-            self._send(self._batch.take(_ASSUMED_WORKERS), has_payloads=False)
+            n_workers = max(_ASSUMED_WORKERS, self._batch.n_threads_seen())
+            self._send(self._batch.take(n_workers, _TASK_SECONDS), has_payloads=False)
 
     def collect(self) -> None:
         try:
@@ -74,7 +76,7 @@ class _Run(Run):
             future = None
         if future is not None:
             self._receive(future)
-        # Slow rows go one to a task, so more in flight lose nothing, and may find more workers.
+        # A task has few slow rows, so more in flight lose nothing, and may find more workers.
         if self._batch.has_slow_rows():
             self._window = _MAX_WINDOW
         elif future is None and not self._batch.is_timed():
@@ -85,7 +87,7 @@ class _Run(Run):
             future.cancel()
 
     def _send(self, rows: range, *, has_payloads: bool) -> None:
-        task = self._batch.task(rows, frozenset() if has_payloads else None)
+        task = self._batch.task(rows, frozenset() if has_payloads else None, _TASK_SECONDS)
         future = _submit(self._executor, task)
         self._sent[future] = _Sent(rows, has_payloads)
         self._n_with_payloads += has_payloads

@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import os
 import sys
+import threading
 import time
 import traceback
 import uuid
@@ -21,9 +22,6 @@ from ..programs import folders
 from .job import Job
 from .module_variables.adoption import AdoptedVariables
 from .payloads import Payload, PayloadCache
-
-# A task that takes longer hands the rest of its rows back, for workers that may be idle by now.
-_LONGEST_SECONDS = 0.1
 
 _payloads, _variables = PayloadCache(), AdoptedVariables()
 _process_id = uuid.uuid4().hex
@@ -67,6 +65,7 @@ class Reply:
 
     Attributes:
         worker: Tells the processes apart.
+        thread: Tells the threads of one process apart.
         held: The digests of the payloads that the worker keeps.
         lacks_payloads: It ran nothing, and needs the task again with its payloads.
         count: How many of the task's rows were run, from the first.
@@ -78,6 +77,7 @@ class Reply:
     """
 
     worker: str
+    thread: int
     held: frozenset[bytes] = frozenset()
     lacks_payloads: bool = False
     count: int = 0
@@ -99,6 +99,7 @@ class Task:
         places: For each operand, where in those each of the task's rows is.
         out: The type of each output's row.
         together: Rows are handed back only from a multiple of this on.
+        longest_seconds: After this it hands the rest back, for workers that may be idle by now.
         batch_shape: That of the whole call, by which messages name a row.
         x64: JAX's setting, for a function that calls JAX.
         environment: Given for jaxbind's own processes alone.
@@ -114,20 +115,22 @@ class Task:
         places: Sequence[Sequence[int]],
         out: Sequence[ArrayType],
         together: int,
+        longest_seconds: float,
         batch_shape: tuple[int, ...],
         x64: bool,
         environment: WorkerEnvironment | None,
     ) -> None:
         self.job, self.rows, self.args, self.places, self.out = job, rows, args, places, out
         self.batch_shape, self.x64, self.environment = batch_shape, x64, environment
-        self.together, self.variables, self.sender = together, variables, _this_process()
+        self.together, self.longest_seconds = together, longest_seconds
+        self.variables, self.sender = variables, _this_process()
 
     def __dask_tokenize__(self) -> str:
         # Or Dask would hash the arrays, and answer a task that is sent again from memory.
         return vars(self).setdefault("_token", uuid.uuid4().hex)
 
     def __call__(self) -> Reply:
-        reply = Reply(_this_process())
+        reply = Reply(_this_process(), threading.get_ident())
         try:
             if self.environment:
                 self.environment.adopt()
@@ -177,7 +180,7 @@ class Task:
                 reply.seconds = time.perf_counter() - start
                 if failure is not None:
                     reply.failures[row] = failure
-                if reply.seconds > _LONGEST_SECONDS and (row + 1) % self.together == 0:
+                if reply.seconds > self.longest_seconds and (row + 1) % self.together == 0:
                     break
             running[0] = 0
         reply.out = [array[: reply.count] for array in out]

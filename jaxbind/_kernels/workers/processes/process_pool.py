@@ -17,6 +17,7 @@ from ..task import Reply, WorkerEnvironment
 from .process import KEEP_ENDING, WorkerProcess
 from .resources import count_cores, environment_variables
 
+_TASK_SECONDS = 0.02
 _GRACE_SECONDS = 0.1  # for a cancelled task to end by itself, so that its process can be kept
 _MAX_DEATHS_OUTSIDE_ROWS = 3  # for each process, without a row finishing in between
 
@@ -107,8 +108,8 @@ class _Run(Run):
             if process is None:
                 return
             try:
-                rows = batch.take(self._processes.size)
-                process.submit(batch.task(rows, process.held))
+                rows = batch.take(self._processes.size, _TASK_SECONDS)
+                process.submit(batch.task(rows, process.held, _TASK_SECONDS))
                 self._busy[process] = _Running(rows)
             except BaseException:
                 self._processes.end(process)
