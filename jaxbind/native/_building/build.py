@@ -12,6 +12,7 @@ import platform
 import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,10 +105,11 @@ def _compile(objects: Mapping[Unit, str], folder: str) -> None:
 
     fortran_units = [unit for unit in objects if unit.language == "fortran"]
     fortran.in_module_order(fortran_units, compile, folder)
-    for unit in objects:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        runs = {unit: pool.submit(compile, unit) for unit in objects if unit not in fortran_units}
+    for unit, done in runs.items():
         try:
-            if unit not in fortran_units:
-                compile(unit)
+            done.result()
         except CompileError as error:
             raise remedies.with_flags_that_mend(error, unit, folder) from None
 

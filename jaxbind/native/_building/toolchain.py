@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -93,6 +94,11 @@ def binary_tool(name: str) -> str:
     if (program := shutil.which(name)) is None:
         raise FileNotFoundError(f"jaxbind needs the program {name!r} for this. Install binutils.")
     return program
+
+
+def symbol_lister() -> list[str]:
+    """`nm`, for Linux. Without a target, it would first load each compiler's plugin."""
+    return [binary_tool("nm"), f"--target=elf64-{sys.byteorder}"]
 
 
 def environment(command: Sequence[str]) -> list[object]:

@@ -252,17 +252,19 @@ def routine(
     """Bind an unmodified C, C++ or Fortran routine by its own signature.
 
     Arrays and real or complex numbers that it reads go by position. An integer that is an input's
-    extent is taken from the input, and other integers, logicals and strings are keywords. It
-    returns what the routine writes, in order, then its return value.
+    extent is taken from the input, and other integers, logicals, strings and callbacks are
+    keywords. It returns what the routine writes, in order, then its return value.
 
     Args:
         source: As for `compile`. It defines the routine, or only declares it, with the code in
             `libraries`. Or a folder, of which only what the routine reaches is built.
             Routines of the same source and options share their globals.
-        name: The routine's. In C++ it may have a namespace, as in `"model::step"`.
+        name: The routine's, or a generic's. It may have a module, a namespace or a class, as in
+            `"model::step"`.
         parameters: What the declaration does not say, by parameter: a role (`in`, `out`, `inout`,
-            `scratch` or `status`) with any extents, as in `"out[n, 2*m]"`, or for an integer an
-            expression, as in `"= max(1, n)"`. The return value is `"return"`.
+            `scratch`, `status` or `null`) with any extents, as in `"out[n, 2*m]"`, a condition, as
+            in `"status < 0"`, or for an integer an expression, as in `"= max(1, n)"`. The return
+            value is `"return"`, and a field or a callback's parameter is named as in `"fcn.x"`.
         setup: A function of no arguments that calls the library's set-up routines, on NumPy
             arrays. It runs before the first call in each process, and again after a stop.
         fresh: Each call finds the library's variables as they were after `setup`. For code that

@@ -186,6 +186,6 @@ def _cached_or_new(unit: Unit, modules: Mapping[str, bytes], has_includes: bool)
 
 
 def _symbols(path: str) -> dict[str, tuple[str, int]]:
-    lines = toolchain.run([toolchain.binary_tool("nm"), "-P", path]).decode("latin-1").splitlines()
+    lines = toolchain.run([*toolchain.symbol_lister(), "-P", path]).decode("latin-1").splitlines()
     rows = [line.split() for line in lines]
     return {row[0]: (row[1], int(row[3], 16) if len(row) > 3 else 0) for row in rows if row[1:]}

@@ -43,7 +43,7 @@ def symbols_of(path: str) -> Symbols:
 
 def _read(path: str) -> Symbols:
     def table(*options: str) -> list[list[str]]:
-        command = [toolchain.binary_tool("nm"), "-a", "-p", "-f", "sysv", *options, path]
+        command = [*toolchain.symbol_lister(), "-a", "-p", "-f", "sysv", *options, path]
         lines = toolchain.run(command).decode(errors="replace").splitlines()
         return [[word.strip() for word in line.rsplit("|", 6)] for line in lines if "|" in line]
 
