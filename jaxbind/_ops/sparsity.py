@@ -21,8 +21,8 @@ Bounds = tuple[Sequence[Any], Sequence[Any]]
 def sparsity(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Find which elements of a function's result depend on which elements of its arguments.
 
-    It probes within a few percent of the arguments, so it also finds an entry that happens to be
-    zero at them. It does not find one on a branch that `f` takes only farther away.
+    It probes near the arguments, so it also finds an entry that happens to be zero at them. It
+    does not find one on a branch that `f` takes only farther away than `max(abs(x), 1) / 10`.
 
     Args:
         f: A function on NumPy arrays, or an op. It must return the same for the same arguments.

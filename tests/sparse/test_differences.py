@@ -51,7 +51,13 @@ def test_every_mode_takes_a_few_calls(mode):
 
 
 @pytest.mark.parametrize(
-    "x", [np.random.default_rng(0).normal(size=20_000), np.zeros(20_000)], ids=["normal", "zero"]
+    "x",
+    [
+        np.random.default_rng(0).normal(size=9000),
+        np.zeros(9000),
+        np.sin(np.linspace(0, np.pi, 9000)),
+    ],
+    ids=["normal", "zero", "rounding at the end"],
 )
 def test_calls_and_memory_do_not_grow_with_the_square(x):
     f = stencils.Counted(lambda u: stencils.residual(u, 2))
@@ -80,12 +86,13 @@ def test_each_column_has_its_own_scale():
     [
         (lambda x: np.exp(x) - 1 + x, 1e-17, 2),
         (lambda x: 1 + np.exp(-(((656.7 - x) / 0.1) ** 2)), 656.5, 40 * math.exp(-4)),
+        (lambda x: x + 1e-20 * np.tanh(1e20 * x), 1e-20, 1 + math.cosh(1) ** -2),
         (lambda x: 1e9 + np.sin(x), 1, math.cos(1)),
         (lambda x: np.array([math.exp(math.sqrt(a) ** 2) for a in x]), 0, 1),
         (lambda x: x + np.round(x, 6), 1e-4, 2),
         (np.floor, 0.5, 0),
     ],
-    ids=["tiny", "narrow", "offset", "edge", "printed term", "constant"],
+    ids=["tiny", "narrow", "tiny and narrow", "offset", "edge", "printed term", "constant"],
 )
 def test_a_column_that_needs_the_search(f, x, slope):
     """It stands among columns that do not, and they share its calls."""

@@ -36,7 +36,7 @@ def boxes_near(x: Array, epsilon: Array, lower: Array, upper: Array) -> list[Box
     fraction, sizes = np.maximum(1e-3, epsilon**0.3), np.where(np.isfinite(x), np.abs(x), 0)
     inwards = np.where(x == 0, 1, -np.sign(x)) * np.where(x == 0, 1, sizes) * fraction
     signs = np.where(x == 0, random.choice([-1, 1], x.size), np.sign(x))
-    outwards = signs * np.maximum(sizes, 1) * np.maximum(1e-2, fraction)
+    outwards = signs * np.maximum(sizes, 1) * np.maximum(0.04, fraction)
     near, other = (random.uniform([[0.3], [1.5]], [[1], [2]], (2, x.size)) for _ in range(2))
     offsets = [near * inwards, -near * inwards, other * outwards]
     return [Box(*np.clip(x + each, lower, upper)) for each in offsets]

@@ -80,6 +80,9 @@ class Store:
         if array.dtype.kind == "O" and is_result_object(value):
             raise TypeError(mismatch(describe(value), remedy_for(value)))
         came = str(ArrayType.of(array))
+        is_casadi = type(value).__module__.startswith("casadi")
+        if is_casadi and target.ndim < 2 and array.shape == (target.size, 1):
+            array = array.reshape(target.shape)  # CasADi holds a vector or a number as a column
         if array.shape != target.shape:
             raise ValueError(mismatch(came, "Results are never broadcast: return that shape."))
         given, wanted = _kind(array.dtype), _kind(target.dtype)

@@ -6,6 +6,7 @@ a failed test into an error. If the residual is an op, `residual_op.py` finds it
 solver, and `screening.py` spares the tests further Jacobians.
 """
 
+import dataclasses
 import functools
 import numbers
 from collections.abc import Callable
@@ -18,8 +19,8 @@ from ..._base import jax_compat
 from ..._base.array_types import is_inexact
 from ..function import bind
 from ..op import Op
-from .equation import Equation, trace_equation
-from .linear_solvers import DenseLU, HostLU, LinearSolver, trace_user_solver
+from .equation import trace_equation
+from .linear_solvers import DenseLU, HostLU, trace_user_solver
 from .residual_op import find_residual_op
 from .rule import RootRule, call_number
 
@@ -89,11 +90,6 @@ def _is_positive_number(value: Any) -> bool:
     return is_number and 0 < value < float("inf")
 
 
-def _default_solver(equation: Equation) -> LinearSolver:
-    op = find_residual_op(equation)
-    return DenseLU() if op is None else HostLU(op, equation)
-
-
 class _Implicit(Op):
     """It shares the definition of its solver, and so that op's name and options."""
 
@@ -132,8 +128,10 @@ class _Implicit(Op):
         equation, traced_params = trace_equation(
             lambda x: self._residual(x, *params, **kwargs), x, self._label
         )
+        if op := find_residual_op(equation):
+            equation = dataclasses.replace(equation, bounds=op.bounds())
         linear_solver, solver_arrays = (
-            (_default_solver(equation), [])
+            (DenseLU() if op is None else HostLU(op, equation), [])
             if self._linear_solve is None
             else trace_user_solver(self._linear_solve, equation, x, traced_params)
         )

@@ -75,13 +75,15 @@ def measure_root(
         rounding, sizes = jnp.zeros((), x.dtype), None
 
     own_sizes, tangents = _tangents(x, guess, step)
+    if equation.has_costly_jacobian:
+        tangents = jnp.vstack([tangents[:-1], _within_domain(equation, x, tangents[-1])])
 
     def evaluate(point: jax.Array) -> _Evaluation:
         value, product = equation.linearize(point, params)
         slope = _slope_in_params(equation, point, params, moving)
         return _Evaluation(value, jax.vmap(product)(tangents), slope)
 
-    points = jnp.vstack([x, x + step, x + _SMALL_MOVE * tangents[-1]])
+    points = jnp.vstack([x, equation.clip(x + step), x + _SMALL_MOVE * tangents[-1]])
 
     def figures_at(points: jax.Array) -> tuple[jax.Array, ...]:
         return _figures(x, guess, step, jax.vmap(evaluate)(points))
@@ -169,6 +171,17 @@ def _tangents(x: jax.Array, guess: jax.Array, step: jax.Array) -> tuple[jax.Arra
     common = jnp.zeros_like(own) + jnp.where(size == 0, 1, size)
     own = jnp.where(own == 0, common, own)
     return own, jnp.vstack([step, probes(own), probes(common)])
+
+
+def _within_domain(equation: Equation, x: jax.Array, tangent: jax.Array) -> jax.Array:
+    """Turns the small move away from zero and from bounds. Host code may raise beyond them."""
+    outwards = jnp.where(x < 0, -1, 1) * jnp.abs(tangent)
+
+    def fits(tangent: jax.Array) -> jax.Array:
+        moved = x + 2 * _SMALL_MOVE * tangent
+        return equation.clip(moved) == moved
+
+    return jnp.where(fits(outwards), outwards, jnp.where(fits(-outwards), -outwards, 0))
 
 
 def _is_unresolved(

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxprs_in_params
 from jax.flatten_util import ravel_pytree
 
@@ -55,14 +56,19 @@ class Equation:
         unknowns: Converts the solution to the vector `x`.
         residual: Takes the solution's leaves, and returns a vector of the same size as `x`.
         eps: The rounding error of the narrowest float in the solution and the residual.
+        bounds: The least and the greatest `x` that the residual takes, if its op has said so.
     """
 
     unknowns: RealVectors
     residual: Closure
     eps: float
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
 
     def __call__(self, x: jax.Array, params: Arrays) -> jax.Array:
         return self.residual(params, *jax.tree.leaves(self.unknowns.unflatten(x)))[0]
+
+    def clip(self, x: jax.Array) -> jax.Array:
+        return x if self.bounds is None else jnp.clip(x, *(b.astype(x.dtype) for b in self.bounds))
 
     @functools.cached_property
     def has_costly_jacobian(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from ..._base.array_types import is_complex, is_inexact
@@ -51,6 +52,20 @@ class ResidualOp:
     call: Call
     unknowns: Sequence[int]
     around: Closure
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """For the vector of unknowns, if the op has bounds and gets the unknowns as they are."""
+        jaxpr, spec = self.around.jaxpr, self.call.plan.spec
+        sources = self.call.form.definition.sources.values()
+        given = next(filter(None, (source.bounds(spec) for source in sources)), None)
+        leaves = list(zip(self.unknowns, jaxpr.invars))
+        if given is None or any(jaxpr.outvars[1 + i] is not var for i, var in leaves):
+            return None
+        lower, upper = (
+            np.concatenate([np.broadcast_to(side[i], var.aval.shape).ravel() for i, var in leaves])
+            for side in given
+        )
+        return lower, upper
 
     def linearize(self, equation: Equation, x: jax.Array, params: Arrays) -> tuple[Arrays, Any]:
         """The call's operands and results, and an array with the rows left, right and shift."""

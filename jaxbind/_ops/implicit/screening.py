@@ -35,8 +35,8 @@ def has_constant_derivatives(
     """`sizes` are those of the unknowns, and of the equations' terms for such unknowns."""
     (residual, matvec), (unknown_sizes, terms) = linearized, sizes
     fraction = 10 * equation.eps**0.5
-    far = x + _STEPS * step
-    probe = _moved(far, unknown_sizes, fraction)
+    far = equation.clip(unclipped := x + _STEPS * step)
+    probe = equation.clip(_moved(far, unknown_sizes, fraction))
     point = [jnp.asarray(params[i]) for i in moving]
     moved = [_moved(param, _sizes(param), fraction) for param in point]
 
@@ -53,7 +53,7 @@ def has_constant_derivatives(
     units = jnp.where(terms > 0, terms, 1)
     bend = jnp.abs(at_far - residual - matvec(far - x)) / units
     allowed = rtol * _STEPS**2 / 2 * jnp.max(jnp.abs(residual) / units, initial=0)
-    return is_constant & jnp.all(bend <= allowed)
+    return is_constant & jnp.all(bend <= allowed) & jnp.all(far == unclipped)
 
 
 @jax.jit

@@ -16,6 +16,7 @@ from .pattern import Colouring
 
 _GOAL = 1e-3  # of the tolerance, as in `Curves.goal`
 _LEAST_SIZE = 1e-2  # an element is stepped as if it had at least this part of its array's mean size
+_LIKE_ZERO = 4e-3  # an element below this part of its step is stepped as zero is
 
 
 @dataclasses.dataclass
@@ -60,30 +61,59 @@ def first_pass(space: Space, colouring: Colouring, centre: Array) -> tuple[Entri
     size, unit, epsilon = np.abs(space.x[0, columns]), space.unit[0, columns], precision(space)
     leaves = np.searchsorted(space.arguments.starts, columns, side="right") - 1
     scale = np.where(size > 0, size, unit)
-    # Where a field crosses zero, a step in proportion to the element would be lost in rounding.
-    # The longer step stays short of zero, where the domain may end.
-    least = _LEAST_SIZE * np.minimum(_means(size, leaves), unit)
-    step = np.minimum(first_step(epsilon) * np.maximum(scale, least), scale / 4)
-    has_room = np.isfinite(step)
-    if space.bounds is not None:
-        has_room &= space.room(Lines(np.zeros_like(columns), columns)).min(axis=0) >= 2 * step
-    step = np.where(has_room, step, 0)
+    step, crosses_zero = _steps(space, columns, scale, np.minimum(_means(size, leaves), unit))
 
-    slope, bend, misfit = _differences(space, colouring, centre, step)
+    slope, bend, error = _differences(space, colouring, centre, step)
     steepness = np.abs(slope)
     # A residual is zero at a root, so its rounding error shows only in the size of its terms.
-    terms = colouring.matrix(steepness) @ finite(size)
-    rounding = (epsilon * CENTRAL.gain * (np.abs(centre) + terms))[rows] / step[places]
-    error = np.maximum(misfit, rounding, out=misfit)
-    rtol = float(tolerances(space.options, np.array(epsilon)))
-    allowed = rtol * np.fmax(steepness, _negligible(colouring, steepness, scale, unit, leaves))
-    # The comparison is strict, since a row that no probe has changed may be lost in rounding.
-    is_open = ~(error < max(_GOAL, min(epsilon**0.5 / rtol, 0.1)) * allowed)
+    noise = epsilon * (np.abs(centre) + colouring.matrix(steepness) @ finite(size))
+    rounding = (CENTRAL.gain * noise)[rows]
+    rounding /= step[places]
+    np.maximum(error, rounding, out=error)
 
     straight = np.divide(steepness, bend, out=bend)
     straight = np.fmax.reduceat(straight, colouring.first_entries[:-1]) * step / (2 * RATIO)
+    rtol = float(tolerances(space.options, np.array(epsilon)))
+    allowed, goal = np.multiply(rtol, steepness, out=bend), np.clip(epsilon**0.5 / rtol, _GOAL, 0.1)
+    # The comparison is strict, since a row that no probe has changed may be lost in rounding.
+    if (doubtful := np.flatnonzero(~(error < goal * allowed))).size:
+        changes = _typical_changes(colouring, steepness, scale, leaves, doubtful)
+        allowed[doubtful] = np.fmax(allowed[doubtful], rtol * changes / unit[places[doubtful]])
+        doubtful = doubtful[~(error[doubtful] < goal * allowed[doubtful])]
     found = Entries(slope, error, allowed, rounding, step, span_of(straight, scale, unit))
-    return found, colouring.places_with(is_open)
+    if crosses_zero.any():
+        is_narrow = _differs_close_by(space, colouring, centre, found, crosses_zero, noise)
+        doubtful = np.append(doubtful, np.flatnonzero(is_narrow[rows] & crosses_zero[places]))
+    return found, colouring.places_with(doubtful)
+
+
+def _steps(space: Space, columns: Array, scale: Array, typical: Array) -> tuple[Array, Array]:
+    """The step of each column, or 0 if it has no room, and whether that step goes beyond zero."""
+    # Where a field passes through zero, a step in proportion to the element would be lost in
+    # rounding. The longer step stays short of zero, where the domain may end, unless the element is
+    # itself hardly more than rounding, as sin(pi) is.
+    step = first_step(precision(space)) * np.maximum(scale, _LEAST_SIZE * typical)
+    crosses_zero = scale < _LIKE_ZERO * step
+    step = np.where(crosses_zero, step, np.minimum(step, scale / 4))
+    has_room = np.isfinite(step)
+    if space.bounds is not None:
+        has_room &= space.room(Lines(np.zeros_like(columns), columns)).min(axis=0) >= 2 * step
+    return np.where(has_room, step, 0), crosses_zero & has_room
+
+
+def _differs_close_by(
+    space: Space, colouring: Colouring, centre: Array, found: Entries, chosen: Array, noise: Array
+) -> Array:
+    """Which rows do not follow their slopes when the chosen places move by a part of their size.
+
+    A step that is far longer than its element misses what happens on that element's own scale, as
+    in `1e-12 * tanh(1e12 * x)`.
+    """
+    moves = np.zeros(space.x.shape)
+    move = np.where(chosen, space.x[0, colouring.columns] / 4, 0)
+    moves[0, colouring.columns] = move
+    gap = values_at(space, moves)[0] - centre - colouring.matrix(found.slope) @ move
+    return ~(np.abs(gap) <= 4 * noise + _GOAL * (colouring.matrix(found.allowed) @ np.abs(move)))
 
 
 def _differences(space: Space, colouring: Colouring, centre: Array, step: Array) -> Array:
@@ -113,22 +143,19 @@ def _differences(space: Space, colouring: Colouring, centre: Array, step: Array)
     return found
 
 
-def _negligible(
-    colouring: Colouring, steepness: Array, scale: Array, unit: Array, leaves: Array
+def _typical_changes(
+    colouring: Colouring, steepness: Array, scale: Array, leaves: Array, entries: Array
 ) -> Array:
-    """For each entry, the slope beside which its error is judged if its own slope is smaller.
+    """For some entries, the change of the results beside which their errors are judged.
 
     An entry that passes through zero meets no relative tolerance. Its error must be small beside
     its row, and also beside the other columns of its argument: a parameter may have a faint effect
     on every row, and still a gradient that is wanted.
     """
     scale, steepness = finite(scale), finite(steepness)
-    matrix = colouring.matrix(steepness)
-    of_columns = scale * np.bincount(colouring.places, steepness)
-    changes = np.minimum(
-        (matrix @ scale)[colouring.rows], _means(of_columns, leaves)[colouring.places]
-    )
-    return changes / unit[colouring.places]
+    of_rows = colouring.matrix(steepness) @ scale
+    of_leaves = _means(scale * np.bincount(colouring.places, steepness), leaves)
+    return np.minimum(of_rows[colouring.rows[entries]], of_leaves[colouring.places[entries]])
 
 
 def _means(values: Array, leaves: Array) -> Array:

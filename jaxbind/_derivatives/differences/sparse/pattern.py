@@ -56,7 +56,7 @@ class Colouring:
         return matrix
 
     def places_with(self, entries: Array) -> Array:
-        """The places of the entries that this mask selects, each once."""
+        """The places of the entries that this index selects, each once."""
         return np.flatnonzero(np.bincount(self.places[entries]))
 
 

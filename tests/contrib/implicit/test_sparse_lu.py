@@ -224,3 +224,13 @@ def test_differences_do_not_make_a_singular_jacobian_look_regular():
     f = solution(jaxbind.bind(insulated, finite_differences=differences), lambda *_: u)
     with pytest.raises(ERRORS_AFTER_SUCCESS, match="singular"):
         run(jax.jit(gradient(f)), K)
+
+
+def test_the_checks_keep_the_unknowns_within_their_bounds():
+    seen, p = [], np.array([0, 0.75, 2.0])
+    bounds = ((0, None), (1, None))
+    differences = jaxbind.Differences(sparsity=np.tile(np.eye(3), 2), bounds=bounds)
+    op = jaxbind.bind(lambda x, p: seen.append(x) or x + x**2 - p, finite_differences=differences)
+    loose = solution(op, lambda *_: np.array([1e-9, 0.5001, 1]))
+    np.testing.assert_allclose(jax.jit(jax.jacrev(loose))(p), np.diag([1, 1 / 2, 1 / 3]), 1e-3)
+    assert (np.min(seen), np.max(seen)) == (0, 1)
