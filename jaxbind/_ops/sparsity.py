@@ -10,6 +10,7 @@ import numpy as np
 from .._base.array_types import is_complex, is_inexact
 from .._base.errors import Refusal
 from .._base.extras import require
+from .._base.jax_compat import TreeDef
 from .._derivatives.matrices.detection import boxes_near, detect
 from .._kernels.definition import label_of
 from .._primitive.call import call_p
@@ -45,6 +46,7 @@ def sparsity(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """
     if not callable(f):
         raise TypeError(f"jaxbind.sparsity takes a Python function or an op, not {f!r}.")
+    tree: TreeDef
     leaves, tree = jax.tree.flatten(args)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         raise TypeError("jaxbind.sparsity needs values. Call it outside jit, grad and vmap.")

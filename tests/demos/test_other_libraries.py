@@ -24,7 +24,7 @@ def test_casadi_functions_serve_as_they_are():
     found = jax.jit(jax.grad(lambda q: solve(guess, q[:n], q[n]).sum()))(point)
     np.testing.assert_allclose(found, casadi.Function("g", [q], [exact])(point).full()[:, 0], 1e-9)
     pattern = jaxbind.sparsity(residual, guess, guess, 0.0)
-    np.testing.assert_array_equal(pattern.toarray(), np.hstack(jacobian(1, 1, 1)) != 0)
+    np.testing.assert_array_equal(pattern.toarray(), casadi.hcat(jacobian(1, 1, 1)).full() != 0)
 
 
 def test_a_scikit_fem_residual_with_no_jacobian():

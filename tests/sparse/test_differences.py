@@ -178,6 +178,19 @@ def test_the_second_order_uses_the_pattern_too():
     assert f.calls < 300
 
 
+def test_a_jvp_gives_the_exact_entries():
+    def rule(args, out, tangents):
+        return sum(block @ t for block, t in zip(stencils.jacobian(args), tangents))
+
+    jvp = stencils.Counted(rule)
+    op = sparse_op(stencils.residual, stencils.pattern(N), jvp=jvp)
+    assert_trees_close(gradient(op, (0, 1))(U, K), gradient(twin, (0, 1))(U, K), 1e-12)
+    assert jvp.calls < 12
+    op = sparse_op(stencils.residual, band(N, -1, 0, 1) @ np.eye(N, 2 * N), jvp=jvp)
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match=r"depends on args\[1\]"):
+        run(gradient(op, 1), U, K)
+
+
 def test_products_at_a_point_share_a_jacobian_until_the_function_changes():
     factor = [2.0]
     f, x = stencils.Counted(lambda x: factor[0] * x), np.zeros(N)

@@ -27,7 +27,9 @@ from .options import (
     tolerances,
 )
 from .packing import Arrays
-from .sparse.kernel import SparseJacobians, SparseKernel
+from .sparse.kept import KeptJacobians
+from .sparse.kernel import SparseKernel
+from .sparse.pattern import Pattern
 from .targets import Runners
 
 _WORSE = 10  # an op warns again of an error that is this many times the last one it warned of
@@ -49,8 +51,8 @@ class DifferenceSource(Source):
         self.options, self.noise = option, option.noise
         self.jacobians, self._worst_warned = SharedJacobians(), -1.0
         self._listeners: list[Doubts] = []
-        self.sparse = None if option.sparsity is None else SparseJacobians(option.sparsity)
-        self.can_solve = self.sparse is not None
+        self.pattern = None if option.sparsity is None else Pattern(option.sparsity)
+        self.sparse_jacobians, self.can_solve = KeptJacobians(), self.pattern is not None
 
     def code(self, definition: Definition, role: Role, platform: str) -> Code | None:
         if platform != "cpu" or role.order not in (1, 2):
@@ -62,8 +64,8 @@ class DifferenceSource(Source):
     def validate_types(
         self, label: str, spec: KernelSpec, arguments: Types, results: Types
     ) -> None:
-        if self.sparse is not None:
-            self.sparse.pattern.require_shape(label, spec, arguments, results)
+        if self.pattern is not None:
+            self.pattern.require_shape(label, spec, arguments, results)
 
     def remedy(self, order: int) -> str:
         if order > 2:
@@ -122,7 +124,7 @@ class _DifferencesCode(PythonCode):
         self.may_call_jax = definition.may_call_jax()
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
-        if spec.partials and self._source.sparse is not None:
+        if spec.partials and self._source.pattern is not None:
             raise ValueError(
                 f"{label}: an elementwise op moves all its elements in each call already. Leave "
                 "out Differences(sparsity=)."
@@ -143,8 +145,8 @@ class _DifferencesCode(PythonCode):
         definition, source = self._definition, self._source
         rules = {} if spec.partials else _exact_rules(definition)
         kind: Callable[..., Kernel] = PartialKernel if spec.partials else Kernel
-        if source.sparse is not None:
-            kind = functools.partial(SparseKernel, source.sparse)
+        if source.pattern is not None:
+            kind = functools.partial(SparseKernel, source.pattern, source.sparse_jacobians)
         on_doubt = functools.partial(source.on_doubt, definition, spec)
         runners = Runners(definition, spec, rules)
         return PythonCall(kind(runners, source.options, on_doubt, source.jacobians))

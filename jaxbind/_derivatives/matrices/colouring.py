@@ -12,7 +12,7 @@ _COLOURS_IN_A_PASS = 1024
 def colour_columns(pattern: Any) -> np.ndarray:
     """For each column of a CSC array, in turn, the lowest colour that none of its rows has yet."""
     n_rows, n_columns = pattern.shape
-    starts, all_rows = pattern.indptr.tolist(), memoryview(np.ascontiguousarray(pattern.indices))
+    starts, all_rows = pattern.indptr.tolist(), np.ascontiguousarray(pattern.indices).data
     colours, first_colour = [0] * n_columns, 0
     waiting = list(range(n_columns))
     while waiting:

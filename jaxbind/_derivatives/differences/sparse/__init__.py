@@ -1,6 +1,8 @@
 """`Differences(sparsity=)`: the columns of the Jacobian that share no row move in the same call.
 
-kernel.py           The kernels of products and solves, and the Jacobians that they share.
+kernel.py           The kernels of products and solves.
+products.py         The products, and their errors.
+kept.py             The Jacobians that the kernels share.
 pattern.py          The user's pattern, and its colouring for the columns that are wanted.
 jacobian.py         The Jacobian at one point, whose columns are found when they are first needed.
 entries.py          Finds their entries, by the steps below.

@@ -5,6 +5,7 @@ same probe of all the columns of a colour.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -55,11 +56,12 @@ class _Columns(Space):
         if self.options.step:
             slope = self.fixed_slopes(lines, lambda some: centre[self._line_of[some.pivot]])
             step = self.options.step * self.unit[0, lines.pivot]
-            found = Slopes(slope, *np.zeros((3, *slope.shape)), step, np.zeros_like(step))
+            no_error = np.zeros(slope.shape)
+            found = Slopes(slope, no_error, no_error, no_error, step, np.zeros_like(step))
         else:
             curves = self.curves(lines, centre, None if jumps is None else jumps[rows])
             # An element of a curve may be any of the results, so the coarsest of those counts.
-            coarsest = {
+            coarsest: dict[str, Any] = {
                 name: np.full(rows.shape[1], getattr(curves, name).max())
                 for name in ("epsilon", "noise", "rtol")
             }

@@ -11,8 +11,7 @@ from ...matrices.factors import Square
 from ..lines import Array, Lines, Space
 from ..search import Search
 from .entries import find_entries
-from .first_pass import Entries, finite, values_at
-from .missing_entries import within_bounds
+from .first_pass import Entries
 from .pattern import Colouring
 
 
@@ -35,10 +34,13 @@ class SparseJacobian:
     Attributes:
         has_doubts: Some entry is less accurate than its tolerance.
         disagreement: As from `Search.disagreement`.
+        identity: Stays the same as columns are added. Its factors are kept under it.
     """
 
-    def __init__(self, parts: Sequence[_Columns] = (), disagreement: Any = None) -> None:
-        self._parts, self.disagreement = parts, disagreement
+    def __init__(
+        self, parts: Sequence[_Columns] = (), disagreement: Any = None, identity: object = None
+    ) -> None:
+        self._parts, self.disagreement, self.identity = parts, disagreement, identity or object()
         self.has_doubts = not all((part.found.error <= part.found.allowed).all() for part in parts)
         self.nbytes = sum(field.nbytes for part in parts for field in vars(part.found).values())
 
@@ -59,7 +61,8 @@ class SparseJacobian:
             gap = np.abs(single.slope - found.slope)
             is_apart = gap > single.allowed + 4 * single.error
             found.error = np.fmax(found.error, np.where(is_apart, gap, 0))
-        return SparseJacobian([*self._parts, _Columns(leaves, colouring, found)], disagreement)
+        parts = [*self._parts, _Columns(leaves, colouring, found)]
+        return SparseJacobian(parts, disagreement, self.identity)
 
     def product(self, field: str, seeds: Array, transposed: bool, size: int) -> Array:
         """The matrix of this field of `Entries`, times each row of `seeds`. All are packed."""
@@ -89,11 +92,3 @@ class SparseJacobian:
         # An error beyond the tolerance is a kink's, and has a warning of its own.
         errors = assembled(lambda found: np.fmin(found.error, found.allowed))
         return Square(assembled(lambda found: found.slope), errors)
-
-
-def values_nearby(space: Space) -> Array:
-    """The values at a point beside that of `space`, the same point in each call."""
-    x = space.x[0]
-    lengths = np.where(x == 0, space.typical, -finite(x))
-    lengths *= np.random.default_rng(0).uniform(1e-3, 2e-3, len(x))
-    return values_at(space, within_bounds(space, lengths)[None])[0]
