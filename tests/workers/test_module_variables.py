@@ -71,6 +71,21 @@ SETTINGS = {
         "def step(x): return x * c.dt * c.lib.abs(-1)",
         "m.c.dt = dt",
     ),
+    "slots beside a lock": (
+        "class C: __slots__ = 'dt', 'lock'\nc = C(); c.dt, c.lock = 1, threading.Lock()\n"
+        "def step(x): return x * c.dt",
+        "m.c.dt = dt",
+    ),
+    "a dict that also caches what cannot be sent": (
+        "class C:\n def __init__(s): s.one, s.lock = 1, threading.Lock()\nP = {('dt', 0): 1}\n"
+        "def step(x): return x * P['dt', 0] * P.setdefault(7, C()).one",
+        "m.P['dt', 0] = dt; m.step(1)",
+    ),
+    "by dispatch": (
+        "DT = 1\n@functools.singledispatch\ndef f(x): pass\n"
+        "@f.register\ndef _(x: np.ndarray): return x * DT\ndef step(x): return f(x)",
+        "m.DT = dt",
+    ),
     "a default argument": ("P = [1]\ndef step(x, p=P): return x * p[0]", "m.P[0] = dt"),
     "a replaced function": (
         "def dt(): return 1\ndef step(x): return x * dt()",
@@ -153,6 +168,14 @@ def test_a_public_setting_of_an_installed_package(module):
     m = module(text, "site-packages", config="B = 1")
     m.A, m.config.B = 2, 3
     assert jaxbind.bind(m.step, timeout=60)(1.0) == 6
+
+
+def test_a_number_in_an_installed_packages_object(module):
+    text = "class Solver:\n def __init__(s): s.rtol, s.lock = 1.0, threading.Lock()"
+    package = module(text, "site-packages").__name__
+    m = module(f"import {package}\nS = {package}.Solver()\ndef step(x): return x * S.rtol")
+    m.S.rtol = 0.5
+    assert jaxbind.bind(m.step, timeout=60)(1.0) == 0.5
 
 
 REFUSED = {

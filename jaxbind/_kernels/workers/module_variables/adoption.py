@@ -13,7 +13,7 @@ import numpy as np
 from ...._base.errors import Refusal
 from ..pickling import CACHED_FUNCTION
 from .origin import Origin, origin_of
-from .variable import MISSING, Place, Treatment, Variable
+from .variable import MISSING, Item, Place, Treatment, Variable
 
 
 class AdoptedVariables:
@@ -39,9 +39,10 @@ class AdoptedVariables:
                 self._verified.clear()
             repeats_set_up = any(each.treatment is not Treatment.ASSIGN for each in changed)
             variables = sorted(variables, key=lambda each: len(each.place.steps))  # holders first
+            for module in {each.place.module for each in variables}:
+                Place(module).get()  # all are imported first, since one may set another's variables
+            variables = _without_absent_entries(variables)
             new = [each for each in variables if each.place not in self._in_step]
-            for each in new:
-                each.place.get()  # all are imported first, since one module may set another's
             for each in new:
                 if each.treatment is not Treatment.ASSIGN:
                     self._leave(each.place, repeats_set_up)
@@ -56,7 +57,10 @@ class AdoptedVariables:
                 if each.treatment is Treatment.VERIFY and each.place not in self._verified:
                     value = each.place.get()
                     # Fortran writes into its arrays, so there the same object may have a new value.
-                    if value is self._before_set_up[each.place] and type(value) is not np.ndarray:
+                    if (
+                        value is self._before_set_up.get(each.place, MISSING)
+                        and type(value) is not np.ndarray
+                    ):
                         continue  # these rows did not need the set-up
                     if each.differs_here():
                         raise _refusal(
@@ -89,6 +93,17 @@ class AdoptedVariables:
                 each.place.get().cache_clear()
         if updated:
             _join_aliases(variables)
+
+
+def _without_absent_entries(variables: Sequence[Variable]) -> list[Variable]:
+    """An entry that cannot be sent, and that a dict here lacks, is taken for a cached one."""
+    absent = {
+        each.place
+        for each in variables
+        if each.data is None and isinstance(each.place.steps[-1], Item)
+        if each.place.get() is MISSING
+    }
+    return [each for each in variables if not any(map(each.place.is_within, absent))]
 
 
 def _join_aliases(variables: Sequence[Variable]) -> bool:

@@ -9,6 +9,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .code_names import names_in
 from .origin import Origin, package_of
 from .variable import Place, is_plain_data, methods_of, module_of
@@ -25,6 +27,12 @@ class InstalledSettings:
         is_public = not name.startswith("_") and self._origin(module) is Origin.INSTALLED
         if is_public and is_plain_data(value):
             self._add(Place(module, (name,)), value)
+
+    def offer_attributes(self, place: Place, instance: object) -> None:
+        """For an object that cannot be pickled. Its integers and text may name a port or a file."""
+        for name, value in list(getattr(instance, "__dict__", {}).items()):
+            if not name.startswith("_") and type(value) in (float, np.float64, np.ndarray):
+                self._add(place.then(name), value)
 
     def follow(self, code: object) -> None:
         """`code` is a function or a class."""

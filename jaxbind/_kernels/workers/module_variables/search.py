@@ -4,6 +4,7 @@ It follows every function, class and object of the user's own modules. For insta
 see installed.py.
 """
 
+import argparse
 import collections
 import dataclasses
 import enum
@@ -29,6 +30,7 @@ from .variable import (
     Variable,
     home_of,
     is_defined_at,
+    is_plain_data,
     methods_of,
     module_of,
 )
@@ -150,6 +152,7 @@ class _Search:
         """Adds the variables in a value that is not sent as a whole."""
         if not self._is_new(value):
             return
+        origin = self._origin(type(value).__module__)
         if isinstance(value, types.FunctionType):
             self._enter_function(place, value)
         elif isinstance(value, type):
@@ -161,21 +164,22 @@ class _Search:
                 if f2py.may_mark_a_set_up(data):
                     fingerprint = self._variables[each].fingerprint
                     self._variables[each] = Variable(each, fingerprint, None, Treatment.VERIFY)
-        elif isinstance(value, dict | list | tuple):
-            for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-                if isinstance(key, str | int):
+        elif isinstance(value, Mapping | list | tuple):
+            for key, item in list(
+                value.items() if isinstance(value, Mapping) else enumerate(value)
+            ):
+                if is_plain_data(key) or isinstance(key, type):
                     self._add(place.then(Item(key)), item, is_named=True)
-        elif (
-            self._origin(type(value).__module__) is Origin.OWN
-            or type(value) is types.SimpleNamespace
-        ):
+        elif origin is Origin.OWN or isinstance(value, types.SimpleNamespace | argparse.Namespace):
             self._waiting.append(Reference(type(value), True))
-            self._add_members(place, getattr(value, "__dict__", {}))
+            self._add_members(place, _attributes(value))
             for method in methods_of(type(value)):
                 if method.__name__ not in ("__init__", "__post_init__"):
                     names = names_in(method.__code__).assigned_attributes
                     self._assignments.append((method, place, names))
         else:
+            if origin is Origin.INSTALLED:
+                self._installed.offer_attributes(place, value)
             for name in _WRAPPED_BY.get(type(value), ["__wrapped__"] * is_defined_at(place, value)):
                 if (wrapped := getattr(value, name, None)) is not None:
                     self._add(place.then(name), wrapped, is_named=True)
@@ -200,6 +204,8 @@ class _Search:
             self._add_members(place, vars(function))
         elif wrapped := getattr(function, "__wrapped__", None):
             self._add(place.then("__wrapped__"), wrapped, is_named=True)
+            if hasattr(function, "dispatch"):  # from functools.singledispatch
+                self._enter(place.then("registry"), getattr(function, "registry", None))
 
 
 _WRAPPED_BY: dict[type, list[str]] = {
@@ -216,6 +222,13 @@ def _is_imported(place: Place, function: types.FunctionType) -> bool:
     """Whether it is found at its home, and this place only refers to it."""
     home = home_of(function)
     return home is not None and home != place and home.get() is function
+
+
+def _attributes(instance: object) -> dict[str, Any]:
+    """Those in its `__dict__` and in its slots."""
+    state: Any = object.__getstate__(instance)
+    parts = state if isinstance(state, tuple) else [state]
+    return {name: value for part in parts if part for name, value in part.items()}
 
 
 def _members(kind: type) -> dict[str, Any]:

@@ -34,9 +34,8 @@ def leave_set_up_to_workers(
         place, value = each.place, each.place.get()
         is_address = type(value) is int and value >= _SMALLEST_ADDRESS
         is_verified = has_options and is_plain_data(value) and not is_address
-        for inner in [x for x in variables if x.module == place.module]:
-            if inner.steps[: len(place.steps)] == place.steps:
-                del variables[inner]
+        for inner in [x for x in variables if x.is_within(place)]:
+            del variables[inner]
         treatment = Treatment.VERIFY if is_verified else Treatment.LEAVE
         variables[place] = Variable(place, each.fingerprint, None, treatment)
 

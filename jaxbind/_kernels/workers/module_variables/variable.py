@@ -23,7 +23,7 @@ MISSING = object()
 class Item(NamedTuple):
     """A step of a `Place` into a container. Any other step is the name of an attribute."""
 
-    key: str | int
+    key: Any
 
 
 class Place(NamedTuple):
@@ -34,6 +34,9 @@ class Place(NamedTuple):
 
     def then(self, step: str | Item) -> "Place":
         return Place(self.module, (*self.steps, step))
+
+    def is_within(self, other: "Place") -> bool:
+        return self.module == other.module and self.steps[: len(other.steps)] == other.steps
 
     def __str__(self) -> str:
         steps = (f"[{x.key!r}]" if isinstance(x, Item) else f".{x}" for x in self.steps)
