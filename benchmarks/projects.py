@@ -52,6 +52,8 @@ end interface
 """
 A, SOLVES = np.linspace(1, 9, 8), 50
 
+_caches: list[Path] = []
+
 
 def _temporary_folder() -> Path:
     folder = tempfile.mkdtemp(prefix="jaxbind-benchmark-")
@@ -79,6 +81,11 @@ def _seconds_to_bind(cache: Path) -> float:
     return float(subprocess.check_output([sys.executable, "-c", BIND, _project()], env=env))
 
 
+def _first_build() -> float:
+    _caches.append(_temporary_folder())
+    return _seconds_to_bind(_caches[-1])
+
+
 def _compiler_alone() -> float:
     start = time.perf_counter()
     for i in range(REACHED):
@@ -88,8 +95,8 @@ def _compiler_alone() -> float:
 
 
 def _cached() -> Sampler:
-    """The harness drops the first sample, which fills the cache."""
-    return functools.partial(_seconds_to_bind, _temporary_folder())
+    """The harness drops the first sample, which fills the cache unless a first build has."""
+    return functools.partial(_seconds_to_bind, _caches[-1] if _caches else _temporary_folder())
 
 
 def _per_callback(solve_all: Callable[[Callable[..., np.ndarray]], object]) -> Sampler:
@@ -133,7 +140,7 @@ WORKS = [
     Work(
         f"first build of a routine that reaches {REACHED} of {FILES} C files",
         {
-            OURS: Contender(lambda: lambda: _seconds_to_bind(_temporary_folder())),
+            OURS: Contender(lambda: _first_build),
             COMPILER: Contender(lambda: _compiler_alone),
         },
         [Target(3, "time", COMPILER)],

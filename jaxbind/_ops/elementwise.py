@@ -118,9 +118,8 @@ class ElementwiseOp(Op):
         self._resemble(definition.f.function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = self._arranged(args, kwargs)
-        while self._declared and args and args[-1] is None:
-            args = args[:-1]
+        if self._declared and (kwargs or any(arg is None for arg in args)):
+            args, kwargs = self._with_names_resolved(args, kwargs)
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
         avals = self._avals(args)
         key = (tuple((aval.dtype, aval.weak_type) for aval in avals), frozen, x64_mode())
@@ -145,6 +144,27 @@ class ElementwiseOp(Op):
         result_axes = [(0,) * len(shape)] * len(form.slots[0].types)
         results = CallPlan(form, 0, shape[::-1], operand_axes, result_axes).run(operands)
         return tuple(results) if is_tuple else results[0]
+
+    def _with_names_resolved(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The code declares single numbers, so a number stands in for each array meanwhile."""
+        arrays = {}
+
+        def stand_in(value: Any) -> Any:
+            if not getattr(value, "ndim", 0):
+                return value
+            arrays[id(scalar := jax.ShapeDtypeStruct((), value.dtype))] = value
+            return scalar
+
+        args, kwargs = self._arranged(
+            tuple(map(stand_in, args)), {k: stand_in(v) for k, v in kwargs.items()}
+        )
+        while args and args[-1] is None:
+            args = args[:-1]
+        return tuple(arrays.get(id(x), x) for x in args), {
+            k: arrays.get(id(v), v) for k, v in kwargs.items()
+        }
 
     def _trace(self, avals: Sequence[Any], kwargs: FrozenKwargs) -> tuple[Form, bool]:
         definition, label, f = self._definition, self._definition.label, self._definition.f.function

@@ -11,7 +11,7 @@ from ..._base.errors import Refusal
 from . import extents
 from .analysis.roles import BOTH, inferred_role
 from .declaration import CALLBACK, NULL, RETURN, STRING, STRUCT, Declaration, Parameter
-from .describing import entries, refusals, structures
+from .describing import entries, integers, refusals, structures
 from .describing.callbacks import Callback
 from .extents import Expression, leaves
 
@@ -294,23 +294,8 @@ class Interface:
             shown = extents.show(leaf, self.first_dim)
             raise Refusal(f"{shown} is no extent of an input, nor an integer parameter.")
         self.keywords += self.strings
-        while open_ := [n for n in self.integers if n not in (*self.keywords, *self.computed)]:
-            candidates = [(name, self._formulas[name]) for name in open_ if name in self._formulas]
-            free = [name for name in open_ if name not in self._formulas]
-            # Try an extent that is just `n` before one such as `n - 1`, since it gives `n`
-            # directly.
-            for shape, size in sorted(
-                shapes.items(), key=lambda pair: not isinstance(pair[1], str)
-            ):
-                candidates += [(name, extents.solve(size, name, shape)) for name in free]
-            for name, formula in candidates:
-                if formula is not None and not set(leaves(formula)) & set(open_):
-                    self.computed[name] = formula
-                    break
-            else:
-                if not free:
-                    raise Refusal(f"the expressions for {open_} depend on each other.")
-                self.keywords.append(free[0])
+        keywords, self.computed = integers.ordered(self.integers, self._formulas, shapes)
+        self.keywords += keywords
 
 
 def _needs_entry(parameter: Parameter) -> bool:
@@ -318,8 +303,7 @@ def _needs_entry(parameter: Parameter) -> bool:
         return parameter.signature is None
     if parameter.dtype == STRING:
         return parameter.role in ("out", "inout")
-    is_sized = parameter.is_assumed_shape and parameter.role != "out"
-    return None in (parameter.extents or ()) and not is_sized
+    return parameter.role == "out" and None in (parameter.extents or ())
 
 
 def _extents_of(path: str, parameter: Parameter) -> tuple[Expression, ...]:

@@ -12,7 +12,7 @@ from ..._base.array_types import Arrays, ArrayType, Types
 from ..._base.errors import Refusal
 from ..._base.kwargs import Kwargs, capture
 from ..._derivatives.enzyme import GeneratedCode
-from ..._kernels.code import Code, MemoryPlan
+from ..._kernels.code import Code, MemoryPlan, Ranked
 from ..._kernels.definition import Definition
 from ..._kernels.history import Verdict
 from ..._kernels.layout import invoke
@@ -196,6 +196,10 @@ class Routine(Code):
             for var in interface.outputs
         ]
         return arguments.result(interface, structs)
+
+    def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
+        if spec.elementwise and self.variant(spec).interface.callbacks:
+            raise TypeError(f"{label} takes a callback. Use jaxbind.bind, and jax.vmap.")
 
     def memory_plan(self, spec: KernelSpec, args: Types, out: Types) -> MemoryPlan:
         routine = self.variant(spec)

@@ -225,6 +225,8 @@ def test_static_methods_overloads_and_a_dropped_pointer():
     assert cpp("Earth::gravity")(0.8) == 9
     area = jaxbind.bind(cpp("area"))
     assert (area(2.0), area(2.0, b=5.0)) == (12, 10)
+    areas, x = jaxbind.elementwise(cpp("area")), np.array([1.0, 2])
+    assert list(areas(x)) == [3, 12] and list(areas(x, b=x + 1)) == [2, 6]
     assert cpp("version", parameters={"return": "scratch", "y": "out"})(3.0) == 3
 
 

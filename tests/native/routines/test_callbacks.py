@@ -233,6 +233,8 @@ def test_c_pointers_threads_and_the_routines_own_extents():
     np.testing.assert_allclose(jaxbind.bind(twice)(512.0, f=libm.cbrt), 2, 1e-15)
     with pytest.raises(TypeError, match=r"is called as `float64 f\(float64\)`"):
         twice(1.0, f=libm.cbrtf)
+    with pytest.raises(TypeError, match="takes a callback"):
+        jaxbind.elementwise(twice)(np.ones(2), f=np.square)
     threaded = routine(C, "on_a_thread")
     assert threaded(1.0, 5.0, f=lambda x, a: a * x) == 11
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):

@@ -180,6 +180,17 @@ def test_an_inline_functions_variable_exists_once(tmp_path):
     assert get(0.0) == 4
 
 
+def test_initialisers_that_nothing_refers_to_are_built(tmp_path):
+    files = {"f.c": "double a, b; double f(double x) { return a + b + x; }"}
+    files["a.c"] = (
+        "extern double a; __attribute__((constructor)) static void set(void) { a += 10; }"
+    )
+    files["b.cpp"] = 'extern "C" double b; static struct Setter { Setter() { b += 200; } } setter;'
+    files["user.cpp"] = 'extern "C" double b; double k = 2; double user() { return b * k; }'
+    f = routine(project(tmp_path, files), "f")
+    assert f(1.0) == 211 and len(f.project.sources.units) == 3
+
+
 def test_a_bundle_has_one_library_for_the_folder(tmp_path):
     folder = project(tmp_path / "sources", C_PROJECT)
     scale, flux = (jaxbind.bind(routine(folder, name)) for name in ("scale", "flux"))

@@ -105,6 +105,8 @@ class Index:
         for each in reversed(scans):
             for name in (*each.defines, *each.may_define):
                 self._files_by_name[name][path] = each is not scans[0]
+        for name in scans[0].used_at_load if self.languages[path] != "fortran" else ():
+            self._files_by_name[f"load {name}"][path] = False
         initialised = {name for each in scans for name in each.initialised}
         has_block_data = any(each.has_block_data for each in scans)
         for block, variables in (pair for each in scans for pair in each.commons.items()):

@@ -54,6 +54,10 @@ class Object:
     def has_variables(self) -> bool:
         return bool(self.named("BbDdGgSs"))
 
+    @property
+    def runs_at_load(self) -> bool:
+        return b".init_array" in Path(self.path).read_bytes()
+
 
 # A file that does not compile is no error until it is needed, and only then is the error made.
 Failure = Callable[[], Exception]

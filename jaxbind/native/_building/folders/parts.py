@@ -36,6 +36,7 @@ class Parts:
     def __init__(self, reach: Reach, root: str, common: Sources, base: str, version: str) -> None:
         self._reach, self._common, self._base, self._version = reach, common, base, version
         self._stateful = {path for path, found in reach.objects.items() if found.has_variables}
+        self._stateful |= reach.initialisers  # each must run only once
         self._below = {path: self._reached([path], lambda _: True) for path in self._stateful}
         self._futures: dict[object, concurrent.futures.Future[Build]] = {}
         self.missing: set[str] = set()

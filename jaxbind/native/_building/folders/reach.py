@@ -19,6 +19,7 @@ class Reach:
     Attributes:
         objects: By source file. Each Fortran module comes before the files that use it.
         needs: For each file, the files that it needs.
+        initialisers: The files that are needed only for the code that runs when they are loaded.
         commons: The size of each COMMON block that no file initialises.
         obstacles: The symbols that are defined twice, or in a file that does not compile.
         suspects: Symbols that nothing defines, unless a file that does not compile does.
@@ -33,12 +34,14 @@ class Reach:
         self.obstacles: dict[str, Failure] = {}
         self.suspects: dict[str, Failure] = {}
         self._homes: dict[str, str | None] = {}
+        self.initialisers: set[str] = set()
         waiting = [root]
         while waiting:
             wanted = {path: self._wanted_by(path) for path in waiting}
             self._find({pair for pairs in wanted.values() for pair in pairs})
             for path, pairs in wanted.items():
                 files = [*(self._homes[name] for name, _ in pairs), *self._module_files(path)]
+                files += self._initialisers_of(path)
                 self.needs[path] = {file for file in files if file and file != path}
             waiting = sorted(set().union(*self.needs.values()) - self.needs.keys())
         self.objects: dict[str, Object] = {}
@@ -65,6 +68,25 @@ class Reach:
         self._compiled.compile(submodules)
         files = [*self._compiled.module_files[path], *submodules]
         return [each for each in files if isinstance(self._compiled[each], Object)]
+
+    def _initialisers_of(self, path: str) -> list[str]:
+        """The files whose constructors may set this one's variables. Nothing refers to those."""
+        found = self._object(path)
+        symbols = set(found.named("BDT") if found.has_variables else ())
+        names = {f"load {name}" for symbol in symbols for name in _source_names(symbol)}
+        files = [
+            each for group in self._index.candidates(names, with_programs=False) for each in group
+        ]
+        self._compiled.compile(files)
+        users = [
+            file
+            for file in files
+            if isinstance(each := self._compiled[file], Object)
+            and symbols & set(each.named("U"))
+            and each.runs_at_load
+        ]
+        self.initialisers.update(users)
+        return users
 
     def _add_after_its_modules(self, path: str) -> None:
         if path in self.needs and path not in self.objects:
@@ -142,4 +164,6 @@ def _source_names(symbol: str) -> list[str]:
             position = length.end() + int(length[0])
             names.append(symbol[length.end() : position])
         return names
-    return list({symbol, bare := re.sub("__?$", "", symbol), f"common {bare}"})
+    return list(
+        {symbol, bare := re.sub("__?$", "", symbol), f"common {bare}".replace("__BLNK", "")}
+    )

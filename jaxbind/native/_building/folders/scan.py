@@ -23,8 +23,9 @@ class Scan:
         specifics: The external procedures that its generic interfaces name.
         includes: Each file that it includes, and whether the name is in angle brackets.
         commons: The variables of each COMMON block. Blank COMMON has the name "".
-        initialised: The names in its DATA statements.
-        has_block_data: It has a BLOCK DATA unit.
+        initialised: The names that its DATA statements or its declarations give a value.
+        has_block_data: It has BLOCK DATA, or may give any variable a value through EQUIVALENCE.
+        used_at_load: The names that its C constructors or C++ static objects may use.
         has_main: It has a main program.
     """
 
@@ -35,6 +36,7 @@ class Scan:
     includes: list[tuple[str, bool]] = dataclasses.field(default_factory=list)
     commons: dict[str, set[str]] = dataclasses.field(default_factory=dict)
     initialised: set[str] = dataclasses.field(default_factory=set)
+    used_at_load: set[str] = dataclasses.field(default_factory=set)
     has_block_data: bool = False
     has_main: bool = False
 
@@ -58,7 +60,9 @@ _STATEMENT = re.compile(
     | (?P<block_data>block[ \t]*data)\b
     | common\b(?P<common>[^=\n]*)$
     | data\b(?P<data>.*/.*)
+    | (?P<equivalence>equivalence)\b
     | (?!end)(?:[\w(),=* \t]*[ \t)])?(?:subroutine|function|entry)[ \t]+(?P<procedure>[\w$]+)
+    | (?:real|integer|double|complex|logical|character)(?P<declaration>.*[/=].*)
     )""",
     re.M | re.X,
 )
@@ -72,6 +76,7 @@ def _scan_fortran(text: str, is_fixed_form: bool) -> Scan:
         text = re.sub(r"\n(?:[ \t]*\n)*(?: {5}[^ 0\n]|\t[1-9])", " ", text)
     text = re.sub(r"&\s*\n\s*&?", " ", text).replace(";", "\n")
     interfaces: list[str] = []
+    has_equivalence = has_data = False
     is_nested = False  # from the first module or `contains` on, a procedure may have no symbol
     for statement in _STATEMENT.finditer(text):
         kind = statement.lastgroup or ""
@@ -102,7 +107,12 @@ def _scan_fortran(text: str, is_fixed_form: bool) -> Scan:
                 for block, variables in zip(parts[::2], parts[1::2]):
                     if names := _NAME.findall(variables):
                         found.commons.setdefault(block.strip(), set()).update(names)
+            case "equivalence":
+                has_equivalence = True
+            case "declaration":
+                found.initialised.update(re.findall(r"(\w+)\s*(?:\([^()]*\))?\s*[/=]", value))
             case "data":
+                has_data = True
                 found.initialised.update(_NAME.findall(" ".join(value.split("/")[::2])))
             case "procedure" if not interfaces:
                 (found.may_define if is_nested else found.defines).add(value)
@@ -110,6 +120,7 @@ def _scan_fortran(text: str, is_fixed_form: bool) -> Scan:
                 found.may_define.add(value)  # a submodule has its body
             case "procedure" if len(interfaces) == 1 and interfaces[0]:
                 found.specifics.add(value)
+    found.has_block_data |= has_equivalence and has_data
     return found
 
 
@@ -124,6 +135,7 @@ def _scan_c(text: str) -> Scan:
     text, found = _COMMENT_OR_STRING.sub(" ", text), Scan()
     depth, start, head = 0, 0, ""  # `depth` counts the open braces of bodies and initialisers
     classes: list[bool] = []  # for each open scope, whether it is a class and not a namespace
+    class_name, in_initialisers = "", set[str]()  # the latest class, and what variables are made of
     conditions: list[tuple[int, list[bool]]] = []
     for token in _DIRECTIVE_OR_DELIMITER.finditer(text):
         if not depth:
@@ -141,15 +153,33 @@ def _scan_c(text: str) -> Scan:
         if depth:
             depth += {"{": 1, "}": -1, ";": 0}[token[0]]
         elif token[0] == "}":
-            classes = classes[:-1]
+            head, classes = f"{class_name} " * any(classes[-1:]), classes[:-1]
+            continue
         elif token[0] == "{" and (scope := _SCOPE.search(head)):
             classes = [*classes, bool(scope[1])]
+            class_name = "".join(_NAME.findall(scope[0])[1:2])
         else:
             depth = int(token[0] == "{")
+            if not any(classes) and not re.search(r"\b(typedef|using|extern)\b", head):
+                in_initialisers.update(_names_in_initialiser(head))
             if depth or not any(classes):
                 _note_c_declaration(found, head, has_body=bool(depth), is_member=any(classes))
         head = ""
+    # If an initialiser runs this file's own code, that may use anything in the file.
+    functions = found.defines | (found.may_define & set(re.findall(r"(\w+)\s*\(", text)))
+    is_open = in_initialisers & functions or re.search(
+        r"__attribute__\s*\(\(\s*_*constructor", text
+    )
+    found.used_at_load = set(_NAME.findall(text)) if is_open else in_initialisers
     return found
+
+
+def _names_in_initialiser(head: str) -> list[str]:
+    """The functions and constructors that may run if `head` declares a C++ variable."""
+    if variable := re.fullmatch(r"[^(]*?(\w+)\s+\w+\s*(\(\s*[\d,].*)?", head, re.S):
+        return [variable[1]]
+    declared, _, value = head.partition("=")
+    return re.findall(r"(\w+)\s*\(", value) if "(" not in declared else []
 
 
 def _note_c_declaration(found: Scan, head: str, has_body: bool, is_member: bool) -> None:

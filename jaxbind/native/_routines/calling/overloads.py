@@ -22,6 +22,8 @@ from . import arguments
 # empty for the first overload with everything given.
 Key = tuple[str, ...]
 
+_NARROWING = 10  # the cost of converting an argument to fewer bits
+
 
 class Overloads:
     """One interface for a plain routine, and one for each procedure of a generic that can be bound.
@@ -105,7 +107,12 @@ class Overloads:
             except (TypeError, ValueError, OverflowError) as error:
                 reasons.append(str(error))
                 continue
-            costs[index] = sum(_cost(x.dtype, var.dtype) for x, var in zip(types, interface.inputs))
+            own_costs = [_cost(x.dtype, var.dtype) for x, var in zip(types, interface.inputs)]
+            # The procedure with the arguments' own precision may be one of those that were refused.
+            if self._refused and _NARROWING in own_costs:
+                reasons.append(f"{title}: it has less precision than the arguments.")
+            else:
+                costs[index] = sum(own_costs)
         best = [index for index, cost in costs.items() if cost == min(costs.values())]
         if not best:
             listed = "\n".join([*reasons, *self._refused])
@@ -125,7 +132,7 @@ def _cost(given: np.dtype, wanted: np.dtype) -> int:
     """Another kind of number costs more than any other width, and a narrower one than a wider."""
     if given.kind != wanted.kind:
         return 100 + 100 * (wanted.kind == "c") - wanted.itemsize
-    return 0 if given == wanted else 1 if wanted.itemsize > given.itemsize else 10
+    return 0 if given == wanted else 1 if wanted.itemsize > given.itemsize else _NARROWING
 
 
 def _with_signatures(
