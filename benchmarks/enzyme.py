@@ -1,5 +1,6 @@
 """Derivatives that Enzyme generates, against the routine's own time."""
 
+import ctypes
 import importlib.util
 import os
 import shutil
@@ -17,9 +18,10 @@ import numpy as np
 import jaxbind
 from benchmarks.harness import OURS, Contender, Sampler, Target, Unavailable, Work, timed
 from demos import kelvin_helmholtz as kh
+from jaxbind.native._enzyme import generation
 
 POINTS, STEPS, CELLS = 4096, 100, 256
-ALONE, BUDGET = "the routine", "budget"
+ALONE, BUDGET, BOTH_MODES = "the routine", "budget", "its vjp and jvp"
 SOURCES = {
     "C": """
 #include <math.h>
@@ -54,8 +56,8 @@ def _bound(routine: Any) -> Function:
     if not (
         importlib.util.find_spec("enzyme_ad") and all(map(shutil.which, ["clang-22", "flang-22"]))
     ):
-        raise Unavailable("it needs the extra test-enzyme, clang-22 and flang-22")
-    return jaxbind.bind(routine(), autodiff="_enzyme")
+        raise Unavailable("it needs the extra enzyme, clang-22 and flang-22")
+    return jaxbind.bind(routine(), autodiff="enzyme")
 
 
 def _stencil(language: str) -> Function:
@@ -73,20 +75,38 @@ def _gradient(f: Function) -> Function:
     return jax.grad(lambda u: jnp.sum(f(u)))
 
 
-def _start() -> jax.Array:
-    return jnp.sin(jnp.linspace(0, 20, POINTS))
+def _start(points: int = POINTS) -> jax.Array:
+    return jnp.sin(jnp.linspace(0, 20, points))
 
 
-def _stencil_work(title: str, language: str, transform: Function, factor: float | None) -> Work:
+def _both_modes(language: str, points: int) -> Sampler:
+    """A gradient without its check, and then a jvp."""
+    f = _stencil(language)
+    reverse, forward = (timed(jax.jit(mode(f)), _start(points)) for mode in (_gradient, _jvp))
+    is_checked = ctypes.c_int.in_dll(ctypes.CDLL(generation.runtime()), "jaxbind_is_checked")
+
+    def sample() -> float:
+        is_checked.value = 0
+        try:
+            return reverse() + forward()
+        finally:
+            is_checked.value = 1
+
+    return sample
+
+
+def _stencil_work(
+    language: str, title: str, transform: Function, factor: float | None, points: int = POINTS
+) -> Work:
     contenders = {
-        OURS: Contender(lambda: timed(jax.jit(transform(_stencil(language))), _start())),
-        ALONE: Contender(lambda: timed(jax.jit(_stencil(language)), _start())),
+        OURS: Contender(lambda: timed(jax.jit(transform(_stencil(language))), _start(points))),
+        ALONE: Contender(lambda: timed(jax.jit(_stencil(language)), _start(points))),
     }
-    return Work(
-        f"{language} stencil, {title}",
-        contenders,
-        [Target(factor, "time", ALONE)] if factor else [],
-    )
+    targets = [Target(factor, "time", ALONE)] if factor else []
+    if transform is _gradient:
+        contenders[BOTH_MODES] = Contender(lambda: _both_modes(language, points))
+        targets.append(Target(1.1, "time", BOTH_MODES))
+    return Work(f"{language} stencil, {title}", contenders, targets)
 
 
 def _flux_gradient(flux: Function) -> Sampler:
@@ -134,18 +154,20 @@ def _growth() -> Sampler:
 
 
 # A derivative computes the value on its way, but a program that reads the value also calls f.
-_DERIVATIVES: list[tuple[str, Function, float | None]] = [
-    ("jvp", _jvp, 2),
-    ("gradient", _gradient, 4.5),
-    ("Hessian-vector product", lambda f: _jvp(_gradient(f)), 12),
-    ("value and gradient", lambda f: jax.value_and_grad(lambda u: jnp.sum(f(u) ** 2)), None),
+_DERIVATIVES: list[tuple[str, Function, float | None, int]] = [
+    ("jvp", _jvp, 2, POINTS),
+    ("checked gradient", _gradient, 7, POINTS),
+    ("checked gradient, ten times the inputs", _gradient, 7, 10 * POINTS),
+    ("checked Hessian-vector product", lambda f: _jvp(_gradient(f)), 16, POINTS),
+    (
+        "value and gradient",
+        lambda f: jax.value_and_grad(lambda u: jnp.sum(f(u) ** 2)),
+        None,
+        POINTS,
+    ),
 ]
 WORKS = [
-    *(
-        _stencil_work(title, language, transform, factor)
-        for language in SOURCES
-        for title, transform, factor in _DERIVATIVES
-    ),
+    *(_stencil_work(language, *each) for language in SOURCES for each in _DERIVATIVES),
     Work(
         "Kelvin-Helmholtz flux, 256 by 256, gradient",
         {

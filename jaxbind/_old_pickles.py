@@ -1,19 +1,18 @@
 """Pickles of earlier versions name private modules that have moved. This makes those names work."""
 
-import functools
 import sys
 import types
 from typing import Any
 
 from ._ops.buffer_api.ops import get_linear_call, get_nonlinear_call
-from ._ops.elementwise import elementwise
+from ._ops.elementwise import from_old_pickle
 from ._ops.function import bind, linear
 from .native._external import ffi_target, library, numba
 
 _MOVED: dict[str, dict[str, Any]] = {
     "_api": {},
     "_api.buffer": dict(get_linear_call=get_linear_call, get_nonlinear_call=get_nonlinear_call),
-    "_api.elementwise": dict(elementwise=functools.partial(elementwise, _autodiff=None)),
+    "_api.elementwise": dict(elementwise=from_old_pickle),
     "_api.function": dict(bind=bind, linear=linear),
 }
 

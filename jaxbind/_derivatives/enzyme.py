@@ -1,4 +1,4 @@
-"""`autodiff="_enzyme"`: derivatives that are generated from the source code of `f`."""
+"""`autodiff="enzyme"`: derivatives that are generated from the source code of `f`."""
 
 import contextlib
 from typing import Protocol, runtime_checkable
@@ -21,14 +21,14 @@ class HasSourceCode(Protocol):
 
 
 class Enzyme(Source):
-    name = "_enzyme"  # private: native/_enzyme/README.md says why
+    name = "enzyme"
     _code: GeneratedCode
 
     def validate(self, definition: Definition) -> None:
         f = definition.given[F].get("cpu")
         if not (isinstance(f, HasSourceCode) and (code := f.generated_derivatives())):
             raise TypeError(
-                f'{definition.label}: autodiff="_enzyme" needs the source of f. Make f with '
+                f'{definition.label}: autodiff="enzyme" needs the source of f. Make f with '
                 "jaxbind.native.routine."
             )
         self._code = code
@@ -37,7 +37,7 @@ class Enzyme(Source):
         return self._code if platform == "cpu" and role.order in (1, 2) else None
 
     def remedy(self, order: int) -> str:
-        return 'autodiff="_enzyme" stops at the second.'
+        return 'autodiff="enzyme" stops at the second.'
 
     def checking(self) -> contextlib.AbstractContextManager[Doubts]:
         self._code.verified.clear()  # so that it is tested again, at the example

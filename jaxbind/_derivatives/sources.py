@@ -18,14 +18,16 @@ def sources_for(options: Mapping[str, Any], label: str) -> list[Source]:
     match options.get("autodiff"):
         case None:
             pass
-        case Autodiff() if "derivatives" not in options:
+        case Autodiff():
             sources.append(LibrarySource(options))
         case Source() as source:
             sources.append(source)
         case str(Enzyme.name):
             sources.append(Enzyme())
         case other:
-            raise TypeError(f"{label}: autodiff must be a jaxbind.Autodiff, not {other!r}.")
+            raise TypeError(
+                f'{label}: autodiff must be a jaxbind.Autodiff or "enzyme", not {other!r}.'
+            )
     if (differences := options.get("finite_differences", False)) is not False:
         sources.append(DifferenceSource(differences, label))
     return sources

@@ -115,6 +115,12 @@ class HasSignature(Protocol):
 
 
 @runtime_checkable
+class BuildsAhead(Protocol):
+    def build_ahead(self, spec: KernelSpec) -> None:
+        """Puts what is slow to build into the build cache, where the op's workers then find it."""
+
+
+@runtime_checkable
 class RunsInline(Protocol):
     def inline(self, spec: KernelSpec) -> Callable[..., Sequence[Any]] | None:
         """A JAX function `(operands, result_types)` of one row, if XLA is to call it by itself."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,11 @@ from jax import lax
 from .._base.array_types import ArrayType, declared_type, implied_dtype, is_complex
 from .._base.jax_compat import x64_mode
 from .._base.kwargs import FrozenKwargs, Kwargs, capture
+from .._derivatives.autodiff import Autodiff
 from .._derivatives.chain_rule import Derivative, elementwise_form
 from .._derivatives.differences import Differences
 from .._kernels.code import scalar_adapters
-from .._kernels.definition import Definition, UserCode
+from .._kernels.definition import Definition, UserCode, label_of
 from .._kernels.python import ufuncs
 from .._kernels.python.python_code import has_parameter
 from .._kernels.role import JVP, F
@@ -26,11 +27,33 @@ from .._primitive.form import Form, Slot, SlotPlan
 from .op import Op, Recipe
 from .options import WorkersOption, define
 
+Maker = TypeVar("Maker", bound=Callable[..., Any])
 
+
+def from_old_pickle(f: UserCode, *, thread_safe: bool | None, **options: Any) -> Callable[..., Any]:
+    """Takes the keywords of versions 2.0 and 2.1, in which `thread_safe=None` meant "auto"."""
+    return elementwise(f, thread_safe="auto" if thread_safe is None else thread_safe, **options)
+
+
+def _opening_old_pickles(make: Maker) -> Maker:
+    """A pickle of version 2.1 calls the public function, with a keyword that only it has."""
+
+    @functools.wraps(make)
+    def either(*args: Any, **options: Any) -> Any:
+        if "_autodiff" not in options:
+            return make(*args, **options)
+        autodiff = "enzyme" if options.pop("_autodiff") else None
+        return from_old_pickle(*args, autodiff=autodiff, **options)
+
+    return cast(Maker, either)
+
+
+@_opening_old_pickles
 def elementwise(
     f: UserCode,
     *,
     derivatives: Sequence[Derivative] | None = None,
+    autodiff: Literal["enzyme"] | None = None,
     finite_differences: bool | float | Differences = False,
     dtype: Any = None,
     thread_safe: bool | Literal["auto"] | None = "auto",
@@ -39,7 +62,6 @@ def elementwise(
     workers: WorkersOption = None,
     on_error: Literal["raise", "nan"] = "raise",
     timeout: float | None = None,
-    _autodiff: Any = False,
 ) -> Callable[..., Any]:
     """Make a JAX operation of a function that works on each element alone, such as a ufunc.
 
@@ -51,6 +73,8 @@ def elementwise(
             partial derivative (a tuple for several results), or None where there is none. If it has
             a parameter `result`, it gets the op's result there. It may call this op. With complex
             arguments, `f` must be holomorphic.
+        autodiff: `"enzyme"`, if `f` is a routine: the first and second derivatives that
+            `derivatives` lacks are generated from its source.
         finite_differences: True, a `Differences` or a relative step. Differences then supply the
             first and second derivatives for the arguments whose `derivatives` entry is missing or
             None. All elements move at once.
@@ -75,11 +99,14 @@ def elementwise(
     """
     recipe = functools.partial(elementwise, **locals())
     f = next(filter(None, (adapt(f) for adapt in scalar_adapters)), f)
-    # Old pickles hold `thread_safe=None`, which then meant what "auto" means now. They are
-    # recognised by `_autodiff=None`, which _old_pickles.py passes.
-    if thread_safe == "auto" or thread_safe is _autodiff is None:
+    if isinstance(autodiff, Autodiff):
+        raise TypeError(
+            f"{label_of(f, name)}: an Autodiff differentiates a function of whole arrays. Use "
+            "jaxbind.bind for it."
+        )
+    if thread_safe == "auto":
         thread_safe = isinstance(f, np.ufunc)
-    options = recipe.keywords | {"thread_safe": thread_safe, "autodiff": _autodiff or None}
+    options = recipe.keywords | {"thread_safe": thread_safe}
     definition = define({F: f}, ufuncs.ElementwiseFunction, options)
     # A Python function takes whole arrays, so it can get all the probes of differences in one call.
     if definition.f.returns_results:

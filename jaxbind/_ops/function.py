@@ -27,7 +27,7 @@ def bind(
     vjp: UserCode | None = None,
     jax_jvp: Callable[..., Any] | None = None,
     jacobian: Callable[..., Any] | None = None,
-    autodiff: Autodiff | None = None,
+    autodiff: Autodiff | Literal["enzyme"] | None = None,
     finite_differences: bool | float | Differences = False,
     fixed: int | Sequence[int] = (),
     batching: Batching = "sequential",
@@ -62,7 +62,8 @@ def bind(
             order.
         jacobian: `jacobian(args, out, **kwargs)` returns what `jax.jacobian` would, with `argnums`
             the tuple of the arguments that are not fixed. One call serves both modes at a point.
-        autodiff: A `jaxbind.Autodiff`: another library differentiates `f`, to any order.
+        autodiff: A `jaxbind.Autodiff`: another library differentiates `f`, to any order. Or
+            `"enzyme"`, if `f` is a routine: two orders are generated from its source.
         finite_differences: True, a `Differences` or a relative step. Differences then supply a
             missing rule, and the second derivative.
         fixed: The positions of the arguments that are not differentiable.

@@ -1,9 +1,9 @@
 """Ways to use compiled code. What they return goes wherever a Python function goes in an op."""
 
+from .._derivatives.enzyme import GeneratedCode as _GeneratedCode
 from .._kernels.code import scalar_adapters
 from ._building.sources import include_dir
 from ._compile import compile
-from ._enzyme.derivative import Derivatives as _Derivatives
 from ._external.ffi_target import ffi_target
 from ._external.library import load
 from ._external.numba import numba
@@ -14,6 +14,14 @@ from ._routines.routine import routine
 from ._routines.scalar_function import scalar_function as _scalar_function
 
 scalar_adapters.append(_scalar_function)
-_Routine.derivatives_of = _Derivatives
+
+
+def _derivatives_of(routine: _Routine) -> _GeneratedCode:
+    from ._enzyme.derivative import Derivatives  # only on use
+
+    return Derivatives(routine)
+
+
+_Routine.derivatives_of = _derivatives_of
 
 __all__ = ["compile", "ffi_target", "include_dir", "kernel", "load", "numba", "routine", "tvm"]

@@ -106,11 +106,9 @@ def test_a_rule_that_the_user_wrote_comes_first_and_check_sees_both():
         jaxbind.check(zeros, X)
 
 
-@pytest.mark.parametrize(
-    ("make", "keyword"), [(jaxbind.bind, "autodiff"), (jaxbind.elementwise, "_autodiff")]
-)
-def test_one_source_serves_bind_and_elementwise(make, keyword):
-    op = make(lambda x, y: np.sin(x * y), **{keyword: ComplexStep()})
+@pytest.mark.parametrize("make", [jaxbind.bind, jaxbind.elementwise])
+def test_one_source_serves_bind_and_elementwise(make):
+    op = make(lambda x, y: np.sin(x * y), autodiff=ComplexStep())
     actual, expected = (
         jax.vmap(jax.jacfwd(f, (0, 1)), (0, None))(np.stack([X, 2 * X]), X)
         for f in (op, lambda x, y: jnp.sin(x * y))

@@ -156,6 +156,14 @@ def test_refusals():
         jaxbind.bind(np.sin, batching=loop, inplace=True)
 
 
-def test_enzyme_is_not_public():
-    with pytest.raises(TypeError, match=r"must be a jaxbind\.Autodiff"):
-        jaxbind.bind(np.sin, autodiff="enzyme")
+@pytest.mark.parametrize("make", [jaxbind.bind, jaxbind.elementwise])
+def test_enzyme_needs_a_routine(make):
+    with pytest.raises(TypeError, match="needs the source of f"):
+        make(np.sin, autodiff="enzyme")
+    with pytest.raises(TypeError, match=r'must be a jaxbind\.Autodiff or "enzyme"'):
+        make(np.sin, autodiff="_enzyme")
+
+
+def test_elementwise_takes_no_other_library():
+    with pytest.raises(TypeError, match=r"whole arrays\. Use jaxbind\.bind"):
+        jaxbind.elementwise(np.sin, autodiff=jaxbind.Autodiff(vjp=autograd.make_vjp))

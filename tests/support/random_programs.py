@@ -1,27 +1,19 @@
-"""Random numerical programs in C or Fortran, each with a twin in `jax.numpy`.
+"""Random numerical programs in C or Fortran, each with a twin in Python."""
 
-To judge many: PYTHONPATH=tests python -m support.random_programs FIRST END RESULTS_FILE
-It skips the seeds that the file has already, so a run can be resumed.
-"""
-
-import collections
-import functools
 import random
 import re
-import sys
-from pathlib import Path
-from unittest import mock
 
-import jax
-import jax.numpy as jnp
+import mpmath
 import numpy as np
 
 import jaxbind
-from jaxbind.native._building import build
 
 N = 5
+# Lower seeds have only stencils, reductions and iterations. They stay as they are, since some of
+# them show known bugs of Enzyme.
+FIRST_RICH_SEED = 1000
 ARRAYS, SCALARS = ("y", "a", "b"), ("s", "t")
-FUNCTIONS = ("sin", "cos", "tanh", "atan", "exp", "sqrt", "log", "abs")
+FUNCTIONS = ("sin", "cos", "tanh", "atan", "exp", "sqrt", "log", "erf")
 FORMS = (
     "sin({})",
     "tanh({})",
@@ -53,6 +45,8 @@ class Program:
         self.random = random.Random(seed)
         self.language = ("c", "fortran")[seed % 2]
         self.is_c = self.language == "c"
+        self.is_rich = seed >= FIRST_RICH_SEED
+        self.has_globals = self.is_rich and self.random.random() < 0.25
         self._lines, self._python, self._depth = [], [], 1
         self._write()
 
@@ -152,7 +146,7 @@ class Program:
                     (
                         f"s = 0.3 * inner(n, {x}, {z});",
                         f"s = 0.3 * dot_product({x}, {z})",
-                        f"s = 0.3 * sum(map(jnp.multiply, {x}, {z}))",
+                        f"s = 0.3 * fdot({x}, {z})",
                     ),
                     (
                         "{ double* c = a; a = b; b = c; }",
@@ -180,12 +174,83 @@ class Program:
         self._set("r", f"1.1 + 2 * sin({x}[3])")
         self._block("while (r > 0.3)", "do while (r > 0.3)", "while r > 0.3", body)
 
+    def _running(self):
+        """A maximum, a selection or a quotient, whose value so far is used in each step."""
+        x, m = self.random.choice(ARRAYS), self.random.choice(SCALARS)
+        z = self.random.choice([*ARRAYS, "u"]) + "[i]"
+        test = f"{self.random.choice(ARRAYS)}[i] > {self.random.choice([m, '0.61'])}"
+        step = self.random.choice(
+            [
+                lambda: self._if(f"{z} > {m}", lambda: self._set(m, z)),
+                lambda: self._set(m, f"min({m}, {z})"),
+                lambda: self._add(
+                    f"{m} = {test} ? {z} : {m};",
+                    f"{m} = merge({z}, {m}, {test})",
+                    f"{m} = {z} if {test} else {m}",
+                ),
+                lambda: self._set(m, f"{m} / (1.3 + 0.5 * sin({z}))"),
+                lambda: self._set(m, f"{m} / (u[i] + 0.5)"),
+            ]
+        )
+        use = self.random.choice([m, f"{m} * cos({x}[i])", f"0.5 * ({m} + {x}[i])"])
+        self._loop(0, "n - 1", lambda: (step(), self._set(f"{x}[i]", use)))
+
+    def _exit_if(self, test):
+        self._if(test, lambda: self._add("break;", "exit", "break"))
+
+    def _early_exit(self):
+        x, z = self.random.sample(ARRAYS, 2)
+
+        def body():
+            self._set("r", f"r + square({z}[i])")
+            self._exit_if("r > 1.17")
+            self._set(f"{x}[i]", self._expression([*self._leaves(x, ["i"]), "r", "r"], 1))
+
+        self._set("r", "0.1 * p")
+        self._loop(0, "n - 1", body)
+        self._set("t", "atan(r)")
+
+    def _sort(self):
+        x = self.random.choice(ARRAYS)
+
+        def sink():
+            self._exit_if(f"{x}[j - 1] <= {x}[j]")
+            for place, value in (
+                ("r", f"{x}[j]"),
+                (f"{x}[j]", f"{x}[j - 1]"),
+                (f"{x}[j - 1]", "r"),
+            ):
+                self._set(place, value)
+
+        self._loop(1, "n - 1", lambda: self._loop("i", 1, sink, -1, "j"))
+
+    def _adaptive_steps(self):
+        x, z = self.random.sample(ARRAYS, 2)
+
+        def accept():
+            self._loop(
+                0, "n - 1", lambda: self._set(f"{x}[i]", f"{x}[i] + h * sin({z}[i] - {x}[i])")
+            )
+            self._set("r", "r + h")
+
+        def body():
+            self._set("t", f"h * square(cos({x}[1] * {z}[2]))")
+            self._if("t < 0.31", accept)
+            self._set("h", "h * (0.45 + exp(-3 * t))")
+
+        self._set("r", "0.0")
+        self._set("h", "0.7 * p")
+        self._block("while (r < 0.93)", "do while (r < 0.93)", "while r < 0.93", body)
+
     def _branch(self):
         self._if(f"{self.random.choice(ARRAYS)}[2] > 0.43 * s + 0.011", self._statement)
 
     def _statement(self):
         kinds = [self._stencil] * 4 + [self._wrapped_product, self._reduction, self._whole_arrays]
-        self.random.choice([*kinds, self._helper, self._iteration, self._branch])()
+        kinds += [self._helper, self._iteration, self._branch]
+        if self.is_rich:
+            kinds += [*[self._running] * 3, self._early_exit, self._sort, self._adaptive_steps]
+        self.random.choice(kinds)()
 
     def _write(self):
         def start():
@@ -220,6 +285,8 @@ class Program:
                 ),
             ]
         )
+        if self.has_globals:
+            start, end = "static double first[8], second[8];", ""
         attribute = self.random.choice(["static", "__attribute__((noinline))"])
         # A function that calls itself is never inlined, and so has a tape of its own.
         recursion = "int i = n - 1; if (i > 1) relax(i, x, z, w);"
@@ -233,21 +300,24 @@ class Program:
                 "real(8), allocatable :: a(:), b(:)\nallocate(a(0:n - 1), b(0:n - 1))",
             ]
         )
+        if self.has_globals:
+            kept = self.random.choice(["save a, b, s", "common /work/ a, t, b"])
+            start = f"real(8) :: a(0:{N - 1}), b(0:{N - 1})\n{kept}"
         bounds = self.random.choice(["0:n - 1", "0:"])
         recursion = "if (n > 2) call relax(n - 1, x, z, w)\ndo i = n - 1, n - 1"
         sweep = self.random.choice(["do i = 1, n - 1", recursion])
         text = _FORTRAN.format(**locals())
         return re.sub(r"^(.{100}[^,\n]*,)", "\\1 &\n", text, flags=re.M)
 
-    def twin(self, u, p):
-        names = {name: getattr(jnp, name) for name in FUNCTIONS}
-        names |= {"max": jnp.maximum, "min": jnp.minimum, "erf": jax.lax.erf, "jnp": jnp}
+    def twin(self, x):
+        """From (u, p) to (y, total), in mpmath's numbers."""
+        names = {name: getattr(mpmath, name) for name in (*FUNCTIONS, "fdot")}
         exec(self.twin_source, names)
-        return names["model"](list(u), p, N, 2)
+        return mpmath.matrix(names["model"](list(x)[:N], x[N], N, 2))
 
     def op(self):
         routine = jaxbind.native.routine(self.source, "model", language=self.language, **_ROLES)
-        return jaxbind.bind(routine, autodiff="_enzyme")
+        return jaxbind.bind(routine, autodiff="enzyme")
 
 
 _ROLES = {"parameters": {"u": "in[n]", "y": "out[n]", "total": "out"}}
@@ -266,7 +336,7 @@ static double square(double x) {{ return x * x; }}
 }}
 void model(int n, int steps, const double* u, double p, double* y, double* total) {{
 {start}
-double *a = first, *b = second, r, s, t;
+double *a = first, *b = second, h, r, s, t;
 {body}
 *total = r;
 {end}
@@ -294,8 +364,8 @@ subroutine model(n, steps, u, p, y, total)
 integer, intent(in) :: n, steps
 real(8), intent(in) :: u(0:n - 1), p
 real(8), intent(out) :: y(0:n - 1), total
-integer :: i, k
-real(8) :: r, s, t
+integer :: i, j, k
+real(8) :: h, r, s, t
 {start}
 {body}
 total = r
@@ -310,55 +380,5 @@ def relax(n, x, z, w):
 def model(u, p, n, steps):
   y, a, b = [None] * n, [None] * n, [None] * n
 {body}
-  return jnp.stack(y), r
+  return [*y, r]
 """
-
-
-def judge(seed):
-    """For each derivative: "right", "refused: ..." or "wrong: ...". Verification is off."""
-    program, rng = Program(seed), np.random.default_rng(seed)
-    x, (v, w) = rng.uniform(0.2, 1.2, N + 1), rng.normal(size=(2, N + 1))
-
-    def flat(f, **kwargs):
-        return lambda x: jnp.append(*f(x[:N], x[N], **kwargs))
-
-    ours, twin = flat(program.op(), steps=2), flat(program.twin)
-    # The twin runs eagerly, since Python takes its branches, and in forward mode alone.
-    if seed % 10 < 2:  # the second order costs as much again
-        jacobian, curvature = jax.jacfwd(lambda x: jax.jvp(twin, (x,), (v,)))(x)
-        gradient = jax.grad(lambda x: w @ ours(x))
-        cases = {"hvp": (lambda x: jax.jvp(gradient, (x,), (v,))[1], w @ curvature)}
-    else:
-        jacobian, cases = jax.jacfwd(twin)(x), {}
-    cases |= {"jvp": (jax.jacfwd(ours), jacobian), "vjp": (jax.jacrev(ours), jacobian)}
-    verdicts = {}
-    with mock.patch("jaxbind.native._enzyme.derivative.Derivatives._verify", return_value=True):
-        for name, (f, expected) in cases.items():
-            try:
-                error = np.abs(jax.jit(f)(x) - expected).max() / max(1, np.abs(expected).max())
-                verdicts[name] = "right" if error < 1e-10 else f"wrong: {error:.1e}"
-            except NotImplementedError as refusal:
-                verdicts[name] = "refused: " + str(refusal).splitlines()[0].partition("': ")[2]
-    return verdicts
-
-
-def _summary(verdicts):
-    kinds = {verdict.partition(":")[0] for verdict in verdicts.values()}
-    return next(kind for kind in ("wrong", "refused", "right") if kind in kinds)
-
-
-def _main(first, end, path):
-    jax.config.update("jax_enable_x64", True)
-    Path(path).touch()
-    # No source changes meanwhile, so the compiler need not read each again for every build.
-    build._fingerprint = functools.cache(build._fingerprint)
-    for seed in range(int(first), int(end)):
-        if not re.search(rf"^{seed} ", Path(path).read_text(), re.M):
-            verdicts = judge(seed)
-            with open(path, "a") as file:
-                print(seed, _summary(verdicts), verdicts, file=file)
-    print(collections.Counter(line.split()[1] for line in Path(path).read_text().splitlines()))
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

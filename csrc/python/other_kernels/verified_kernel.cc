@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <string>
 #include <utility>
 
 #include "python/interpreter.h"
@@ -23,6 +24,19 @@ struct Approval {
   }
 };
 
+// A call whose message is held back, since it may be tried again.
+struct Attempt : jaxbind_call {
+  explicit Attempt(const jaxbind_call& call) : jaxbind_call(call) {
+    fail = [](jaxbind_call* self, const char* text) {
+      std::string& held = static_cast<Attempt*>(self)->message;
+      held.append(held.empty() ? "" : " ").append(text);
+      return 1;
+    };
+  }
+
+  std::string message;
+};
+
 class VerifiedKernel final : public CallKernel {
  public:
   VerifiedKernel(KernelTraits kernel_traits, const NativeSignature& signature, Function function,
@@ -38,18 +52,27 @@ class VerifiedKernel final : public CallKernel {
   int enter(jaxbind_call* call) override {
     const Approval* found = latest_;
     while (found && !found->covers(*call)) found = found->earlier;
-    if (!found) ask(call);
-    return function_(call);
+    if (!found && ask(call)) approve(*call);
+    Attempt attempt(*call);
+    const int status = function_(&attempt);
+    if (status == kVerifyAgain) {
+      ask(call);
+      return function_(call);
+    }
+    return attempt.message.empty() ? status : jaxbind_fail(call, attempt.message.c_str());
   }
 
-  void ask(jaxbind_call* call) {
+  bool ask(jaxbind_call* call) {
     const InPython python;
     const Ref answer(PyObject_CallFunction(verifier_.get(), "N", PyLong_FromVoidPtr(call)));
     if (!answer) throw WholeMessage("raised " + take_error());
     if (!PyBool_Check(answer.get())) throw WholeMessage(text_of(answer.get()));
-    if (answer.get() == Py_False) return;
+    return answer.get() == Py_True;
+  }
+
+  void approve(const jaxbind_call& call) {
     auto* added = new Approval{{}, latest_};
-    for (const jaxbind_array* array = call->args; array < call->args + n_shapes_; ++array)
+    for (const jaxbind_array* array = call.args; array < call.args + n_shapes_; ++array)
       added->shapes.emplace_back(array->shape, array->shape + array->ndim);
     while (!latest_.compare_exchange_weak(added->earlier, added)) {}
   }

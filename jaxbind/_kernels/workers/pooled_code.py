@@ -13,7 +13,7 @@ from ..._base.array_types import Arrays
 from ..._base.errors import Refusal
 from ..._base.extras import require
 from ..activity import Activity, is_watched
-from ..code import Code, OnFailure, Ranked
+from ..code import BuildsAhead, Code, OnFailure, Ranked
 from ..dispatching import dispatching_kernel
 from ..layout import invoke
 from ..locking import Locking
@@ -83,6 +83,8 @@ class PooledCode(Code):
         self.name, self._code, self._workers = code.name, code, workers
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
+        if isinstance(self._code, BuildsAhead):
+            self._code.build_ahead(spec)
         self._workers.pack(self._workers.job(self._code, spec, True, False))
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:

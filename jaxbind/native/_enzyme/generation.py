@@ -1,5 +1,7 @@
 """Makes the library of one derivative, or finds it or its refusal in the build cache."""
 
+import concurrent.futures
+import contextlib
 import functools
 import math
 import os
@@ -7,30 +9,48 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from ..._base.errors import Refusal
 from ..._kernels.role import Role
-from .._building import cache, toolchain
+from .._building import cache, cpu_features, toolchain
 from .._building.build import build, linker_flags
 from .._building.sources import Sources, Unit
 from .._external.library import Library, file_version
 from .._routines import routine as routines
-from .._routines.project import guarded
 from .._routines.routine import Routine
-from . import bitcode, driver, kernel, screening, tools, wheel
+from . import (
+    bitcode,
+    driver,
+    externals,
+    global_variables,
+    kernel,
+    screening,
+    tools,
+    wheel,
+    workarounds,
+)
+from .bitcode import SUPPORT, Module
 
 T = TypeVar("T")
 
 DEFAULT_TIME_LIMIT = 300.0
+_NOTICE_SECONDS = 2.0  # a terminal is told of a build that takes longer
 
 _HERE, _ROUTINES = Path(__file__).parent, Path(routines.__file__).parent
-_SUPPORT = _HERE / "support"
-_ALLOCATORS = {
+_FLAGS = ("-std=gnu11", "-fexceptions", "-U_FORTIFY_SOURCE")
+_FLAGS += ("-iquote", str(SUPPORT), "-iquote", str(_ROUTINES / "generating"))  # type: ignore[assignment]
+_RUNTIME = tuple(
+    Unit(str(SUPPORT / f"{name}.c"), "c", ("-O2", *_FLAGS))
+    for name in ("check", "inactive", "memory", "passes")
+)
+_REDIRECTED = {
     **dict.fromkeys(("malloc", "_Znwm", "_Znam"), "jaxbind_malloc"),
-    **dict.fromkeys(("free", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"), "jaxbind_memory_free"),
+    **dict.fromkeys(("free", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"), "jaxbind_free"),
+    **dict.fromkeys(externals.ENDINGS, "jaxbind_stopped"),
     "calloc": "jaxbind_calloc",
     "realloc": "jaxbind_realloc",
 }
@@ -42,43 +62,55 @@ _HARMLESS = re.compile(
 )
 
 
+_reading_symbols = threading.Lock()
+
+
 class _Interrupted(Refusal):
     """A refusal that may not recur, such as a timeout, and so is not stored in the cache."""
 
 
-def library_of(routine: Routine, wanted: kernel.Wanted) -> Library:
-    """Builds and loads one derivative's library. Raises a `Refusal` if Enzyme cannot make it."""
-    if complex_variables := [s.title for s in routine.interface.variables if s.storage.kind == "c"]:
+def library_of(routine: Routine, wanted: kernel.Wanted, is_standalone: bool = False) -> Library:
+    """Builds and loads the library of `wanted.roles`. Raises a `Refusal` if Enzyme cannot make it.
+
+    It needs the library `runtime()`, unless it is standalone.
+    """
+    interface = routine.interface
+    if complex_variables := [s.title for s in interface.variables if s.storage.kind == "c"]:
         raise Refusal(f"its parameter {complex_variables[0]} is complex. Pass two real arrays.")
-    active = driver.active_variables(routine.interface, wanted.diff_arguments)
-    code = _cached(routine, (active, wanted.role), lambda: _generate(routine, active, wanted.role))
-    flags = ["-O1", "-std=gnu11", "-fexceptions"]
-    flags += ["-iquote", str(_SUPPORT), "-iquote", str(_ROUTINES / "generating")]
-    units = (Unit.of_text(kernel.kernel_source(routine.interface, wanted), "c", flags),)
-    languages = {unit.language for unit in routine.project.sources.units}
-    libraries = [cache.stored(code, ".o"), _support(), *routine.project.sources.libraries]
-    libraries += [tools.fortran_runtime()] if "fortran" in languages else []
-    libraries += ["-lstdc++"] if languages & {"c++", "fortran"} else []
+    active = driver.active_variables(interface, wanted.diff_arguments)
+
+    def object_file(role: Role) -> str:
+        make = functools.partial(_generate, routine, module.text, active, role)
+        return cache.stored(_cached(routine, (active, role), make), ".o")
+
+    with _notice(f"the {wanted.role} of {routine.name!r}"):
+        module = module_of(routine)
+        if wanted.role.order > 1:
+            _require_no_shadows(module)
+        with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as threads:
+            libraries = list(threads.map(object_file, wanted.roles))
+    units = [Unit.of_text(kernel.kernel_source(interface, module, wanted), "c", ["-O1", *_FLAGS])]
+    units += _RUNTIME if is_standalone else ()
+    libraries += [] if is_standalone else [runtime()]
+    called = set(screening.declared_functions(module.text)) - set(externals.ENDINGS)
+    if any(name.startswith("_Fortran") for name in called):
+        libraries += [tools.fortran_runtime(), "-lstdc++"]
+    elif any(unit.language == "c++" for unit in routine.project.sources.units):
+        libraries += ["-lstdc++"]
     # A JIT's code is not position independent, so the loader must patch it.
-    settings = ["-z", "notext", "-z", "defs", "-S"]
-    folders = [flag for flag in routine.project.sources.flags if flag.startswith(("-L", "-l"))]
-    sources = Sources(units, tuple(linker_flags(*settings)), (*libraries, *folders))
+    flags = ("-pthread", *linker_flags("-z", "notext", "-z", "defs", "-S"))
     try:
-        return Library(build(guarded(sources)).path, None)
+        path = build(Sources(tuple(units), flags, tuple(libraries))).path
     except toolchain.CompileError as error:
         if missing := re.search(r"undefined reference to `(.*)'", str(error)):
-            raise Refusal(f"its derivative calls `{missing[1]}`: add that to libraries=.") from None
+            raise Refusal(f"its derivative calls `{missing[1]}`, which has no source.") from None
         raise
+    cpu_features.record(path, routine.project.sources.units)
+    return Library(path, None)
 
 
-def epsilon_of(routine: Routine) -> float:
-    """The epsilon of the narrowest float that the routine uses, even if only internally."""
-    is_single = re.search(r"^  .*\bfloat\b", _module(routine), re.M)
-    return 2.0**-23 if is_single else 2.0**-52
-
-
-def _module(routine: Routine) -> str:
-    def make() -> str:
+def module_of(routine: Routine) -> Module:
+    def make() -> Module:
         try:
             return bitcode.module_of(routine)
         finally:  # if the source has changed, the outcome must not be cached under the old key
@@ -87,7 +119,40 @@ def _module(routine: Routine) -> str:
             except Refusal as refusal:
                 raise _Interrupted(f"{refusal}. Make the routine again.") from None
 
+    tools.wheel()  # without it, say so before all else
     return _cached(routine, "module", make)
+
+
+def runtime() -> str:
+    """The path of the library that runs and checks the passes of every derivative."""
+    return _runtime_in(cache.folder())
+
+
+@functools.cache
+def _runtime_in(folder: Path) -> str:
+    return build(Sources(_RUNTIME, ("-pthread",), ())).path
+
+
+def _require_no_shadows(module: Module) -> None:
+    """Enzyme would use a variable's one shadow for both orders."""
+    for each in module.global_variables:
+        if each.has_shadow:
+            raise Refusal(
+                f"it may write to the global, static or saved variable {each.title}, and then has "
+                "only first derivatives. Make that a local variable or an argument."
+            )
+
+
+@contextlib.contextmanager
+def _notice(subject: str) -> Iterator[None]:
+    text = f"jaxbind: Enzyme is building {subject}. That can take minutes, and is done only once."
+    timer = threading.Timer(_NOTICE_SECONDS, print, [text], {"file": sys.stderr, "flush": True})
+    if sys.stderr and sys.stderr.isatty():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _cached(routine: Routine, subject: object, make: Callable[[], T]) -> T:
@@ -102,7 +167,7 @@ def _cached(routine: Routine, subject: object, make: Callable[[], T]) -> T:
             return None, str(refusal)
 
     versions = (tools.WHEEL_VERSION, _code_version())
-    key = cache.digest("enzyme", routine.project.build.path, routine.tag, subject, versions)
+    key = cache.digest("enzyme", routine.project.parts, routine.tag, subject, versions)
     made, reason = cache.remembered(key, attempt)
     if made is None:
         raise Refusal(reason)
@@ -114,16 +179,13 @@ def _code_version() -> str:
     return cache.code_version(_HERE) + cache.code_version(_ROUTINES)
 
 
-def _support() -> str:
-    units = tuple(Unit(str(_SUPPORT / name), "c") for name in ("inactive.c", "memory.c"))
-    return build(Sources(units, ("-pthread",), ())).path
-
-
-def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
+def _generate(routine: Routine, module: str, active: Sequence[int], role: Role) -> bytes:
     """Runs Enzyme, and returns the contents of an object file with the derivative."""
     extension = tools.wheel()
-    module = _module(routine)
-    libraries = [routine.project.build.path, _placeholders(module)]
+    # Enzyme and the code generator add calls of their own, into the last two.
+    libraries = [*_placeholders(module), "libgcc_s.so.1", "libstdc++.so.6"]
+    if role.is_reverse:
+        module = workarounds.with_phis_shielded(module)
     with cache.scratch() as folder:
         primal, requests, linked, output = (
             Path(folder, name) for name in ("primal.ll", "requests.ll", "linked.bc", "output.o")
@@ -133,7 +195,7 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
         for runtime_activity in (False, True):
             requests.write_text(driver.requests(routine.interface, active, role, runtime_activity))
             toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
-            settings = _settings(role, runtime_activity)
+            settings = workarounds.settings(role, runtime_activity)
             arguments = [extension, _symbol_offsets(extension), settings, str(linked), str(output)]
             status, messages = _run_wheel([*arguments, *libraries])
             if "Mismatched activity" not in messages:
@@ -142,24 +204,16 @@ def _generate(routine: Routine, active: Sequence[int], role: Role) -> bytes:
             raise Refusal(_explained(complaints))
         if status:
             raise Refusal(f"Enzyme crashed, with status {status}.")
-        renamed = [f"--redefine-sym={old}={new}" for old, new in _ALLOCATORS.items()]
-        toolchain.run([tools.llvm("llvm-objcopy"), *renamed, str(output)])
+        exported = {
+            s: kernel.suffixed(s, role) for s in (driver.DERIVATIVE, global_variables.TABLE)
+        }
+        options = [f"--redefine-sym={old}={new}" for old, new in (_REDIRECTED | exported).items()]
+        options += [f"--keep-global-symbol={name}" for name in exported]
+        toolchain.run([tools.llvm("llvm-objcopy"), *options, str(output)])
         return output.read_bytes()
 
 
-def _settings(role: Role, runtime_activity: bool) -> str:
-    # With fast maths, LLVM would drop the tests for a zero tangent, and assume that nothing is NaN.
-    settings = "-enzyme-fast-math=false"
-    # Reverse mode loses cotangents if it recomputes a loop's temporary array instead of storing it.
-    settings += " -enzyme-rematerialize=false"
-    # These derivatives compare pointers on the tape that may never have been set, which LLVM may
-    # compile into an endless loop. So the tape starts as zeros.
-    if role.is_reverse and (runtime_activity or role.order > 1):
-        settings += " -enzyme-zero-cache"
-    return settings
-
-
-def _placeholders(module: str) -> str:
+def _placeholders(module: str) -> list[str]:
     """A library with a dummy definition of each symbol that the module lacks, for the wheel's JIT.
 
     The JIT must resolve them, but none is ever called.
@@ -167,7 +221,7 @@ def _placeholders(module: str) -> str:
     names = [*screening.declared_functions(module), *screening.declared_variables(module)]
     names = sorted(name for name in names if name.startswith(("_Fortran", "_Z", "__", "jaxbind")))
     text = "".join(f'char name{i} __asm__("{name}") = 1;\n' for i, name in enumerate(names))
-    return build(Sources((Unit.of_text(text, "c"),), (), ())).path
+    return [build(Sources((Unit.of_text(text, "c"),), (), ())).path] if names else []
 
 
 def _symbol_offsets(extension: str) -> str:
@@ -177,7 +231,8 @@ def _symbol_offsets(extension: str) -> str:
         return " ".join(table[end - 18 : end - 2].decode() for end in ends)
 
     key = cache.digest("places", extension, file_version(extension), wheel.SYMBOLS)
-    return cache.remembered(key, read)
+    with _reading_symbols:  # it takes a second, so one thread does it for all
+        return cache.remembered(key, read)
 
 
 def _run_wheel(arguments: Sequence[str]) -> tuple[int, str]:
@@ -215,6 +270,9 @@ def _explained(complaints: Sequence[str]) -> str:
         r"^(?:error|warning): (.*?):(\d+):\d+: (?:in function .*?: )?(.*)", text, re.M
     )
     place = screening.at(found[1], int(found[2])) if found and int(found[2]) else ""
+    place = "" if found and "_enzyme/support/" in found[1] else place
     said = re.search(r"^.*(?:Assertion|LLVM ERROR|error:|warning:).*", text, re.M)
     words = found[3] if found else said[0] if said else complaints[-1]
+    if cause := re.search(r"\b(?:[Cc]annot (?:handle|deduce|compute)|Illegal) .*", text):
+        words = cause[0]
     return f"Enzyme cannot handle the code{place}. It says: {words.removeprefix('Enzyme: ')[:300]}"

@@ -1,19 +1,22 @@
-"""Generates the kernels around a derivative, as generating/wrapper.py does around a routine.
+"""Generates the kernels around derivatives, as generating/wrapper.py does around a routine.
 
 A kernel takes the arguments, any results, and the seeds. Given no seeds, it takes ones, which gives
 an elementwise op's partial derivatives. Given more outputs, it writes the routine's values there.
+It only describes the call, and support/passes.c does the work.
 """
 
+import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..._kernels.role import Role
+from ..._kernels.role import RESULTS, Role
 from .._routines.generating import caller, wrapper
 from .._routines.interface import Interface
-from . import driver
-from .driver import Pointer
+from . import driver, global_variables
+from .bitcode import Module
 
-TAG = "derivative_kernel"
+# Python sets these two variables of the library: see library_state.py.
+STARTS, ROUTINE = "jaxbind_starts", "jaxbind_routine"
 
 
 class Wanted(NamedTuple):
@@ -23,92 +26,97 @@ class Wanted(NamedTuple):
     diff_arguments: tuple[int, ...]
     diff_results: tuple[int, ...]
 
+    @property
+    def roles(self) -> list[Role]:
+        """The role itself, then the forward derivatives that its tests compare it with."""
+        forward = [Role(order, RESULTS) for order in range(self.role.order, 0, -1)]
+        return [self.role, *forward] if self.role.is_reverse else forward
 
-def kernel_source(interface: Interface, wanted: Wanted) -> str:
-    variables, order = interface.variables, wanted.role.order
+
+def suffixed(symbol: str, role: Role) -> str:
+    """A library has several derivatives, whose symbols this keeps apart."""
+    return f"{symbol}_{'reverse' if role.is_reverse else 'forward'}{role.order}"
+
+
+def symbol(role: Role, column_major: bool) -> str:
+    return wrapper.kernel_symbol(suffixed("kernel", role), column_major)
+
+
+def kernel_source(interface: Interface, module: Module, wanted: Wanted) -> str:
+    """Has the kernels of all of `wanted.roles`."""
     active = driver.active_variables(interface, wanted.diff_arguments)
-    pointers = driver.pointers(interface, active, order)
-    inputs = [variables.index(var) for var in interface.inputs]
-    outputs = [variables.index(var) for var in interface.outputs]
-    arguments = [inputs[i] for i in wanted.diff_arguments]
-    results = [outputs[i] for i in wanted.diff_results]
+    arguments = [interface.inputs[i] for i in wanted.diff_arguments]
+    results = [interface.outputs[i] for i in wanted.diff_results]
+    operands, statuses = [], []
+    for k, var in enumerate(interface.variables):
+        groups = (interface.inputs, interface.outputs, arguments, results)
+        fields = [*(_position(var, group) for group in groups), k in active, module.read_only[k]]
+        operands.append(f"{{var{k}, {', '.join(str(int(each)) for each in fields)}}}")
+        if var.role == "status":
+            code = f"*({caller.c_type(var.storage)}*)p[{k}]"
+            message = f'"its status {var.name} is %lld", (long long){code}'
+            statuses.append(
+                f"if {wrapper.has_failed(interface, k, f'p[{k}]')} return fail(state, {message});"
+            )
+    strings = [f"text{k}" for k in range(len(interface.strings))]
+    n_globals = len(module.global_variables)
+    line = "\n  ".join
+    return f"""#include "passes.h"
 
-    starts = {Pointer(k, 0): f"&call->args[{i}]" for i, k in enumerate(inputs)}
-    starts |= _seeds(wanted.role, arguments, results)
-    ends = [Pointer(k, 2**order - 1) for k in (arguments if wanted.role.is_reverse else results)]
+Start {STARTS}[{n_globals + 1}];
+int (*{ROUTINE}[2])(jaxbind_call*);
 
-    lines = wrapper.preamble(interface)
-    strides = []
-    for i, each in enumerate(pointers):
-        k, start = each.var, starts.get(each, "0")
-        is_end = k in inputs or k in outputs
-        strides.append(str(variables[k].storage.itemsize if is_end and interface.is_scalar else 0))
-        if k >= len(variables):
-            memory = f"(void*)text{k - len(variables)}"
-        elif each in ends:
-            memory = f"writable(&state, var{k}, &call->out[{ends.index(each)}], {start}, 1)"
-        elif each.copy == 0 and variables[k].role == "in":
-            memory = f"read_only(&state, var{k}, {start}, 0)"
-        elif is_end:
-            memory = f"temporary(&state, var{k}, {start})"
-        else:
-            memory = f"scratch(&state, var{k})"
-        lines.append(f"p[{i}] = {memory};")
-    for group in range(order * (not wanted.role.is_reverse)):
-        if (each := Pointer(arguments[min(group, len(arguments) - 1)], 2**group)) in pointers:
-            ones = f"fill_with_ones(&state, var{each.var}, p[{pointers.index(each)}]);"
-            lines.append(f"if (!call->n_seeds) {ones}")
-
-    statuses = {k: var for k, var in enumerate(variables) if var.role == "status"}
-    codes = {k: f"*({caller.c_type(var.storage)}*)p[{k}]" for k, var in statuses.items()}
-    lines.append(wrapper.GUARDED_RUN)
-    for k, var in statuses.items():
-        message = f'"its status {var.name} is %lld", (long long){codes[k]}'
-        lines.append(f"if ({codes[k]}) return fail(&state, {message});")
-    for position, each in enumerate([*ends, *(Pointer(k, 0) for k in outputs)]):
-        out = f"&call->out[{position}]"
-        line = f"clear({out});"  # an integer result of an elementwise op
-        if each in pointers:
-            line = f"store(&state, var{each.var}, p[{pointers.index(each)}], {out});"
-        if position >= len(ends):
-            given = f"give(&state, var{each.var}, p[{each.var}], {out});"
-            line = f"if (call->n_out > {position}) {given}"
-        lines.append(line)
-    body = "\n  ".join(lines)
-    by_rows = "TRANSPOSED" if interface.declaration.is_fortran else "AS_IS"
-    return f"""#include "shadows.h"
-
-extern void (*{driver.DERIVATIVE})(const int64_t* v, void** p);
-
-static void work(void* job) {{
-  static const size_t strides[] = {{{", ".join(strides)}}};
-  void *p[{len(pointers)}];
-  memcpy(p, ((Job*)job)->pointers, sizeof p);
-  for (int64_t i = 0; i < ((Job*)job)->count && !({" || ".join(codes.values()) or 0}); ++i) {{
-    {driver.DERIVATIVE}(((Job*)job)->values, p);
-    if (i % 256 == 255) jaxbind_memory_collect();
-    for (int k = 0; k < {len(pointers)}; ++k) p[k] = (char*)p[k] + strides[k];
-  }}
+static int has_failed(State* state, void** p) {{
+  {line([*statuses, "return 0;"])}
 }}
 
-static int serve(jaxbind_call* call, Order order) {{
-  State state __attribute__((cleanup(finish))) =
-      {{call, order, {int(interface.is_scalar)}, 1, 0, 0}};
+static int serve(jaxbind_call* call, Order order, int derivative, Generated forward,
+                 Generated reverse) {{
+  State state = {{call, order, .is_scalar = {int(interface.is_scalar)}, .count = 1}};
   if (!begin(&state, call->n_args, call->n_out)) return 1;
-  void* p[{len(pointers)}];
-  {body}
-  return state.failed;
+  {line(wrapper.preamble(interface))}
+  const Operand operands[] = {{{", ".join(operands)}}};
+  const char* const strings[] = {{{", ".join([*strings, "0"])}}};
+  int (*const routine)(jaxbind_call*) = {ROUTINE}[order == REVERSED];
+  const Request request = {{
+      &state, v, {len(operands)}, {len(strings)}, {n_globals}, operands, strings, {STARTS},
+      derivative, forward, reverse, has_failed, routine, routine ? {_globals_message(module)} : 0,
+      {module.epsilon.hex()}}};
+  return state.failed ? 1 : jaxbind_differentiate(&request);
 }}
 
-JAXBIND_KERNEL({wrapper.kernel_symbol(TAG, False)}) {{ return serve(call, {by_rows}); }}
-JAXBIND_KERNEL({wrapper.kernel_symbol(TAG, True)}) {{ return serve(call, REVERSED); }}
+{"".join(_kernels(interface, role) for role in reversed(wanted.roles))}"""
+
+
+def _position(var: Any, group: Sequence[Any]) -> int:
+    return group.index(var) if var in group else -1
+
+
+def _kernels(interface: Interface, role: Role) -> str:
+    def generated(role: Role) -> str:
+        function, table = (suffixed(s, role) for s in (driver.DERIVATIVE, global_variables.TABLE))
+        return f"(Generated){{&{function}, {table}}}"
+
+    reverse = generated(role) if role.is_reverse else "(Generated){0}"
+    rest = f"{role.order}, {generated(Role(role.order, RESULTS))}, {reverse}"
+    by_rows = "TRANSPOSED" if interface.declaration.is_fortran else "AS_IS"
+    return f"""extern void (*{suffixed(driver.DERIVATIVE, role)})(const int64_t* v, void** p);
+extern const Global {suffixed(global_variables.TABLE, role)}[];
+JAXBIND_KERNEL({symbol(role, False)}) {{ return serve(call, {by_rows}, {rest}); }}
+JAXBIND_KERNEL({symbol(role, True)}) {{ return serve(call, REVERSED, {rest}); }}
 """
 
 
-def _seeds(role: Role, arguments: Sequence[int], results: Sequence[int]) -> dict[Pointer, str]:
-    """Where the shadows that do not start as zeros come from."""
-    groups = [(arguments, 2**group) for group in range(role.order)]
-    if role.is_reverse:  # the cotangents come last, but reverse mode is the innermost
-        groups = [*groups[1:], (results, 1)]
-    seeded = [Pointer(k, copy) for variables, copy in groups for k in variables]
-    return {each: f"seed(call, {i})" for i, each in enumerate(seeded)}
+def _globals_message(module: Module) -> str:
+    """A C string with the error for values that are not the routine's. Null without globals."""
+    if not module.global_variables:
+        return "0"
+    written_first = sorted(module.global_variables, key=lambda each: not each.has_shadow)
+    titles = [each.title for each in written_first[:5]] + ["more"] * (len(written_first) > 5)
+    return json.dumps(
+        "the routine's result depends on earlier calls, so Enzyme's derivative would be that of "
+        "another function. A derivative starts from the global variables as they were after "
+        f"setup=. The routine uses {', '.join(titles)}. If other routines set the library up, call "
+        "them in setup=. If this one keeps state between calls, pass fresh=True to "
+        "jaxbind.native.routine.".encode("ascii", "replace").decode()
+    )

@@ -8,53 +8,31 @@ from .._building import cache
 from .._building.toolchain import run
 from . import externals, tools
 
-_NAME = r'@([\w.$-]+|"[^"]+")'
+NAME = r'@([\w.$-]+|"[^"]+")'
 _NOT_THE_USERS = ("/usr/", os.path.dirname(__file__))
-_FORTRAN_RUNTIME = {
-    "_FortranAAssign": "an assignment that may reallocate its array or overlap itself (write "
-    "it as a loop, or allocate the array and assign to `a(:)`)",
-    "_FortranAio": "a statement that reads, or that handles a file",
-}
 
 
-def require_no_state(text: str, whole: str) -> None:
-    """Refuses a routine that uses a global variable which is not a constant.
-
-    The variable's shadow would keep stale derivatives between calls, and the generated code would
-    work on its own copy of the variable. `whole` is the module before optimisation. It is only used
-    to find line numbers that `text` has lost.
-    """
-    for name, linkage in re.findall(
-        rf"^{_NAME} = ((?:[\w()]+ )*?)(?:global|constant) ", text, re.M
-    ):
-        is_constant = re.search(rf"^@{re.escape(name)} = {re.escape(linkage)}constant", text, re.M)
-        if externals.is_known_variable(name) or (is_constant and "extern" not in linkage):
-            continue
-        place = _place(text, name) or _place(whole, name)
-        if "extern" in linkage:
+def require_defined_variables(text: str, whole: str) -> None:
+    """`whole` is the module before optimisation, which has line numbers that `text` has lost."""
+    for name in declared_variables(text):
+        if not externals.is_known_variable(name):
             raise Refusal(
-                f"it uses the variable {_shown(name)}{place}, which is not in its "
-                "source. Pass the value as an argument."
+                f"it uses the variable {shown(name)}{place(text, name) or place(whole, name)}, "
+                "which is not in its source. Pass the value as an argument."
             )
-        raise Refusal(
-            f"it uses the global, static or saved variable {_shown(name)}{place}, which it or "
-            "another routine may write. Make that a local variable or an argument, or declare it "
-            "const or parameter."
-        )
 
 
 def require_known_calls(text: str) -> None:
     for name in declared_functions(text):
         if externals.is_known_function(name):
             continue
-        known_as = [what for start, what in _FORTRAN_RUNTIME.items() if name.startswith(start)]
-        if known_as:
+        if name.startswith("_Fortran"):
             raise Refusal(
-                f"it has {known_as[0]}{_place(text, name)}. flang makes that a call of {name}, "
-                "whose code Enzyme cannot see."
+                f"flang turns the statement{place(text, name)} into a call of {name}, whose code "
+                "Enzyme cannot see. Write that statement with loops."
             )
         raise Refusal(
-            f"it calls {_shown(name)}{_place(text, name)}, whose code Enzyme cannot see. If you "
+            f"it calls {shown(name)}{place(text, name)}, whose code Enzyme cannot see. If you "
             "have its source, add the file to the routine's."
         )
     if found := re.search(r"^  .*\b(?:call|invoke) [^@\n]*?\basm\b.*", text, re.M):
@@ -62,14 +40,14 @@ def require_known_calls(text: str) -> None:
 
 
 def declared_functions(text: str) -> list[str]:
-    return re.findall(rf"^declare .*?{_NAME}\(", text, re.M)
+    return re.findall(rf"^declare .*?{NAME}\(", text, re.M)
 
 
 def declared_variables(text: str) -> list[str]:
-    return re.findall(rf"^{_NAME} = extern", text, re.M)
+    return re.findall(rf"^{NAME} = extern", text, re.M)
 
 
-def _shown(symbol: str) -> str:
+def shown(symbol: str) -> str:
     if symbol.startswith("_Z"):
         return f"`{run([tools.llvm('llvm-cxxfilt'), symbol]).decode().strip()}`"
     # Strips the scopes from the name. flang marks them with capital letters, and clang prefixes a
@@ -78,7 +56,7 @@ def _shown(symbol: str) -> str:
     return f"`{name or 'blank common'}`"
 
 
-def _place(text: str, symbol: str) -> str:
+def place(text: str, symbol: str) -> str:
     """Says in which line a symbol is written or, failing that, first used."""
     uses = re.findall(rf"^  .*@{re.escape(symbol)}(?![\w.$]).*!dbg.*", text, re.M)
     uses.sort(key=lambda line: not line.startswith("  store"))

@@ -1,5 +1,6 @@
 """Finds LLVM's programs and Enzyme's wheel."""
 
+import functools
 import importlib.metadata
 import os
 import platform
@@ -7,16 +8,18 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 from ..._base.errors import Refusal
-from .._building import toolchain
+from .._building import cache, toolchain
 
 WHEEL_VERSION = "0.0.16"
 # The IR that we edit is this version's, and the wheel's own LLVM reads its bitcode.
 LLVM_VERSION = 22
 
 _INSTALL = (
-    f"On Debian or Ubuntu: apt install clang-{LLVM_VERSION} flang-{LLVM_VERSION} "
+    f"On Debian or Ubuntu, run: sudo apt install clang-{LLVM_VERSION} flang-{LLVM_VERSION} "
     f"llvm-{LLVM_VERSION}"
 )
 
@@ -31,8 +34,8 @@ def wheel() -> str:
         found = None
     if found is None or found.version != WHEEL_VERSION:
         raise ModuleNotFoundError(
-            f"Enzyme needs enzyme-ad=={WHEEL_VERSION}, from the extra 'test-enzyme'. "
-            'In a clone of jaxbind, run: pip install ".[test-enzyme]"',
+            f"Enzyme needs enzyme-ad=={WHEEL_VERSION}, from the extra 'enzyme'. "
+            'In a clone of jaxbind, run: pip install ".[enzyme]"',
             name="enzyme_ad",
         )
     return str(found.locate_file("enzyme_ad/jax/enzyme_call.so"))
@@ -48,7 +51,7 @@ def compiler(language: str) -> list[str]:
             if re.search(rf"{name} version {LLVM_VERSION}\.", toolchain.version(command)):
                 return command
     raise FileNotFoundError(
-        f'autodiff="_enzyme" needs {name} {LLVM_VERSION}, and '
+        f'autodiff="enzyme" needs {name} {LLVM_VERSION}, and '
         f"{f'{variable} names something else' if chosen else 'found none'}. {_INSTALL}. If it is "
         f"not on the PATH, set {variable} to it."
     )
@@ -60,12 +63,24 @@ def llvm(name: str) -> str:
     if path := shutil.which(name, path=folder) or shutil.which(f"{name}-{LLVM_VERSION}"):
         return path
     raise FileNotFoundError(
-        f'autodiff="_enzyme" needs LLVM\'s {name}, and found none in {folder}. {_INSTALL}.'
+        f'autodiff="enzyme" needs LLVM\'s {name}, and found none in {folder}. {_INSTALL}.'
     )
 
 
+def filtered(program: str, options: Sequence[str], text: str) -> str:
+    """Passes a module through one of LLVM's programs."""
+    with cache.scratch() as folder:
+        (path := Path(folder, "module.ll")).write_text(text, "latin-1")
+        return toolchain.run([llvm(program), str(path), *options]).decode("latin-1")
+
+
 def fortran_runtime() -> str:
-    command = [*compiler("fortran"), "-print-resource-dir"]
+    return _runtime_of(*compiler("fortran"))
+
+
+@functools.cache
+def _runtime_of(*flang: str) -> str:
+    command = [*flang, "-print-resource-dir"]
     folder = os.path.join(os.fsdecode(toolchain.run(command)).strip(), "lib")
     for parent, _, names in os.walk(folder):
         if "libflang_rt.runtime.a" in names:

@@ -22,11 +22,15 @@ def run(
     n_primals: int,
     out: Sequence[Array],
     kwargs: dict[str, Array],
+    starts: Sequence[tuple[bytes, bytes]],
     seconds: float,
 ) -> str:
-    """Returns what went wrong, or "". `location` is the kernel's library and its symbol."""
+    """Returns what went wrong, or "". `location` is the kernel's library and its symbol.
+
+    `starts` are those of its global variables: see library_state.py.
+    """
     limit = math.ceil(seconds)
-    call = pickle.dumps((location, args, n_primals, out, kwargs, limit))
+    call = pickle.dumps((location, args, n_primals, out, kwargs, starts, limit))
     done = subprocess.run([sys.executable, "-I", "-S", __file__], input=call, capture_output=True)
     if done.returncode == -signal.SIGXCPU:
         return f"had not finished after {limit} s"
@@ -36,7 +40,7 @@ def run(
 
 
 def _main() -> None:
-    (library, symbol), args, n_primals, out, kwargs, limit = pickle.load(sys.stdin.buffer)
+    (library, symbol), args, n_primals, out, kwargs, starts, limit = pickle.load(sys.stdin.buffer)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _, most = resource.getrlimit(resource.RLIMIT_CPU)
     resource.setrlimit(resource.RLIMIT_CPU, (limit if most < 0 else min(limit, most), most))
@@ -57,7 +61,12 @@ def _main() -> None:
     counts = (len(args), len(out), len(kwargs), n_primals, 0, len(args) - n_primals)
     pointers = (*map(at, tables), 0, ctypes.cast(fail, ctypes.c_void_p).value)
     call = at(struct.pack("8i5P", 1, *counts, -1, *pointers))
-    ctypes.CDLL(library)[symbol](ctypes.c_void_p(call))
+    loaded = ctypes.CDLL(library)
+    places = [
+        word for pair in starts for data in pair for word in (len(data) and at(data), len(data))
+    ]
+    (ctypes.c_uint64 * len(places)).in_dll(loaded, "jaxbind_starts")[:] = places
+    loaded[symbol](ctypes.c_void_p(call))
 
 
 if __name__ == "__main__":

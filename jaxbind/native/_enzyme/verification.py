@@ -1,8 +1,8 @@
 """Tests a generated derivative at one point.
 
 Let g be the routine, or for the second order its derivative along a random direction. For each
-argument, with a random direction u, forward mode gives Dg u. Differences of g must agree with that,
-and for a random w, reverse mode must give the same <w, Dg u>.
+argument, with a random direction u, forward mode gives Dg u. Differences of g must agree with that.
+Reverse mode is compared with forward mode in every call, by support/check.c.
 """
 
 import abc
@@ -53,12 +53,6 @@ class Outcome:
 
 class _Fault(Exception):
     pass
-
-
-def roles_needed(role: Role) -> list[Role]:
-    """The role itself, then the forward derivatives that its tests compare it with."""
-    forward = [Role(order, RESULTS) for order in range(role.order, 0, -1)]
-    return [role, *forward] if role.is_reverse else forward
 
 
 @np.errstate(all="ignore")
@@ -116,7 +110,7 @@ class _Tests:
         for _, values in runs.values():
             self._compare_values(values, by_result)
         if with_reverse:
-            self._compare_modes(directions, tangents, by_result)
+            self._try_reverse(directions, tangents, by_result)
         for i, direction in directions.items():
             again = self._run(role, self._seeds(i, direction))[0]
             self._require_repeated(runs[i][0], again)
@@ -170,7 +164,7 @@ class _Tests:
         if not np.isclose(_flat(again), _flat(first), 0, allowed, equal_nan=True).all():
             raise _Fault(f"changes from one run to the next{self.which}, so it has hidden state.")
 
-    def _compare_modes(
+    def _try_reverse(
         self,
         directions: dict[int, np.ndarray],
         tangents: dict[int, np.ndarray],
@@ -181,25 +175,13 @@ class _Tests:
         w = is_finite * self.random.standard_normal(len(sizes)) / np.where(sizes > 1e-30, sizes, 1)
         parts = np.split(w, np.cumsum([array.size for array in self.centre])[:-1])
         seeds = [part.reshape(y.shape).astype(y.dtype) for part, y in zip(parts, self.centre)]
-        w, role = _flat(seeds), Role(self.order, ARGUMENTS)
+        role = Role(self.order, ARGUMENTS)
         cotangents, values = self._run(role, [*self.along, *seeds])
         self._compare_values(values, by_result)
         self._require_repeated(cotangents, self._run(role, [*self.along, *seeds])[0])
         for i, cotangent in zip(self.runner.diff_arguments, cotangents):
-            if i not in directions:
-                continue
-            forward = (w * tangents[i])[is_finite]
-            reverse = (cotangent.astype(float) * directions[i])[directions[i] != 0]
-            if not np.isfinite(reverse).all():
+            if i in directions and not np.isfinite(cotangent[directions[i] != 0]).all():
                 self._doubt(i, "reverse mode gives NaN or infinity")
-                continue
-            size = np.linalg.norm(forward) + np.linalg.norm(reverse)
-            gap = abs(forward.sum() - reverse.sum())
-            if gap > self.epsilon**0.4 * size + 100 * self.epsilon * np.linalg.norm(w * sizes):
-                raise _Fault(
-                    f"with respect to {self.runner.inputs[i].title}{self.which} differs between "
-                    f"reverse and forward mode, by {gap / size:.1e} of its size."
-                )
 
     def _disagreement(self, i: int, direction: np.ndarray, tangent: np.ndarray) -> str:
         """Compares `tangent` with differences. Returns an error message if it is surely wrong.

@@ -221,13 +221,11 @@ class Routine(Code):
         return MemoryPlan(by_columns, in_place)
 
     def generated_derivatives(self) -> GeneratedCode | None:
-        if self.may_call_jax or self.is_generic:
-            what = (
-                "a generic. Bind one of its procedures"
-                if self.is_generic
-                else "a callback. For a solver, use jaxbind.implicit"
+        if self.may_call_jax:
+            raise TypeError(
+                f"{self.label}: Enzyme cannot differentiate a callback. For a solver, use "
+                "jaxbind.implicit."
             )
-            raise TypeError(f"{self.label}: Enzyme cannot differentiate {what}.")
         return Routine.derivatives_of(self) if self.project.sources.units else None
 
     def symbol(self, spec: KernelSpec) -> str:

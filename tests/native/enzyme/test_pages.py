@@ -1,13 +1,14 @@
-"""The examples that need Enzyme."""
+"""The demo and the docs' examples that need Enzyme."""
 
-from pathlib import Path
-
-from support.pages import ROOT, run_demo, run_page
-
-
-def test_a_field_of_10000_parameters(tmp_path):
-    run_demo(Path(__file__).with_name("fortran_field.py"), tmp_path)
+import pytest
+from support.pages import demos, pages, run_demo, run_page
 
 
-def test_the_readme(tmp_path):
-    run_page(ROOT / "jaxbind/native/_enzyme/README.md", tmp_path)
+@pytest.mark.parametrize("demo", demos("enzyme"), ids=lambda path: path.stem)
+def test_demo(demo, tmp_path):
+    run_demo(demo, tmp_path)
+
+
+@pytest.mark.parametrize("page", pages("enzyme"), ids=lambda page: page.stem)
+def test_page(page, tmp_path):
+    run_page(page, tmp_path)

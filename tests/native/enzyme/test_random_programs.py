@@ -1,10 +1,14 @@
-"""Twenty random programs against their twins in JAX, with verification off."""
+"""Twenty random programs against their twins. They must be right without the check too."""
 
 import pytest
-from support.random_programs import judge
+from support.judge_programs import judge, summary
+from support.random_programs import FIRST_RICH_SEED
+
+# Each of the first three shows a bug of Enzyme that workarounds.py avoids.
+SEEDS = [23, 131, 221, *range(FIRST_RICH_SEED, FIRST_RICH_SEED + 17)]
 
 
-# With Enzyme's own settings, the gradient of program 23 is wrong.
-@pytest.mark.parametrize("seed", [*range(19), 23])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_derivative_is_right(seed):
-    assert set(judge(seed).values()) == {"right"}
+    verdicts = judge(seed, with_second_order=seed in SEEDS[3:5] + SEEDS[13:15])
+    assert {summary(each) for each in verdicts.values()} == {"right"}, verdicts

@@ -165,7 +165,7 @@ def test_cblas_in_every_order():
     routine = jaxbind.native.routine(source, "f", libraries=["openblas"])
     x = np.random.default_rng(0).normal(size=12)
     # The oracle is the library itself, which a plain call uses.
-    exact = jaxbind.bind(routine, autodiff="_enzyme")
+    exact = jaxbind.bind(routine, autodiff="enzyme")
     differenced = jaxbind.bind(routine, finite_differences=True)
     np.testing.assert_allclose(jax.jacrev(exact)(x), jax.jacfwd(differenced)(x), atol=1e-7)
 
@@ -212,15 +212,16 @@ REFUSED = {
         ),
         "calls `qsort` in line 3",
     ),
-    "complex exp": (
-        lambda: in_c(f"{EACH} y[i] = creal(cexp(x[i] * I));", "#include <complex.h>\n"),
-        "calls `cexp` in line 4",
+    "complex arcsine": (
+        lambda: in_c(f"{EACH} y[i] = creal(casin(x[i] * I));", "#include <complex.h>\n"),
+        "calls `casin` in line 4",
     ),
-    "dgesv": (
+    "dsyev": (
         lambda: in_fortran(
-            "a = x(1); y = x\ncall dgesv(1, n, a, 1, k, y, 1, info)", libraries=["openblas"]
+            "dimension w(9)\na = x(1); call dsyev('N', 'U', 1, a, 1, y, w, 9, info)",
+            libraries=["openblas"],
         ),
-        "calls `dgesv` in line 5",
+        "calls `dsyev` in line 5",
     ),
     "bits": (
         lambda: in_c(
@@ -229,35 +230,15 @@ REFUSED = {
         ),
         "cannot handle the code in line 3",
     ),
-    "static array": (
-        lambda: in_c(f"static double w[9]; {EACH} w[i] = x[i]; {EACH} y[i] = w[i] * w[0];"),
-        "variable `w` in line 3",
-    ),
-    "saved array": (
-        lambda: in_fortran("dimension w(9); save w\nw(:n) = x\ny = w(n:1:-1) * x"),
-        "variable `w` in line 5",
-    ),
-    "global scalar": (
-        lambda: in_c(f"last += x[0]; {EACH} y[i] = last * x[i];", "double last;"),
-        "variable `last` in line 3",
-    ),
-    "global that another routine sets": (
-        lambda: in_c(f"{EACH} y[i] = rate * x[i];", "double rate = 1; void set() { rate = 2; }"),
-        "variable `rate` in line 3",
-    ),
-    "static pointer": (
+    "a pointer that another routine sets": (
         lambda: in_c(
-            f"static double* w; if (!w) w = malloc(99); {EACH} w[i] = x[i]; {EACH} y[i] = w[0];"
+            f"{EACH} y[i] = (w ? *w : 1) * x[i];", "double* w; void set() { w = calloc(1, 8); }"
         ),
-        "variable `w` in line 3",
+        "variable `w` in line 3, which holds",
     ),
-    "common": (
-        lambda: in_fortran("common /store/ w(9)\nw(:n) = x\ny = w(n:1:-1) * x"),
-        "variable `store` in line 5",
-    ),
-    "reallocation": (
-        lambda: in_fortran("allocatable w(:)\nw = x\nw = [w, x]\ny = w(2:n + 1)"),
-        r"assignment that may reallocate .* in line \d",
+    "an intrinsic in flang's library": (
+        lambda: in_fortran("y = pack(x, x > 0)"),
+        r"statement in line 4 into a call of _FortranAPack",
     ),
 }
 

@@ -1,12 +1,15 @@
 """Each guard meets a derivative that has been spoilt for it, or a tool that fails."""
 
+import sys
+
 import jax
 import numpy as np
 import pytest
-from support.enzyme import X, in_c
+from support.enzyme import X, in_c, spoil
+from support.process import run_python
 
 import jaxbind
-from jaxbind.native._enzyme import derivative, generation, kernel, tools
+from jaxbind.native._enzyme import derivative, generation, tools
 
 SQUARES = "for (int i = 0; i < n; i++) y[i] = x[i] * x[i];"
 
@@ -17,10 +20,10 @@ def gradient(op, x=X):
 
 # The pointers are x, y, and then their shadows.
 SPOILT = {
-    "reverse": ([True], "P(2)[1] *= 1.01;", "differs between reverse and forward"),
-    "both": ([True, False], "for (int k = 0; k < 8; k++) P(2 + k / 4)[k % 4] *= 1.1;", "disagrees"),
+    "reverse": ([True], "P(2)[1] *= 1.01;", "disagrees with its forward mode"),
+    "both": ([True, False], "EACH P(2)[k] *= 1.1, P(3)[k] *= 1.1;", "disagrees with finite diff"),
     "value": ([False], "P(1)[0] += 1e-3;", "where the routine computes"),
-    "state": ([True], "static int runs; P(2)[0] += runs++;", "hidden state"),
+    "state": ([False], "static int runs; P(3)[0] += runs++;", "hidden state"),
     "crash": ([True], "*(volatile int*)0 = 0;", "vjp crashed"),
     "hang": ([True], "for (;;);", "vjp had not finished"),
 }
@@ -29,21 +32,14 @@ SPOILT = {
 @pytest.mark.parametrize("name", SPOILT)
 def test_a_spoilt_derivative_is_an_error(name, monkeypatch):
     modes, code, message = SPOILT[name]
-    source, call = kernel.kernel_source, "->values, p);"
-
-    def spoilt(interface, wanted):
-        more = code if wanted.role.is_reverse in modes else ""
-        return "#define P(k) ((double*)p[k])\n" + source(interface, wanted).replace(
-            call, call + more
-        )
-
-    monkeypatch.setattr(kernel, "kernel_source", spoilt)
+    macros = "\n#define P(k) ((double*)p[k])\n#define EACH for (int k = 0; k < v[0]; k++)\n"
+    spoil(monkeypatch, macros + code, modes)
     monkeypatch.setattr(derivative, "_TIMEOUT_SECONDS", 1)
     monkeypatch.setattr(derivative, "_TIMEOUT_FACTOR", 0)
     op = in_c(SQUARES, on_error="nan")  # which must not hide it
     for _ in range(2):
         with pytest.raises(jax.errors.JaxRuntimeError, match=f"(?s)'f'.*{message}.*jvp= and vjp="):
-            gradient(op)
+            gradient(op, np.linspace(0.5, 2, 65))  # too many for forward mode to take over
 
 
 def test_a_kink_is_a_warning():
@@ -72,7 +68,7 @@ def test_a_plain_call_needs_no_tools_and_a_derivative_names_them(monkeypatch):
     monkeypatch.setattr(tools, "WHEEL_VERSION", "0.0.0")
     op = in_c(SQUARES)
     np.testing.assert_array_equal(op(X), X * X)
-    with pytest.raises(ModuleNotFoundError, match="extra 'test-enzyme'"):
+    with pytest.raises(ModuleNotFoundError, match="extra 'enzyme'"):
         gradient(op)
     monkeypatch.setattr(tools, "wheel", lambda: "")
     with pytest.raises(FileNotFoundError, match=r"JAXBIND_CLANG names.*apt install clang-22"):
@@ -96,7 +92,7 @@ def test_the_time_limit_is_not_remembered_but_a_verdict_is(monkeypatch):
 
 def test_an_edited_source_is_not_differentiated_in_place_of_the_loaded_one(tmp_path):
     (path := tmp_path / "f.c").write_text("double f(double x) { return x * x; }")
-    op = jaxbind.bind(jaxbind.native.routine(path, "f"), autodiff="_enzyme")
+    op = jaxbind.bind(jaxbind.native.routine(path, "f"), autodiff="enzyme")
     path.write_text("double f(double x) { return x * x * x; }")
     with pytest.raises(NotImplementedError, match="has changed"):
         gradient(op, 3.0)
@@ -104,12 +100,16 @@ def test_an_edited_source_is_not_differentiated_in_place_of_the_loaded_one(tmp_p
     assert gradient(op, 3.0) == 6
 
 
-def test_bad_input():
-    with pytest.raises(TypeError, match="needs the source of f"):
-        jaxbind.bind(np.sin, autodiff="_enzyme")
-    with pytest.raises(TypeError, match="needs the source of f"):
-        jaxbind.elementwise(np.sin, _autodiff="_enzyme")
-    with pytest.raises(TypeError, match=r"autodiff must be .*, not 'tapenade'"):
-        jaxbind.bind(np.sin, autodiff="tapenade")
-    with pytest.raises(TypeError, match=r"autodiff must be .*, not 'tapenade'"):
-        jaxbind.elementwise(np.sin, _autodiff="tapenade")
+def test_a_terminal_is_told_of_a_long_build(monkeypatch, capsys):
+    monkeypatch.setattr(generation, "_NOTICE_SECONDS", 0)
+    monkeypatch.setattr(generation, "_run_wheel", lambda arguments: (-11, ""))
+    for k, is_terminal in enumerate((False, True)):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda answer=is_terminal: answer)
+        with pytest.raises(NotImplementedError):
+            gradient(in_c(f"y[0] = x[0] + {k};"))
+        assert ("Enzyme is building the vjp of 'f'" in capsys.readouterr().err) == is_terminal
+
+
+def test_importing_jaxbind_loads_none_of_it():
+    script = "import jaxbind, sys; print([name for name in sys.modules if '_enzyme' in name])"
+    assert run_python("-c", script).stdout == "[]\n"

@@ -69,14 +69,14 @@ void BLAS(axpy)(int* n, T* alpha, T* x, int* dx, T* y, int* dy) {
   CBLAS(axpy)(*n, *alpha, x, *dx, y, *dy);
 }
 
-/* Fortran passes each string's length last. */
+/* externals.py removes the lengths of strings from the calls of these two. */
 void BLAS(gemv)(char* option, int* m, int* n, T* alpha, T* a, int* lda, T* x, int* dx, T* beta,
-                T* y, int* dy, size_t length) {
+                T* y, int* dy) {
   CBLAS(gemv)(0, kAsItIs + is_transposed(option), *m, *n, *alpha, a, *lda, x, *dx, *beta, y, *dy);
 }
 
 void BLAS(gemm)(char* of_a, char* of_b, int* m, int* n, int* k, T* alpha, T* a, int* lda, T* b,
-                int* ldb, T* beta, T* c, int* ldc, size_t length_a, size_t length_b) {
+                int* ldb, T* beta, T* c, int* ldc) {
   CBLAS(gemm)(0, kAsItIs + is_transposed(of_a), kAsItIs + is_transposed(of_b), *m, *n, *k, *alpha,
               a, *lda, b, *ldb, *beta, c, *ldc);
 }

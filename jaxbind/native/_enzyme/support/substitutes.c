@@ -1,6 +1,10 @@
-/* Functions that Enzyme has no rule for, or a wrong one. externals.py puts these in their place.
- *
- * Each gamma function is its own Taylor polynomial around a copy of x that Enzyme takes for a
+/* Functions that Enzyme has no rule for, or a wrong one. externals.py puts these in their place. */
+#include "blas.c"
+#include "complex.c"
+#include "fortran.c"
+#include "lapack.c"
+
+/* Each gamma function is its own Taylor polynomial around a copy of x that Enzyme takes for a
  * constant: the value is exact, and so are the first two derivatives. */
 #define INACTIVE(name) double jaxbind_inactive_##name(double) __attribute__((const, nothrow))
 
@@ -39,3 +43,16 @@ __attribute__((always_inline)) void jaxbind_memmove(void* to, void* from, __SIZE
   __builtin_memcpy(to, between, jaxbind_inactive_length(bytes));
   __builtin_free(between);
 }
+
+/* A checked derivative runs the routine's code several times, so it prints nothing. */
+int jaxbind_printf(const char* format, ...) { return 0; }
+int jaxbind_fprintf(void* file, const char* format, ...) { return 0; }
+int jaxbind_vprintf(const char* format, void* values) { return 0; }
+int jaxbind_vfprintf(void* file, const char* format, void* values) { return 0; }
+int jaxbind_puts(const char* text) { return 0; }
+int jaxbind_fputs(const char* text, void* file) { return 0; }
+int jaxbind_putchar(int character) { return character; }
+int jaxbind_putc(int character, void* file) { return character; }
+int jaxbind_fputc(int character, void* file) { return character; }
+size_t jaxbind_fwrite(const void* data, size_t size, size_t count, void* file) { return count; }
+int jaxbind_fflush(void* file) { return 0; }

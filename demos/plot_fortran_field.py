@@ -2,11 +2,12 @@
 Calibrate 10,000 parameters of a Fortran model
 ==============================================
 
-This is the plate of demos/plot_fortran_model.py, but now we know nothing of its flaws, and fit the
+This is the plate of ``plot_fortran_model.py``, but now we know nothing of its flaws, and fit the
 conductivity of every cell. Finite differences would run the model 40,000 times for a gradient.
 Enzyme writes the adjoint from the same source, and that costs a few runs.
 """
 
+# test: enzyme
 from pathlib import Path
 
 import jax
@@ -19,8 +20,8 @@ import jaxbind
 
 jax.config.update("jax_enable_x64", True)
 
-routine = jaxbind.native.routine(Path(__file__).parents[3] / "demos/heat_flow.f90", "heat")
-heat = jaxbind.bind(routine, autodiff="_enzyme", thread_safe=True)
+routine = jaxbind.native.routine(Path(__file__).with_name("heat_flow.f90"), "heat")
+heat = jaxbind.bind(routine, autodiff="enzyme", thread_safe=True)
 
 # %%
 # The data
@@ -70,3 +71,8 @@ for panel, field, title in zip(panels, fields, ["Observed", "True conductivity",
     figure.colorbar(panel.imshow(field.T, origin="lower", extent=(0, 1, 0, 1)))
     panel.set(title=title)
 plt.show()
+
+# %%
+# .. image:: /_static/fortran_field.png
+
+# sphinx_gallery_thumbnail_path = "_static/fortran_field.png"
