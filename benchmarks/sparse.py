@@ -16,6 +16,7 @@ from benchmarks.harness import OURS, Contender, Sampler, Target, Work, clock, ti
 LIMIT, CALLS, SCIPY = "limit", "the calls alone", "least_squares"
 FACTORS, TENTH = "one Jacobian and splu", "a tenth of the unknowns"
 _SIDE = 300
+_SEED = 2  # the test of a pattern was tuned on the seeds 0 and 1
 
 
 def _stencil(u: np.ndarray) -> np.ndarray:
@@ -171,6 +172,20 @@ def _jacobian_and_factors() -> Sampler:
     return lambda: timed(lambda args: splu(jacobian(args)[0].tocsc()).nnz, root())()
 
 
+@functools.cache
+def _outcomes(is_complete: bool) -> list[Any]:
+    from benchmarks import pattern_corpus
+
+    return list(pattern_corpus.outcomes(_SEED, 100, is_complete))
+
+
+def _count(title: str, is_complete: bool, field: str) -> Work:
+    def count() -> int:
+        return sum(getattr(each, field) for each in _outcomes(is_complete))
+
+    return Work(title, {OURS: Contender(lambda: count)}, counts="problems")
+
+
 WORKS = [
     *_stencil_works(5_000),
     *_stencil_works(500_000),
@@ -195,4 +210,8 @@ WORKS = [
         {OURS: Contender(_through_a_solve), FACTORS: Contender(_jacobian_and_factors)},
         [Target(1.5, "time", FACTORS)],
     ),
+    _count("100 functions with their patterns: refused (the target is 0)", True, "is_refused"),
+    _count("of those, wrong with no warning", True, "is_wrong"),
+    _count("the same with an entry left out: refused", False, "is_refused"),
+    _count("of those, wrong with no error or warning", False, "is_wrong"),
 ]

@@ -112,5 +112,6 @@ def _free_leaves_and_bounds(f: Any, args: Any, kwargs: Any) -> tuple[Sequence[in
             if eqn.primitive is call_p and eqn.params["call"].form.definition is f._definition:
                 spec, sources = eqn.params["call"].plan.spec, f._definition.sources.values()
                 known = filter(None, (source.bounds(spec) for source in sources))
-                return spec.diff_arguments, next(known, unbounded)
+                # The spec of an elementwise op lists none, and none of its arguments is fixed.
+                return spec.diff_arguments or range(count), next(known, unbounded)
     return range(count), unbounded

@@ -44,7 +44,7 @@ def neighbours(x, xp=np):
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev, gradient])
 def test_every_mode_takes_a_few_calls(mode):
     f = stencils.Counted(stencils.residual)
-    op, rows = sparse_op(f, stencils.pattern(N)), (np.stack([U, K]), K)
+    op, rows = sparse_op(f, stencils.pattern(N)), (np.stack([U + np.sign(U), K + np.sign(K)]), K)
     found, expected = (jax.jit(jax.vmap(mode(g, (0, 1)), (0, None)))(*rows) for g in (op, twin))
     assert_trees_close(found, expected, 1e-7)
     assert f.calls <= 2 * 34
@@ -100,6 +100,11 @@ def test_a_column_that_needs_the_search(f, x, slope):
     point = np.array([x, 1, 2, 3, 4], float)
     found = jax.grad(lambda v: op(v).sum())(point)
     np.testing.assert_allclose(found, [slope, *np.cos(point[1:])], rtol=1e-3)
+
+
+def test_a_faint_column_in_a_row_of_steep_ones():
+    op = sparse_op(lambda x: 5e3 + x[0] + np.tanh(x[1:] / 3e7), np.ones((1, 2)), out=np.ones(1))
+    np.testing.assert_allclose(jax.jacrev(op)(np.array([1.0, 0])), [[1, 1 / 3e7]], rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -240,6 +245,14 @@ def test_a_missing_entry_is_named(strength, x, options):
     op = sparse_op(coupled(strength), band(N, -1, 0, 1), options)
     message = re.escape("lacks the entry [7, 23]: result[7] depends on args[0][23]")
     with pytest.raises(ERRORS_AFTER_SUCCESS, match=message):
+        run(gradient(op), x)
+
+
+@pytest.mark.parametrize("size", [1e-5, 1e-9])
+def test_a_missing_entry_of_a_small_element_on_which_the_function_bends(size):
+    x = np.array([1, size, 1])
+    op = sparse_op(lambda v: (v / x) ** 3 + np.eye(3)[0] * (v[1] / size) ** 3, np.eye(3))
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match=re.escape("lacks the entry [0, 1]")):
         run(gradient(op), x)
 
 

@@ -79,6 +79,11 @@ def test_pytrees_integers_kwargs_and_an_ops_fixed_arguments():
     assert args[0]["x"].tolist() == [1, 1]
 
 
+def test_an_elementwise_op():
+    pattern = found(jaxbind.elementwise(np.hypot), np.ones(2), 2.0)
+    np.testing.assert_array_equal(pattern, [[1, 0, 1], [0, 1, 1]])
+
+
 def test_an_op_is_probed_within_its_bounds():
     seen = []
     options = jaxbind.Differences(bounds=(2, 3))

@@ -77,8 +77,8 @@ def first_pass(space: Space, colouring: Colouring, centre: Array) -> tuple[Entri
     allowed, goal = np.multiply(rtol, steepness, out=bend), np.clip(epsilon**0.5 / rtol, _GOAL, 0.1)
     # The comparison is strict, since a row that no probe has changed may be lost in rounding.
     if (doubtful := np.flatnonzero(~(error < goal * allowed))).size:
-        changes = _typical_changes(colouring, steepness, scale, leaves, doubtful)
-        allowed[doubtful] = np.fmax(allowed[doubtful], rtol * changes / unit[places[doubtful]])
+        beside = _neighbouring_slopes(colouring, steepness, scale, unit, doubtful)
+        allowed[doubtful] = np.fmax(allowed[doubtful], rtol * beside)
         doubtful = doubtful[~(error[doubtful] < goal * allowed[doubtful])]
     found = Entries(slope, error, allowed, rounding, step, span_of(straight, scale, unit))
     if crosses_zero.any():
@@ -143,19 +143,17 @@ def _differences(space: Space, colouring: Colouring, centre: Array, step: Array)
     return found
 
 
-def _typical_changes(
-    colouring: Colouring, steepness: Array, scale: Array, leaves: Array, entries: Array
+def _neighbouring_slopes(
+    colouring: Colouring, steepness: Array, scale: Array, unit: Array, entries: Array
 ) -> Array:
-    """For some entries, the change of the results beside which their errors are judged.
+    """For some entries, the slope beside which their errors are judged.
 
     An entry that passes through zero meets no relative tolerance. Its error must be small beside
-    its row, and also beside the other columns of its argument: a parameter may have a faint effect
-    on every row, and still a gradient that is wanted.
+    both its row and its column, since each row and each column may have units of its own.
     """
-    scale, steepness = finite(scale), finite(steepness)
-    of_rows = colouring.matrix(steepness) @ scale
-    of_leaves = _means(scale * np.bincount(colouring.places, steepness), leaves)
-    return np.minimum(of_rows[colouring.rows[entries]], of_leaves[colouring.places[entries]])
+    steepness, places = finite(steepness), colouring.places[entries]
+    of_rows = (colouring.matrix(steepness) @ finite(scale))[colouring.rows[entries]]
+    return np.minimum(of_rows / unit[places], np.bincount(colouring.places, steepness)[places])
 
 
 def _means(values: Array, leaves: Array) -> Array:

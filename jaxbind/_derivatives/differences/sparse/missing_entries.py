@@ -16,6 +16,7 @@ from .pattern import Colouring
 _SUSPECTS = 2  # how many of the likeliest rows are put to the proof
 _ABOVE_NOISE = 30  # a smaller change of a row, over its noise, proves nothing
 _TINY_STEP = 1e-4  # of the step that an element of the typical size gets
+_SHORTENINGS = (1, 1e-2, 1e-4, 1e-7)
 _FRACTIONS = np.array([0.61, 0.37, 0.11])  # of the move. Noise is not in proportion at all three.
 
 
@@ -87,14 +88,10 @@ class _Test:
         coarse_excess = gap / (noise + 1e-2 * (self._steepness @ lengths))
         return list(dict.fromkeys([*_largest(excess, _SUSPECTS), *_largest(coarse_excess, 1)]))
 
-    def column_outside_pattern(self, row: int, move: Array) -> int | None:
-        colouring, move = self._colouring, move.copy()
-        move[colouring.columns[colouring.places[colouring.rows == row]]] = 0
-        (change,) = self.changes(move[None].copy())[:, row]
-        if not abs(change) > _ABOVE_NOISE * self._noise[row]:
-            return None
-        ratios = self.changes(_FRACTIONS[:, None] * move)[:, row] / (_FRACTIONS * change)
-        if not (np.abs(ratios - 1) < 0.05).all():
+    def column_outside_pattern(self, row: int, whole: Array) -> int | None:
+        colouring, outside = self._colouring, whole.copy()
+        outside[colouring.columns[colouring.places[colouring.rows == row]]] = 0
+        if (move := self._proportional_part(row, outside)) is None:
             return None
         columns = np.flatnonzero(move)
         while len(columns) > 1:
@@ -103,6 +100,20 @@ class _Test:
                 each[half] = move[half]
             columns = halves[np.abs(self.changes(moves)[:, row]).argmax()]
         return int(columns[0])
+
+    def _proportional_part(self, row: int, move: Array) -> Array | None:
+        """A part of the move that changes the row in proportion to its length, if there is one.
+
+        The whole move may be too long for that, since the missing column's scale is not known.
+        """
+        for part in _SHORTENINGS:
+            (change,) = self.changes(part * move[None])[:, row]
+            if abs(change) <= _ABOVE_NOISE * self._noise[row]:
+                return None
+            changes = self.changes(part * _FRACTIONS[:, None] * move)[:, row]
+            if (np.abs(changes / (_FRACTIONS * change) - 1) < 0.05).all():
+                return part * move
+        return None
 
 
 def _largest(ratios: Array, count: int) -> list[int]:
