@@ -32,6 +32,7 @@ def _band(n: int) -> Any:
     return scipy.sparse.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(n, n))
 
 
+@functools.cache
 def _points(n: int) -> Callable[[], np.ndarray]:
     """A new point for each sample, since an op keeps the Jacobian of a point that it has seen."""
     random = np.random.default_rng(0)
@@ -83,7 +84,7 @@ def _ours(n: int) -> Contender:
     return Contender(lambda: _at_new_points(_gradient(n)[0], n))
 
 
-def _stencil_works(n: int) -> list[Work]:
+def _stencil_works(n: int, beside_a_tenth: bool = False) -> list[Work]:
     counts = {
         OURS: Contender(lambda: lambda: _gradient(n)[1]),
         LIMIT: Contender(lambda: lambda: 30),
@@ -93,16 +94,20 @@ def _stencil_works(n: int) -> list[Work]:
         CALLS: Contender(functools.partial(_calls_alone, n)),
         SCIPY: Contender(functools.partial(_scipy_gradient, n)),
     }
+    targets = [Target(4, "time", CALLS)]
+    if beside_a_tenth:
+        times[TENTH] = _ours(n // 10)
+        targets.append(Target(13, "time", TENTH))
     title = f"the gradient of a three-point stencil with {n:,} inputs"
     return [
         Work(title, counts, [Target(1, "count", LIMIT)], counts="calls"),
-        Work("its time", times, [Target(4, "time", CALLS)]),
+        Work("its time", times, targets),
     ]
 
 
 def _peak_memory(n: int) -> Contender:
     def megabytes() -> float:
-        gradient, point = _gradient(n)[0], np.random.default_rng().normal(size=n)
+        gradient, point = _gradient(n)[0], _points(n)()
         tracemalloc.start()
         gradient(point).block_until_ready()
         _, peak = tracemalloc.get_traced_memory()
@@ -188,12 +193,7 @@ def _count(title: str, is_complete: bool, field: str) -> Work:
 
 WORKS = [
     *_stencil_works(5_000),
-    *_stencil_works(500_000),
-    Work(
-        "the same, beside 50,000 inputs",
-        {OURS: _ours(500_000), TENTH: _ours(50_000)},
-        [Target(13, "time", TENTH)],
-    ),
+    *_stencil_works(500_000, beside_a_tenth=True),
     Work(
         "its peak memory",
         {OURS: _peak_memory(500_000), TENTH: _peak_memory(50_000)},
