@@ -48,7 +48,8 @@ _ODD: list[Function] = [
 class Case:
     """`f` maps the vector `x` to a vector. It refuses doubles if it is `single_only`.
 
-    A zero has no relative error, so `floor` is the least size that an entry is taken to have.
+    A zero has no relative error, so `floor` is the least size that an entry is taken to have. At
+    the `order` 2, `jacobian` is the Hessian of the one result. It is NaN where only a warning is right.
     """
 
     f: Function
@@ -57,6 +58,7 @@ class Case:
     noise: float | None = None
     single_only: bool = False
     floor: Array | float = 0
+    order: int = 1
 
     @property
     def tolerance(self) -> float:
@@ -142,6 +144,17 @@ def edges(rng: Generator, **precision: Any) -> Case:
         return np.where(u.real < 0, np.nan, g(u if is_singular else u / (abs(edge) or 1)))
 
     return analytic(f, edge + side * gap, **precision)
+
+
+def extreme_widths(rng: Generator) -> Case:
+    """A peak between the first probes, a function far wider than 1, or a cubic at its root."""
+    kind, x = int(rng.integers(3)), rng.uniform(0.5, 2)
+    narrow, wide = power(rng, -9, -6), power(rng, 11, 15)
+    if kind == 0:
+        return analytic(lambda y: np.exp(-(((y - x) / narrow - 0.7) ** 2)), x)
+    if kind == 1:
+        return analytic(lambda y: np.exp(y / wide), 0)
+    return dataclasses.replace(analytic(lambda y: (y - x) ** 3 * np.exp(y), x), floor=1e-4)
 
 
 def float32(rng: Generator) -> Case:
@@ -232,12 +245,12 @@ class Judge:
 
     def outcome(self, kind: Callable[[Generator], Case], case: Case) -> Outcome:
         self._case, self._calls, exact = case, 0, case.jacobian
-        key = (exact.shape, case.x.dtype, case.noise)
+        key = (exact.shape, case.x.dtype, case.noise, case.order)
         if key not in self._programs:
             out = jax.ShapeDtypeStruct(exact.shape[:1], case.x.dtype)
             options = jaxbind.Differences(noise=case.noise)
             op = jaxbind.bind(self._f, out=out, finite_differences=options)
-            self._programs[key] = jax.jit(jax.jacrev(op))
+            self._programs[key] = jax.jit((jax.jacrev if case.order == 1 else jax.hessian)(op))
         with warnings.catch_warnings(action="ignore"):
             # As an error, the warning comes in each call and not only in the op's first.
             warnings.simplefilter("error", jaxbind.InexactDerivativeWarning)

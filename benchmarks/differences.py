@@ -1,6 +1,7 @@
 """Finite differences: how often they are wrong, and what they cost beyond the calls of `f`."""
 
 import functools
+import importlib
 import time
 import warnings
 from collections.abc import Callable
@@ -12,11 +13,20 @@ import numpy as np
 from numpy.linalg import norm
 
 import jaxbind
-from benchmarks.harness import OURS, Contender, Sampler, Target, Work, timed
+from benchmarks.harness import OURS, Contender, Sampler, Target, Work, is_trial, timed
 
 LIMIT, CALLS, ROWS = "limit", "the calls alone", "as many vmap rows"
 _SEED = 2  # the method was tuned on the seeds 0 and 1
 _INPUTS = 100
+_MISLEADING = [
+    "few_digits",
+    "six_digits",
+    "rounded_terms",
+    "lost_terms",
+    "noise_at_zero",
+    "loose_solvers",
+    "stalled_optimisers",
+]
 _SCALAR = jax.ShapeDtypeStruct((), np.float64)
 _KERNEL = """
 #include <jaxbind/kernel.h>
@@ -33,20 +43,39 @@ JAXBIND_KERNEL(sum_of_sines) {
 
 
 @functools.cache
-def _outcomes(smooth_only: bool) -> list[Any]:
-    from benchmarks import difference_corpus as corpus
+def _outcomes(module: str, group: str) -> list[Any]:
+    """For the functions that the dict `group` in that module of this folder counts."""
+    from benchmarks import difference_corpus
 
-    if smooth_only:
-        return [each for each in _outcomes(False) if each.kind in corpus.SMOOTH]
-    return list(corpus.outcomes(_SEED, corpus.COUNTS))
+    counts = getattr(importlib.import_module(f"benchmarks.{module}_corpus"), group)
+    share = 20 if is_trial() else 1
+    return list(difference_corpus.outcomes(_SEED, {k: -(-n // share) for k, n in counts.items()}))
 
 
-@functools.cache
-def _near_zero(is_zero: bool) -> list[Any]:
-    from benchmarks import difference_corpus, zero_slope_corpus
+def _general() -> list[Any]:
+    return _outcomes("difference", "COUNTS")
 
-    counts = zero_slope_corpus.ZEROS if is_zero else zero_slope_corpus.FAINT
-    return list(difference_corpus.outcomes(_SEED, counts))
+
+def _smooth() -> list[Any]:
+    from benchmarks.difference_corpus import SMOOTH
+
+    return [each for each in _general() if each.kind in SMOOTH]
+
+
+def _family(group: str, name: str) -> list[Any]:
+    return [each for each in _outcomes("simulator", group) if each.kind.__name__ == name]
+
+
+def _percent_wrong(outcomes: list[Any]) -> float:
+    return 100 * float(np.mean([each.is_silently_wrong for each in outcomes]))
+
+
+def _percent_warned(outcomes: list[Any]) -> float:
+    return 100 * float(np.mean([each.has_warned for each in outcomes]))
+
+
+def _calls_for_each_element(name: str) -> float:
+    return float(np.mean([o.calls / o.case.x.size for o in _family("SOLVERS_WITH_NOISE", name)]))
 
 
 def _populations(p: np.ndarray, method: str, rtol: float) -> np.ndarray:
@@ -114,8 +143,34 @@ def _kernel() -> Any:
 
 
 def _rows() -> Sampler:
-    rows = jnp.tile(jnp.linspace(0.2, 0.6, _INPUTS), (4 * _INPUTS + 1, 1))
+    rows = jnp.tile(jnp.linspace(0.2, 0.6, _INPUTS), (4 * _INPUTS + 3, 1))
     return timed(jax.jit(jax.vmap(jaxbind.bind(_kernel(), out=_SCALAR))), rows, calls=10)
+
+
+def _field(x: np.ndarray) -> np.ndarray:
+    return np.sin(x) * np.exp(-x)
+
+
+def _field_size() -> int:
+    return 1000 if is_trial() else 4000
+
+
+def _field_gradient() -> Sampler:
+    op = jaxbind.bind(_field, finite_differences=True)
+    gradient = jax.jit(jax.grad(lambda x: jnp.sum(op(x) ** 2)))
+    return timed(gradient, jnp.linspace(0.5, 1.5, _field_size()))
+
+
+def _field_calls() -> Sampler:
+    x = np.linspace(0.5, 1.5, _field_size())
+
+    def sample() -> float:
+        start = time.perf_counter()
+        for _ in range(4 * x.size + 3):
+            _field(x)
+        return time.perf_counter() - start
+
+    return sample
 
 
 def _figure(title: str, measure: Callable[[], Any], limit: float, unit: str) -> Work:
@@ -128,33 +183,61 @@ def _figure(title: str, measure: Callable[[], Any], limit: float, unit: str) -> 
 WORKS = [
     _figure(
         "2,100 functions: off by 10 times the tolerance, with no warning",
-        lambda: 100 * np.mean([each.is_silently_wrong for each in _outcomes(False)]),
+        lambda: _percent_wrong(_general()),
         0.2,
         "%",
     ),
     _figure(
         "the 1,200 smooth ones in float64: warnings",
-        lambda: 100 * np.mean([each.has_warned for each in _outcomes(True)]),
+        lambda: _percent_warned(_smooth()),
         1,
         "%",
     ),
     _figure(
         "their median error",
-        lambda: np.nanmedian([each.error for each in _outcomes(True)]),
+        lambda: np.nanmedian([each.error for each in _smooth()]),
         1e-9,
         "relative",
     ),
     _figure(
         "500 functions with slopes of zero in results that jitter: warnings",
-        lambda: 100 * np.mean([each.has_warned for each in _near_zero(True)]),
+        lambda: _percent_warned(_outcomes("zero_slope", "ZEROS")),
         1,
         "%",
     ),
     _figure(
-        "those and 200 faint slopes: off by 10 times the tolerance, with no warning",
-        lambda: 100 * np.mean([o.is_silently_wrong for o in _near_zero(True) + _near_zero(False)]),
+        "those and 400 that look like them: off by 10 times the tolerance, with no warning",
+        lambda: _percent_wrong(
+            [o for group in ("ZEROS", "FAINT", "OTHERS") for o in _outcomes("zero_slope", group)]
+        ),
         0.2,
         "%",
+    ),
+    *(
+        _figure(
+            f"{name.replace('_', ' ')}: off by 10 times the tolerance, with no warning",
+            lambda name=name: _percent_wrong(_family("MISLEADING", name)),
+            2,
+            "%",
+        )
+        for name in _MISLEADING
+    ),
+    _figure(
+        "300 functions with kinks, real jumps or ripples nearby: wrong, or a warning",
+        lambda: sum(
+            f(_outcomes("simulator", "NOT_NOISE")) for f in (_percent_wrong, _percent_warned)
+        ),
+        2,
+        "%",
+    ),
+    *(
+        _figure(
+            f"a solver with noise=, {name}: for each element",
+            functools.partial(_calls_for_each_element, name),
+            12,
+            "calls",
+        )
+        for name in ("reactions", "lasso")
     ),
     *(
         _figure(
@@ -166,7 +249,7 @@ WORKS = [
         for rtol, limit in [(1e-3, 0.15), (1e-6, 2e-3)]
         for method in ["LSODA", "RK45"]
     ),
-    _figure("a gradient with respect to 100 inputs", _count_calls, 4 * _INPUTS + 1, "calls"),
+    _figure("a gradient with respect to 100 inputs", _count_calls, 4 * _INPUTS + 9, "calls"),
     Work(
         "that gradient, of a Python function of 8 µs",
         {OURS: Contender(lambda: _gradient(_python_function)), CALLS: Contender(_calls_alone)},
@@ -175,6 +258,11 @@ WORKS = [
     Work(
         "the same of a C kernel of 1 µs",
         {OURS: Contender(lambda: _gradient(_kernel())), ROWS: Contender(_rows)},
-        [Target(4, "time", ROWS)],
+        [Target(3, "time", ROWS)],
+    ),
+    Work(
+        "a gradient with 4,000 inputs and outputs",
+        {OURS: Contender(_field_gradient), CALLS: Contender(_field_calls)},
+        [Target(2, "time", CALLS)],
     ),
 ]

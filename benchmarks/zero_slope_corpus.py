@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.difference_corpus import Array, Case, Function, Generator
+from benchmarks.difference_corpus import Array, Case, Function, Generator, extreme_widths
 
 
 def _case(rng: Generator, f: Function, x: Array, jacobian: Callable[[Array], Array]) -> Case:
@@ -98,6 +98,40 @@ def faint_slopes(rng: Generator) -> Case:
     return Case(f, rng.uniform(1, 2, 1), np.array([[slope]]))
 
 
+def kinks_beside_large_results(rng: Generator) -> Case:
+    """The point is on the kink, so there is no slope, and the large result is no excuse."""
+    x, large, noise = (
+        rng.uniform(0.5, 300, 1),
+        10 ** rng.uniform(3, 15),
+        [None, 1e-6][rng.integers(2)],
+    )
+    jacobian = np.array([[large], [np.nan]])
+    return Case(lambda y: np.append(large * y, np.maximum(y, x)), x, jacobian, noise=noise)
+
+
+def fields_of_invariants(rng: Generator) -> Case:
+    """Many results that all jitter, beside one that does not."""
+    u, x = rng.uniform(0.5, 2, 300), 10 ** rng.uniform(-3, 0.5, 1)
+    slope = int(rng.integers(2))
+
+    def f(x: Array) -> Array:
+        return np.append(slope * x, u * (np.sin(x * u) ** 2 + np.cos(x * u) ** 2))
+
+    return Case(f, x, slope * np.eye(301, 1), floor=1)
+
+
+def second_derivatives(rng: Generator) -> Case:
+    """Hessians with zeros, beside a tiny argument. A large level hides some of them in rounding."""
+    x = np.array([10 ** rng.uniform(-9, 0) * (rng.random() < 0.8), *rng.uniform(0.3, 1.5, 1)])
+    g, second = [
+        (np.exp, np.exp),
+        (np.square, lambda x: 2 + 0 * x),
+        (np.sin, lambda x: -np.sin(x)),
+    ][rng.integers(3)]
+    level = 10 ** rng.uniform(12, 15) * (rng.random() < 0.15)
+    return Case(lambda x: level + g(x).sum(), x, np.diag(second(x))[None], floor=0.1, order=2)
+
+
 ZEROS: dict[Callable[[Generator], Case], int] = {
     output_times: 150,
     invariants: 150,
@@ -105,3 +139,9 @@ ZEROS: dict[Callable[[Generator], Case], int] = {
     coupled_by_a_solver: 50,
 }
 FAINT: dict[Callable[[Generator], Case], int] = {faint_slopes: 200}
+OTHERS: dict[Callable[[Generator], Case], int] = {
+    kinks_beside_large_results: 50,
+    fields_of_invariants: 30,
+    second_derivatives: 60,
+    extreme_widths: 60,
+}
