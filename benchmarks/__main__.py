@@ -36,6 +36,7 @@ def main() -> None:
 
     topics = args.topics or TOPICS
     earlier = EarlierCommit(args.against) if args.against else None
+    os.environ["JAXBIND_BENCH_ROUNDS"] = str(args.rounds)  # for the workers: see `is_trial`
     settings = Settings(args.rounds, args.peer, earlier, args.instructions, args.only)
     results = [result for topic in topics for result in measure(topic, settings)]
     print(

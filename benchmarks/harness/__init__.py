@@ -1,7 +1,17 @@
 """What a topic needs to describe its benchmarks."""
 
 from benchmarks.harness.instructions import clock
-from benchmarks.harness.work import OURS, PEER, Contender, Sampler, Target, Unavailable, Work, timed
+from benchmarks.harness.work import (
+    OURS,
+    PEER,
+    Contender,
+    Sampler,
+    Target,
+    Unavailable,
+    Work,
+    is_trial,
+    timed,
+)
 
 __all__ = [
     "OURS",
@@ -12,5 +22,6 @@ __all__ = [
     "Unavailable",
     "Work",
     "clock",
+    "is_trial",
     "timed",
 ]

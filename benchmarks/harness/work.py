@@ -1,6 +1,7 @@
 """A piece of work, those who compete at it, and the targets between them."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,6 +15,11 @@ PEER = "JAXbind 1.3.1"  # the contender of this name runs in an environment of i
 
 Sampler = Callable[[], float]
 """Does the work, and returns the seconds that one unit of it took."""
+
+
+def is_trial() -> bool:
+    """Whether this run has one round, and so only shows that the works run. They may be smaller."""
+    return os.environ.get("JAXBIND_BENCH_ROUNDS") == "1"
 
 
 class Unavailable(Exception):

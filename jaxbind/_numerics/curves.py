@@ -76,7 +76,7 @@ class Curves:
         # The steps are in proportion to this.
         self.scale = np.where(self.size > 0, self.size, self.unit)
         # The search sets this to the error of each slope that is too small to matter.
-        self.negligible = np.zeros((len(self.size), 1))
+        self.negligible: Array | None = None
 
     @property
     def has_noise(self) -> Array:
@@ -109,7 +109,7 @@ class Curves:
         self, chosen: Array, wanted: Array, error: Array, allowed: Array
     ) -> Array:
         """Those of the `wanted` elements whose error is too large, and matters to a sum."""
-        allowed = np.fmax(allowed, self.negligible[chosen])
+        allowed = allowed if self.negligible is None else np.fmax(allowed, self.negligible[chosen])
         is_off = wanted & ~(error <= allowed)
         if self.weigh is None or not is_off.any():
             return is_off

@@ -31,9 +31,9 @@ def span_of(straight: Array, scale: Array, unit: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def slopes(curves: Curves) -> Slopes:
-    """Estimates the slope at 0 of each element of each curve."""
-    search = _Search(curves)
+def slopes(curves: Curves, first: Samples | None = None) -> Slopes:
+    """Estimates the slope at 0 of each element of each curve. The `first` probes may be known."""
+    search = _Search(curves, first)
     search.run()
     found, is_defined = search.found, search.is_defined
     # An element that no probe has changed has a slope of exactly zero, unless it is known to jump.
@@ -68,11 +68,11 @@ class _Search:
         is_varying: Which elements have changed at any probe.
     """
 
-    def __init__(self, curves: Curves) -> None:
+    def __init__(self, curves: Curves, known: Samples | None) -> None:
         self.curves, self.every = curves, np.arange(len(curves.size))
         self.step, self.is_defined = curves.first_step * curves.scale, np.isfinite(curves.centre)
         first = StepSearch(curves, self.every, self.step)
-        self.samples = first.first_samples()
+        self.samples = known or first.first_samples()
         self.pairs = pairs(curves, self.every, self.samples)
         self.found = first.estimate(self.step, *self.pairs)
         changes_far, self.is_narrow = self._probe_flat_elements()

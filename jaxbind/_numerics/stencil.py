@@ -150,6 +150,11 @@ def estimate(
     terms = np.add.reduce(pattern.weights.T[..., None, None] * chords[:, None])
     slope = np.where(np.isfinite(terms[0]), terms[0], np.nan)
     steepness, bend, third, fourth = np.abs(terms)
+    if curves.jumps is not None and pattern is CENTRAL:
+        # Where jumps outweigh the curvature, extrapolation would only magnify them four times.
+        slope = np.where(
+            third * step[:, None] < 3 * curves.jumps[chosen], outer.chords.mean(0), slope
+        )
     if neighbour is None:
         # So small a third difference is truncation error, which extrapolation has removed from
         # the slope. If it were noise, the fourth difference would show it.

@@ -70,8 +70,23 @@ def test_six_printed_digits_give_a_good_gradient_by_default():
     def gradient(model):
         return jax.grad(lambda p: jnp.sum((model(p) - 50) ** 2))(np.array([120.0, 0.7, 3.0]))
 
-    found = gradient(box(lambda p: printed(decay(p), 6))[0])
-    np.testing.assert_allclose(found, gradient(lambda p: decay(p, jnp)), rtol=1e-3)
+    op, _ = box(lambda p: printed(decay(p), 6))
+    found, exact = gradient(op), gradient(lambda p: decay(p, jnp))
+    assert np.linalg.norm(found - exact) < 1e-3 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+def test_a_printed_series_whose_slope_crosses_zero(mode):
+    times = np.linspace(0.5, 4, 30)
+    op, _ = box(lambda rate: printed(10 * rate * np.exp(-rate * times), 6))
+    exact = 10 * (1 - 0.6 * times) * np.exp(-0.6 * times)
+    np.testing.assert_allclose(mode(op)(0.6), exact, atol=1e-3 * exact.max())
+
+
+def test_a_small_result_in_other_units_is_not_excused():
+    op, _ = box(lambda x: np.array([1e9 * x, np.round(np.sin(x), 2)]))
+    _, (message,) = with_warnings(jax.jacfwd(op), 1.0)
+    assert "of result[1]" in message
 
 
 @pytest.mark.parametrize("a", [1.14, 1.6, 1.69])

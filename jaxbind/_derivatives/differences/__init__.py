@@ -7,6 +7,7 @@ derivative.py   A target's jvp, vjp or partial derivative, from its slopes along
 jacobian.py     The Jacobians that the products at one point share.
 doubts.py       Which error a warning quotes, and its words.
 search.py       The slopes along lines, in the precision that the target can take.
+first_stencil.py  A quick way to those slopes that need no search.
 long_probe.py   The one long line at each point that confirms them.
 lines.py        The lines along which the arguments move, and the probes on them.
 """

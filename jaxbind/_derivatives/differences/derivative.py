@@ -53,7 +53,9 @@ class Derivative:
             x, unit, speeds = np.abs(space.x[:, None]), space.unit[:, None], np.abs(tangents)
             spans = np.nan_to_num(np.where(x > 0, x, unit) / speeds, nan=np.inf, posinf=np.inf)
             extents = spans.min(axis=2), np.fmin.reduce(unit / speeds, axis=2)
-            if worst := worst_entry(*totals[:3], *extents):
+            if worst := worst_entry(
+                *totals[:3], *extents, self._heights(tangents.any(axis=(1, 2)))
+            ):
                 (point, seed, column), severity = worst
                 slope, error = totals[:2, point, seed, column]
                 self._report(point, spans[point, seed].argmin(), column, slope, error, severity)
@@ -83,11 +85,12 @@ class Derivative:
                 self._slot.keep(Jacobian(kept, is_wanted, accuracy))
 
         slope, error, allowed, rounding = sums.totals
-        is_off = self._on_doubt and not (error <= allowed).all()
-        if is_off and (worst := worst_entry(slope, error, allowed, np.abs(space.x), space.unit)):
-            at, severity = worst
-            column, is_sum = sums.source_of_error(*at)
-            self._report(at[0], at[1], column, slope[at], error[at], severity, is_sum)
+        if self._on_doubt and not (error <= allowed).all():
+            heights = contract(sums.sizes, np.arange(space.count), self._heights(is_wanted))
+            if worst := worst_entry(slope, error, allowed, np.abs(space.x), space.unit, heights):
+                at, severity = worst
+                column, is_sum = sums.source_of_error(*at)
+                self._report(at[0], at[1], column, slope[at], error[at], severity, is_sum)
         slope, rounding, is_inexact = (a.swapaxes(1, 2) for a in (slope, rounding, error > allowed))
         return Values(space.arguments.conjugate(slope), rounding, is_inexact)
 
@@ -137,6 +140,12 @@ class Derivative:
             starts = np.flatnonzero(np.diff(owners, prepend=-1))
             totals[owners[starts]] += np.add.reduceat(of_lines, starts)
         return totals.swapaxes(0, 1).reshape(4, count, n_seeds, self._n_out)
+
+    def _heights(self, is_wanted: Array) -> Array:
+        """The size of each result at the wanted points, whose values the search has needed."""
+        heights = np.zeros((self._space.count, self._n_out))
+        heights[is_wanted] = np.abs(self._search.centre(np.flatnonzero(is_wanted)))
+        return np.nan_to_num(heights, posinf=0)
 
     def _axes(self, is_wanted: Array, n_columns: int | None = None) -> Lines:
         """A line for each column of each wanted point. Infinity does not move."""

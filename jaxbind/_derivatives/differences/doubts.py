@@ -39,17 +39,31 @@ class Doubt(NamedTuple):
 
 
 def worst_entry(
-    slope: Array, error: Array, allowed: Array, size: Array, unit: Array
+    slope: Array,
+    error: Array,
+    allowed: Array,
+    size: Array,
+    unit: Array,
+    heights: Array | None = None,
 ) -> tuple[tuple[int, int, int], float] | None:
     """The index and the severity of the worst error, or None if the derivative is accurate.
 
     The axes are the points, the directions in which the arguments move, and the numbers observed.
     `size` and `unit` lack the last, and are those of `Curves`. They make directions comparable.
+    `heights` lacks the second, and has the size of each number. It makes the numbers comparable.
     """
     scale, unit = np.where(size > 0, size, unit)[..., None], unit[..., None]
     # A gradient is judged as a whole, so a parameter with next to no effect may have a rough slope.
     whole = np.fmax.reduce(allowed * scale, axis=1, keepdims=True)
-    is_off = ~(error <= np.fmax(allowed, whole / unit))
+    tolerated = np.fmax(allowed, whole / unit)
+    if heights is not None:
+        # So is a column, in which a printed time series has rough slopes where they cross zero. A
+        # small result may be in other units than a large one, so it gets only its share.
+        shares = heights / np.fmax.reduce(heights, axis=1, keepdims=True)
+        tolerated = np.fmax(
+            tolerated, np.fmax.reduce(allowed, axis=2, keepdims=True) * shares[:, None]
+        )
+    is_off = ~(error <= tolerated)
     if not is_off.any():
         return None
     effects = np.where(is_off, np.nan_to_num(error * scale, nan=np.inf, posinf=np.inf), -1)

@@ -8,6 +8,7 @@ from .lines import Array, Lines, Space, batches
 from .options import tolerances
 
 _MARGIN = 4  # times the estimated error of a slope
+_ROUNDINGS = 1000  # extrapolation from the long probes magnifies their rounding about this much
 
 
 def lengths_of(space: Space, lines: Lines, spans: Array, place: Array) -> Array:
@@ -31,26 +32,39 @@ class LongProbe:
     def __init__(self, space: Space) -> None:
         self._space = space
         self._direction = np.zeros(space.x.shape)
-        self._slope, self._tolerance = np.zeros((2, space.count, space.target.results.size))
+        self._slope, self._variance = np.zeros((2, space.count, space.target.results.size))
+        self._may_overlap = False
         self._step = np.full(space.count, np.inf)  # the shortest, as a fraction of the direction
 
     def add(self, lines: Lines, found: Slopes) -> None:
         """The lines must be sorted by point."""
         if not found.span.any():
             return
-        starts = np.flatnonzero(np.diff(lines.point, prepend=-1))
-        points, place = lines.point[starts], np.arange(len(lines.point))
-        place -= np.searchsorted(lines.point, lines.point)
-        length = lengths_of(self._space, lines, found.span, place)
+        first = np.searchsorted(lines.point, lines.point)
+        place = np.arange(len(first)) - first
+        starts, length = (
+            np.flatnonzero(place == 0),
+            lengths_of(self._space, lines, found.span, place),
+        )
+        points = lines.point[starts]
+
+        def sums(weights: Array, rows: Array) -> Array:
+            if len(starts) == 1 and rows.shape[1] > 1:  # many times quicker than `reduceat`
+                return np.einsum("l,lm->m", weights, rows)
+            return np.add.reduceat(weights[:, None] * rows, starts)
+
         if lines.directions is None:
             self._direction[lines.point, lines.pivot] += length * self._space.orientation(lines)
         else:
-            self._direction[points] += np.add.reduceat(length[:, None] * lines.directions, starts)
-
-        slack = found.allowed + _MARGIN * np.maximum(found.error, found.rounding)
-        self._slope[points] += np.add.reduceat(length[:, None] * found.slope, starts)
-        tolerance = np.hypot.reduceat(np.abs(length[:, None]) * slack, starts)
-        self._tolerance[points] = np.hypot(self._tolerance[points], tolerance)
+            self._direction[points] += sums(length, lines.directions)
+            self._may_overlap = True
+        self._slope[points] += sums(length, found.slope)
+        # The errors of the lines add up as squares. A sum of the plain errors would be so large
+        # that it hid a wrong slope among many right ones.
+        slack = np.maximum(found.error, found.rounding)
+        slack *= _MARGIN
+        slack += found.allowed
+        self._variance[points] += sums(length**2, np.square(slack, out=slack))
         steps = np.fmin.reduceat(found.step / np.abs(length), starts)
         self._step[points] = np.fmin(self._step[points], steps)
 
@@ -66,10 +80,11 @@ class LongProbe:
 
     def _measure(self, points: Array, centre: Array, rtol: Array) -> Array:
         space, direction = self._space, self._direction[points]
-        # Where several lines move the same element, their sum may go too far.
-        whole = Lines(points, np.zeros(len(points), int), direction)
-        room = np.minimum(space.room(whole, keeps_signs=True)[0], space.extents(whole)[1]) / 2
-        factor = np.minimum(room, 1)[:, None]
+        factor = np.ones((len(points), 1))
+        if self._may_overlap:  # where several lines move the same element, their sum may go too far
+            whole = Lines(points, np.zeros(len(points), int), direction)
+            room = np.minimum(space.room(whole, keeps_signs=True)[0], space.extents(whole)[1]) / 2
+            factor = np.minimum(room, 1)[:, None]
         x, direction = space.x[points], direction * factor
 
         def sample(chosen: Array, offsets: Array) -> Array:
@@ -79,6 +94,7 @@ class LongProbe:
             found = space.target(space.operands_at(at, moved.reshape(len(at), -1)), len(at))
             return found.values.reshape(*offsets.shape, -1)
 
-        slope, tolerance = factor * self._slope[points], factor * self._tolerance[points]
+        slope, tolerance = factor * self._slope[points], factor * np.sqrt(self._variance[points])
+        tolerance += _ROUNDINGS * space.target.results.epsilon * np.abs(centre)
         step = self._step[points] / factor[:, 0]
         return measure_jumps(sample, centre, slope, tolerance, step, rtol)

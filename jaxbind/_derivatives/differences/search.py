@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..._numerics.curves import Slopes
-from ..._numerics.slopes import slopes
+from .first_stencil import quick_slopes
 from .lines import Array, Lines, Space
 from .long_probe import LongProbe
 from .packing import take, wide_dtype
@@ -70,6 +70,9 @@ class Search:
             if space is not None and chosen.size:
                 yield from self._confirmed(space, lines, chosen, weigh, each, is_elementwise)
 
+    def centre(self, points: Array) -> Array:
+        return self._centre.at(points)
+
     def space_to_probe(self, point: int) -> tuple[Space, Array]:
         """The space that `along` would choose at this point, and the values there."""
         at, space = np.array([point]), self._space
@@ -101,7 +104,7 @@ class Search:
             yield chosen[batch], found
         if space.target.is_estimate:  # its values have had their own long probes
             return
-        points, owners = np.unique(lines.point[chosen], return_inverse=True)
+        points = np.flatnonzero(np.bincount(lines.point[chosen]))
         if is_elementwise and len(points) > _SAMPLE:
             # All elements are values of one function. If a sample shows no jumps, the others are
             # spared probes that would double the cost.
@@ -109,6 +112,9 @@ class Search:
             if not long_probe.jumps(sample, centre(sample)).any():
                 return
         jumps = long_probe.jumps(points, centre(points))
+        if not jumps.any():
+            return
+        owners = np.searchsorted(points, lines.point[chosen])
         has_jumps = jumps.any(axis=1)[owners]
         chosen, owners = chosen[has_jumps], owners[has_jumps]
         for batch in lines.of(chosen).batches(each):
@@ -125,7 +131,7 @@ class Search:
             curves.weigh = lambda some, sizes: weigh(lines.point[some], sizes)
         if not (is_defined := np.isfinite(centre).any(axis=1)).all():
             curves.room = np.where(is_defined, curves.room, 0)  # no probes where f has failed
-        found = slopes(curves)
+        found = quick_slopes(curves)
         if space is self._double and (differs := np.nonzero(self._differs[lines.point])[0]).size:
             # The user gets the value in single precision, so a slope is in doubt unless it is that
             # function's too. An optimiser may stall there, and then its slope is 0.
