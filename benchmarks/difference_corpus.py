@@ -49,7 +49,7 @@ class Case:
     """`f` maps the vector `x` to a vector. It refuses doubles if it is `single_only`.
 
     A zero has no relative error, so `floor` is the least size that an entry is taken to have. At
-    the `order` 2, `jacobian` is the Hessian of the one result. It is NaN where only a warning is right.
+    the `order` 2, `jacobian` is the Hessian. It is NaN where only a warning is right.
     """
 
     f: Function
@@ -147,14 +147,14 @@ def edges(rng: Generator, **precision: Any) -> Case:
 
 
 def extreme_widths(rng: Generator) -> Case:
-    """A peak between the first probes, a function far wider than 1, or a cubic at its root."""
+    """A peak between the first probes, a function far wider than 1, or a tiny x in two results."""
     kind, x = int(rng.integers(3)), rng.uniform(0.5, 2)
     narrow, wide = power(rng, -9, -6), power(rng, 11, 15)
     if kind == 0:
         return analytic(lambda y: np.exp(-(((y - x) / narrow - 0.7) ** 2)), x)
     if kind == 1:
         return analytic(lambda y: np.exp(y / wide), 0)
-    return dataclasses.replace(analytic(lambda y: (y - x) ** 3 * np.exp(y), x), floor=1e-4)
+    return analytic(lambda y: np.append(y, np.exp(x * y)), power(rng, -20, -13))
 
 
 def float32(rng: Generator) -> Case:
@@ -250,7 +250,9 @@ class Judge:
             out = jax.ShapeDtypeStruct(exact.shape[:1], case.x.dtype)
             options = jaxbind.Differences(noise=case.noise)
             op = jaxbind.bind(self._f, out=out, finite_differences=options)
-            self._programs[key] = jax.jit((jax.jacrev if case.order == 1 else jax.hessian)(op))
+            self._programs[key] = jax.jit(
+                jax.jacrev(op) if case.order == 1 else jax.jacfwd(jax.jacfwd(op))
+            )
         with warnings.catch_warnings(action="ignore"):
             # As an error, the warning comes in each call and not only in the op's first.
             warnings.simplefilter("error", jaxbind.InexactDerivativeWarning)

@@ -206,7 +206,7 @@ WORKS = [
         "%",
     ),
     _figure(
-        "those and 400 that look like them: off by 10 times the tolerance, with no warning",
+        "those and 450 that look like them: off by 10 times the tolerance, with no warning",
         lambda: _percent_wrong(
             [o for group in ("ZEROS", "FAINT", "OTHERS") for o in _outcomes("zero_slope", group)]
         ),
@@ -237,7 +237,7 @@ WORKS = [
             12,
             "calls",
         )
-        for name in ("reactions", "lasso")
+        for name in ("reactions", "populations", "lasso")
     ),
     *(
         _figure(

@@ -25,6 +25,9 @@ def few_digits(rng: Generator) -> Case:
     """A result such as 293 + sin(x), of which only the last one or two digits change."""
     level, digits = rng.uniform(100, 990), int(rng.integers(4, 6))
     case = analytic(lambda x: level + np.sin(x), rng.uniform(0, 6))
+    if rng.random() < 0.1:  # the point is in the middle of a stair that is nearly as wide as 1
+        slope, x = 10.0 ** (3 - digits) / rng.uniform(0.65, 0.95), rng.uniform(0, 1)
+        case = analytic(lambda y: round(level) + slope * (y - x), x)
     return dataclasses.replace(case, f=lambda x: _printed(case.f(x), digits))
 
 
@@ -121,6 +124,28 @@ def reactions(rng: Generator) -> Case:
     return dataclasses.replace(case, f=f, noise=tolerance, floor=np.abs(case.jacobian).max())
 
 
+def populations(rng: Generator) -> Case:
+    """Lotka-Volterra with four parameters. Its real error is far above the solver's tolerance."""
+    from scipy.integrate import odeint, solve_ivp
+
+    def rates(t: float, y: Array, p: Array) -> list[Any]:
+        return [y[0] * (p[0] - p[1] * y[1]), y[1] * (p[3] * y[0] - p[2])]
+
+    def exact(p: Array) -> Any:
+        return solve_ivp(
+            rates, (0, 6), np.ones(2, p.dtype), "DOP853", args=(p,), rtol=1e-9, atol=1e-9
+        ).y[0, -1]
+
+    def f(p: Array) -> Any:
+        return odeint(rates, [1, 1], [0, 6], (p,), rtol=noise, atol=noise, tfirst=True)[1, 0]
+
+    case, noise = (
+        analytic(exact, [1.5, 1, 3, 1] * rng.uniform(0.8, 1.2, 4)),
+        10.0 ** -int(rng.integers(4, 9)),
+    )
+    return dataclasses.replace(case, f=f, noise=noise, floor=np.abs(case.jacobian).max())
+
+
 def lasso(rng: Generator) -> Case:
     """A convex solver that stops at a tolerance. Its zeros are only nearly zero, and jitter."""
     a, tolerance = np.eye(6) + rng.normal(size=(6, 6)) / 8, 10.0 ** -int(rng.integers(6, 10))
@@ -181,5 +206,5 @@ MISLEADING: Counts = {
     loose_solvers: 100,
     stalled_optimisers: 50,
 }
-SOLVERS_WITH_NOISE: Counts = {reactions: 30, lasso: 30}
+SOLVERS_WITH_NOISE: Counts = {reactions: 30, populations: 30, lasso: 30}
 NOT_NOISE: Counts = {kinks: 100, real_jumps: 100, ripples: 100}

@@ -1,5 +1,6 @@
 """Slopes that are truly zero in results that still jitter, and faint ones that look like them."""
 
+import dataclasses
 import zlib
 from collections.abc import Callable
 
@@ -109,6 +110,12 @@ def kinks_beside_large_results(rng: Generator) -> Case:
     return Case(lambda y: np.append(large * y, np.maximum(y, x)), x, jacobian, noise=noise)
 
 
+def faint_at_small_arguments(rng: Generator) -> Case:
+    """Within the size of x, the slope is far below the jitter."""
+    case = faint_slopes(rng)
+    return dataclasses.replace(case, x=case.x * 10 ** rng.uniform(-9, -3))
+
+
 def fields_of_invariants(rng: Generator) -> Case:
     """Many results that all jitter, beside one that does not."""
     u, x = rng.uniform(0.5, 2, 300), 10 ** rng.uniform(-3, 0.5, 1)
@@ -144,4 +151,5 @@ OTHERS: dict[Callable[[Generator], Case], int] = {
     fields_of_invariants: 30,
     second_derivatives: 60,
     extreme_widths: 60,
+    faint_at_small_arguments: 50,
 }

@@ -12,6 +12,8 @@ import numpy as np
 
 Array = np.ndarray
 
+LONGEST = 0.3  # of the steps, as a fraction of x
+
 
 class Samples(NamedTuple):
     """Values of some curves. The first axis is for the probes on each curve.
@@ -73,8 +75,9 @@ class Curves:
     is_estimate: bool = False
 
     def __post_init__(self) -> None:
-        # The steps are in proportion to this.
+        # The steps are in proportion to `scale`, and the first search ends at `longest`.
         self.scale = np.where(self.size > 0, self.size, self.unit)
+        self.longest = LONGEST * self.scale
         # The search sets this to the error of each slope that is too small to matter.
         self.negligible: Array | None = None
 
@@ -85,14 +88,8 @@ class Curves:
 
     @property
     def goal(self) -> Array:
-        """The relative error at which the search stops.
-
-        It is far below the tolerance, unless there is noise. Then more probes would cost many
-        calls of a slow solver, and gain no digit.
-        """
-        return np.where(self.has_noise, self.rtol / 2, self.rtol / 1000).clip(
-            np.minimum(np.sqrt(self.noise), self.rtol / 10)
-        )
+        """The relative error at which the search stops. It is well below the tolerance."""
+        return np.minimum(self.rtol / 10, np.maximum(self.rtol / 1000, np.sqrt(self.noise)))
 
     def probe(self, chosen: Array, offsets: Array) -> Samples:
         """A probe that would go more than half way to a bound is not made, and counts as failed."""
@@ -105,16 +102,14 @@ class Curves:
         each = np.fmax.reduceat(sizes, self.starts, axis=1)
         return np.repeat(each, np.diff(self.starts, append=sizes.shape[1]), axis=1)
 
-    def exceeds_tolerance(
-        self, chosen: Array, wanted: Array, error: Array, allowed: Array
-    ) -> Array:
-        """Those of the `wanted` elements whose error is too large, and matters to a sum."""
-        allowed = allowed if self.negligible is None else np.fmax(allowed, self.negligible[chosen])
+    def exceeds_tolerance(self, rows: Array, wanted: Array, error: Array, allowed: Array) -> Array:
+        """Which `wanted` elements of the curves `rows` have too large an error for their sums."""
+        allowed = allowed if self.negligible is None else np.fmax(allowed, self.negligible[rows])
         is_off = wanted & ~(error <= allowed)
         if self.weigh is None or not is_off.any():
             return is_off
-        errors = self.weigh(chosen, np.where(is_off, error, 0))
-        is_fine = errors <= self.weigh(chosen, np.where(np.isfinite(allowed), allowed, 0))
+        errors = self.weigh(rows, np.where(is_off, error, 0))
+        is_fine = errors <= self.weigh(rows, np.where(np.isfinite(allowed), allowed, 0))
         return is_off & ~is_fine.all(axis=1, keepdims=True)
 
 

@@ -26,7 +26,7 @@ _WEIGHTS = [np.linalg.inv(np.vander(_NODES[:count]))[-1] for count in (2, 4, 7)]
 _NEAR = 1e-9
 _START = np.array([[0], [0.5213], [1]])  # the first three probes in a part of the line
 _SPLITS = np.array([[0.4721], [0.5477]])  # of two intervals; uneven for the same reason as _NODES
-_LEVELS = 8  # a jump keeps its height for this many bisections in a row
+_LEVELS, _RAMP = 8, 2  # a jump and a ramp keep their height for this many bisections in a row
 # The highest jumps that count as noise, relative to the values. Equal jumps are stairs, and three
 # printed digits make them 1% high. Higher ones are real, as in floor(x) or a phase.
 _HIGHEST_STAIR, _HIGHEST_JUMP = 0.0101, 0.3
@@ -55,41 +55,46 @@ def measure_jumps(
             return jumps
         chosen, values, is_suspect = chosen[is_open], values[:, is_open], is_suspect[is_open]
 
-    heights, steepness, step = np.abs(centre[chosen]), np.abs(slope[chosen]), step[chosen]
+    heights, steepness = np.abs(centre[chosen]), np.abs(slope[chosen])
     # Where f blows up along the line, its jumps there say nothing of the noise at the centre.
     sizes = np.abs(values).max(axis=0).clip(heights, 1e3 * (heights + steepness))
     # A jump below `least` would change the search's slope by less than its tolerance.
-    least = np.where(is_suspect, allowed[is_open] * step[:, None] / 3, np.inf)
+    least = np.where(is_suspect, allowed[is_open] * step[chosen, None] / 3, np.inf)
+    noise = _relative_noise(sample, chosen, step[chosen] < _NEAR, sizes, steepness, least)
+    jumps[chosen] = np.where(is_suspect, noise[:, None] * sizes, 0)
+    return jumps
+
+
+def _relative_noise(
+    sample: Sampler, chosen: Array, is_tiny: Array, sizes: Array, steepness: Array, least: Array
+) -> Array:
+    """For each curve, its highest jump over the `sizes` of the values, or 0 if it has no noise."""
     limits = np.array([least, np.maximum(_HIGHEST_JUMP * sizes, steepness / _MOST_PERIODS)])
-    counts, relative = np.zeros((2, len(chosen)))
+    relative, has_hint = np.zeros(len(chosen)), np.zeros(len(chosen), bool)
     # Each of some equal parts is searched for a jump. In a solver, a fifth of these searches end on
-    # a steep ramp instead, so a single jump is a reason to try again with other parts.
-    for length, parts, is_tried in ((_NEAR, 2, step < _NEAR), (1, 3, True), (1, 5, None)):
-        is_tried = counts == 1 if is_tried is None else is_tried
+    # a steep ramp instead, so a ramp or a single jump is a hint to try again with other parts.
+    for length, parts, is_tried in ((_NEAR, 2, is_tiny), (1, 3, True), (1, 5, has_hint)):
         if not (going := np.nonzero(is_tried & (relative == 0))[0]).size:
             continue
         t = (np.arange(parts).repeat(len(going)) + _START) * (length / parts)
         rows = np.tile(going, parts)
         found = _bisect(sample, chosen[rows], t, limits[:, rows]).reshape(parts, len(going), -1)
-        *_, second, first = highest = np.sort(found.max(axis=2), axis=0)
-        counts[going], shares = (
-            np.count_nonzero(highest, axis=0),
-            np.nan_to_num(found / sizes[going]),
-        )
+        *_, second, first = np.sort(found.max(axis=2), axis=0)
+        has_hint[going], shares = found.any(axis=(0, 2)), np.nan_to_num(found / sizes[going])
         # Noise is everywhere, while one jump alone is real. But the stairs of a result with few
         # digits may be so wide that the line crosses only one.
         is_low = (shares < _HIGHEST_STAIR) | (_MOST_PERIODS * found < steepness[going])
         is_stair = (found > 0) & is_low & ((steepness[going] == 0) | (second[:, None] > 0))
         is_noise = is_stair.any(axis=(0, 2)) | ((second > 0) & (second < 0.999 * first))
         relative[going] = is_noise * shares.max(axis=(0, 2))
-    jumps[chosen] = np.where(is_suspect, relative[:, None] * sizes, 0)
-    return jumps
+    return relative
 
 
 def _bisect(sample: Sampler, chosen: Array, t: Array, limits: Array) -> Array:
-    """Narrows each interval down to its roughest place. Returns each element's jump there, or 0.
+    """Narrows each interval down to its roughest place. Returns each element's jump there.
 
-    `t` has its start, a point inside and its end. Only heights between the `limits` are followed.
+    That is 0 if there is none, or -1 if it has passed a steep ramp. `t` has the interval's start, a
+    point inside and its end. Only heights between the two `limits` are followed.
     """
     values, going = sample(chosen, t), np.arange(len(chosen))
     jumps, last, streak = np.zeros((3, *limits.shape[1:]))
@@ -104,24 +109,15 @@ def _bisect(sample: Sampler, chosen: Array, t: Array, limits: Array) -> Array:
         is_kept = (height > np.maximum(4 * second, 0.7 * last)) & (least < height) & (height < most)
         streak = np.where(is_kept, streak + 1, 0)
         # A jump right at the centre is the side of a narrow peak, which the search has resolved.
-        is_jump = (streak >= _LEVELS) & (t[0] > 0)[:, None]
-        jumps[going] = np.where(is_jump, height, 0)
+        held = streak * (t[0] > 0)[:, None]
+        jumps[going] = np.select([held >= _LEVELS, held >= _RAMP], [height, -1], jumps[going])
         # Taking away the median leaves the bends that the curve's own curvature does not explain.
         bends = np.diff(chords, axis=0)
         roughness = np.abs(bends - np.median(bends, axis=0)) * widths.mean(axis=0) / least
         roughness = np.nan_to_num(np.where(height < most, roughness, 0)).max(axis=2)
-        is_open = (
-            (roughness.max(axis=0) > 1)
-            & (streak < _LEVELS).all(axis=1)
-            & (t[4] - t[0] > 1e-14 * t[4] + 1e-20)
-        )
-        (kept,) = np.nonzero(is_open)
+        is_wide = t[4] - t[0] > 1e-14 * t[4] + 1e-20  # narrower intervals are lost in rounding
+        (kept,) = np.nonzero(is_wide & (roughness.max(axis=0) > 1) & (streak < _LEVELS).all(axis=1))
         three = roughness.argmax(axis=0)[kept] + np.arange(3)[:, None]
-        t, values, going, last, streak = (
-            t[three, kept],
-            values[three, kept],
-            going[kept],
-            height[kept],
-            streak[kept],
-        )
+        t, values = t[three, kept], values[three, kept]
+        going, last, streak = going[kept], height[kept], streak[kept]
     return jumps

@@ -7,22 +7,21 @@ and at x = 0 far beyond that. Each runs again on one side only if the domain end
 
 import numpy as np
 
-from .curves import Array, Curves, Samples, Slopes
+from .curves import LONGEST, Array, Curves, Samples, Slopes
 from .stencil import RATIO, better_of, pairs, where
 from .step_search import StepSearch
 from .zeros import below_noise, find_constants, negligible_error
 
-_LONGEST = 0.3  # of the steps, as a fraction of x
 _SHORTEST_FIRST = 5e-4  # a shorter one would fit between an adaptive solver's jumps
-_LONGEST_AT_ZERO, _SHORTEST_AT_ZERO = 1e12, 1e-15  # as multiples of the typical size
+_FAR_FROM_ZERO, _NEAR_ZERO = 1e12, 1e-15  # the limits of probes at x = 0, over the typical size
 _SPAN = 0.1  # of the long probe, as a fraction of the length on which f bends
 # Where f has jumps, the search starts here, so that its last step is the longest that it may take.
-FIRST_STEP_WITH_JUMPS = 0.999 * _LONGEST / RATIO**3
+FIRST_STEP_WITH_JUMPS = 0.999 * LONGEST / RATIO**3
 
 
 def first_step(noise: Array | float) -> Array:
     """Balances noise and truncation for a function that varies on the scale of its argument."""
-    return np.clip(np.power(noise, 0.27), _SHORTEST_FIRST, _LONGEST / RATIO)
+    return np.clip(np.power(noise, 0.27), _SHORTEST_FIRST, LONGEST / RATIO)
 
 
 def span_of(straight: Array, scale: Array, unit: Array) -> Array:
@@ -36,7 +35,8 @@ def slopes(curves: Curves, first: Samples | None = None) -> Slopes:
     search = _Search(curves, first)
     search.run()
     found, is_defined = search.found, search.is_defined
-    # An element that no probe has changed has a slope of exactly zero, unless it is known to jump.
+    # An element that no probe has changed has a slope of exactly zero, unless it is on a stair
+    # that is wider than the longest step.
     is_constant = found.is_flat & (found.chord == 0)
     if curves.jumps is not None:
         is_constant &= ~search.is_varying | (curves.jumps == 0)
@@ -44,14 +44,12 @@ def slopes(curves: Curves, first: Samples | None = None) -> Slopes:
     slope, rounding = np.where(is_defined, found.slope, np.nan), found.rounding
     if (is_defined & ~(error <= allowed)).any():
         error = np.where(np.isnan(error), np.inf, error)
-        curves.negligible = negligible_error(curves, found, _LONGEST * curves.scale)
+        curves.negligible = negligible_error(curves, found)
         if curves.has_noise.any():
             curves.negligible = np.fmax(curves.negligible, below_noise(curves, found, search.pairs))
         allowed = np.fmax(allowed, curves.negligible)
         doubtful = curves.exceeds_tolerance(search.every, is_defined, error, allowed)
-        is_constant = find_constants(
-            curves, found, search.samples, doubtful, _LONGEST * curves.scale
-        )
+        is_constant = find_constants(curves, found, search.samples, doubtful)
         rounding = np.where(is_constant, found.error, rounding)
         slope, error, allowed = (np.where(is_constant, 0, a) for a in (slope, error, allowed))
     error, allowed, rounding = (np.where(is_defined, a, 0) for a in (error, allowed, rounding))
@@ -74,7 +72,7 @@ class _Search:
         first = StepSearch(curves, self.every, self.step)
         self.samples = known or first.first_samples()
         self.pairs = pairs(curves, self.every, self.samples)
-        self.found = first.estimate(self.step, *self.pairs)
+        self.found = first.estimate(self.step, self.pairs[0], self.pairs[1], None)
         changes_far, self.is_narrow = self._probe_flat_elements()
         self.is_varying = self.is_defined & (changes_far | self.is_narrow | ~self.found.is_flat)
         if curves.has_noise.any():
@@ -85,15 +83,15 @@ class _Search:
         if not (wanted := self._misses_goal()).any():
             return
         # Where even the longest step on the scale of a tiny x would change nothing, skip them all.
-        longest, unit_step = _LONGEST * curves.scale, curves.first_step * unit
+        longest, unit_step = curves.longest, curves.first_step * unit
         is_lost = (found.is_flat | ~wanted).all(axis=1) & (longest < unit_step)
-        self._search(wanted, self.step, np.where(is_lost, 0, longest), self.samples)
+        self._search(wanted, self.step, np.where(is_lost, 0, longest), is_first=True)
 
         # A small x does not mean a narrow function: exp(x) at 1e-17 needs steps far beyond x.
-        is_inexact = found.error > found.allowed(curves.rtol, curves.rtol)
-        is_faint = found.fits | ~found.is_significant | is_inexact
+        # They cannot help a slope whose error has already grown again at a longer step.
+        is_faint = found.fits | ~found.is_significant | (found.step * RATIO > longest[:, None])
         may_grow = (curves.scale < unit / RATIO)[:, None] & is_faint
-        self._search(self._misses_goal() & may_grow, unit_step, _LONGEST * unit)
+        self._search(self._misses_goal() & may_grow, unit_step, LONGEST * unit)
 
         # An x of zero shows no scale at all, and the function may be far wider than 1, as
         # exp(x / 1e12) is. That leaves a straight line whose slope is lost in rounding.
@@ -101,7 +99,7 @@ class _Search:
             is_inexact = found.error > found.allowed(curves.rtol, curves.rtol)
             is_lost = found.fits & is_inexact & (found.chord < 4 * np.abs(found.slope))
             wanted = self._misses_goal() & (curves.size == 0)[:, None] & is_lost
-            self._search(wanted, unit, _LONGEST_AT_ZERO * unit)
+            self._search(wanted, unit, _FAR_FROM_ZERO * unit)
 
     def steps_and_spans(self) -> tuple[Array, Array]:
         """The last two fields of `Slopes`."""
@@ -143,40 +141,32 @@ class _Search:
             forwards, backwards = curves.room / 2
             is_back = (forwards < far) & (backwards > forwards)
             far = np.where(is_back, -np.minimum(far, backwards), np.minimum(far, forwards))
-            near = np.where(
-                curves.size > 0, 16 * curves.resolution, _SHORTEST_AT_ZERO * curves.unit
-            )
+            near = np.where(curves.size > 0, 16 * curves.resolution, _NEAR_ZERO * curves.unit)
             offsets = np.stack([far, np.where(is_still, near, np.nan)])[:, chosen]
             values = curves.probe(chosen, offsets).values
             changes[:, chosen] = (values != curves.centre[chosen]) & is_flat[chosen]
             changes[1, chosen] &= np.isfinite(values[1])
         return changes
 
-    def _search(
-        self, wanted: Array, step: Array, longest: Array, samples: Samples | None = None
-    ) -> None:
+    def _search(self, wanted: Array, step: Array, longest: Array, is_first: bool = False) -> None:
         """A central search, then a one-sided one where that has met an edge of the domain."""
         (chosen,) = np.nonzero(wanted.any(axis=1))
         if not chosen.size:
             return
         central = StepSearch(self.curves, chosen, step[chosen])
-        self._improve(central, wanted, longest, samples)
+        self._improve(central, wanted, longest, is_first)
         wanted = wanted & self._misses_goal()
         for side, has_edge in zip((-1, 1), central.failures):
             if (edged := chosen[has_edge & wanted[chosen].any(axis=1)]).size:
                 one_sided = StepSearch(self.curves, edged, step[edged], np.full(len(edged), side))
-                self._improve(one_sided, wanted, longest, None)
+                self._improve(one_sided, wanted, longest, False)
 
-    def _improve(
-        self, search: StepSearch, wanted: Array, longest: Array, known: Samples | None
-    ) -> None:
-        """`known` has the first samples of all curves, if this is the search that they began."""
+    def _improve(self, search: StepSearch, wanted: Array, longest: Array, is_first: bool) -> None:
+        """The first search goes on from the first probes, and replaces their estimate."""
         chosen = search.chosen
-        if known is None:
-            samples = search.first_samples()
-        else:
-            samples = Samples(*(None if a is None else a[:, chosen] for a in known))  # type: ignore[arg-type]
+        known = (None if field is None else field[:, chosen] for field in self.samples)
+        samples = Samples(*known) if is_first else search.first_samples()  # type: ignore[arg-type]
         old, wanted = self.found.of(chosen), wanted[chosen]
         new = search.run(samples, wanted, self.is_narrow[chosen], longest[chosen])
-        best = better_of(old, new) if known is None else new
+        best = new if is_first else better_of(old, new)
         self.found.put(chosen, where(wanted | old.is_flat, best, old))

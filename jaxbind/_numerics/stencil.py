@@ -35,8 +35,7 @@ class Pattern:
 
     def __init__(self, first: float, second: float) -> None:
         self.pair = np.array([[first], [second]])
-        nodes = np.array([first / RATIO, second / RATIO, first, second])
-        self.nodes = nodes
+        self.nodes = nodes = np.array([first / RATIO, second / RATIO, first, second])
         # Row k takes the chords' slopes to the coefficient of t^k in the cubic through them.
         slope, bend, third, fourth = np.linalg.inv(np.vander(nodes, increasing=True))
 
@@ -128,6 +127,7 @@ def better_of(shorter: Estimate, longer: Estimate) -> Estimate:
     error, other = shorter.error, longer.error
     agrees = np.abs(longer.slope - shorter.slope) <= _SIGNIFICANT * (error + other)
     wins = (other < error) & agrees
+    # Within one stair of a rounded result the error seems tiny, so a clear slope beats a zero.
     wins |= longer.is_significant & ~shorter.is_significant
     wins |= np.isfinite(other) & ~np.isfinite(error)
     best = where(wins, longer, shorter)
@@ -142,7 +142,7 @@ def estimate(
     step: Array,
     inner: Pair,
     outer: Pair,
-    neighbour: Estimate | None = None,
+    neighbour: Estimate | None,
 ) -> Estimate:
     """`step` is that of the outer pair. The slope is NaN unless all four probes succeeded."""
     chords = np.concatenate([inner.chords, outer.chords])
@@ -152,9 +152,8 @@ def estimate(
     steepness, bend, third, fourth = np.abs(terms)
     if curves.jumps is not None and pattern is CENTRAL:
         # Where jumps outweigh the curvature, extrapolation would only magnify them four times.
-        slope = np.where(
-            third * step[:, None] < 3 * curves.jumps[chosen], outer.chords.mean(0), slope
-        )
+        is_rough = third * step[:, None] < 3 * curves.jumps[chosen]
+        slope = np.where(is_rough, outer.chords.mean(axis=0), slope)
     if neighbour is None:
         # So small a third difference is truncation error, which extrapolation has removed from
         # the slope. If it were noise, the fourth difference would show it.
@@ -163,14 +162,16 @@ def estimate(
     else:
         # If the third difference fell as truncation error does, the gap is the longer step's error.
         gap = _SAFETY * np.abs(slope - neighbour.slope)
+        # The noise of a shorter neighbour is no error of this step. With it, six printed digits
+        # would seem ten times less accurate than they are, and warn.
+        beyond_noise = np.fmax(gap - _SAFETY * neighbour.misfit, third / TRUNCATION_REMOVED)
+        gap = np.where(neighbour.step < step[:, None], np.fmin(gap, beyond_noise), gap)
         has_fallen = neighbour.third > third * RATIO**2 / 2
         odd = np.fmin(third, np.where(has_fallen, gap / RATIO**2, gap))
     # Declared noise is counted below, which leaves only truncation for the third difference.
     odd = np.where(curves.has_noise, np.minimum(odd, third / RATIO**2), odd)
-    # f rounds what it computes from x, which acts like an error in x.
-    noise = inner.noise + steepness * (curves.resolution[chosen, None] / 4)
     # Adding 0 * slope makes a field NaN where a probe has failed.
-    rounding = noise * (pattern.gain / step[:, None]) + 0 * slope
+    rounding = inner.noise * (pattern.gain / step[:, None]) + 0 * slope
     chord = np.abs(outer.chords).max(axis=0) + 0 * slope
     steps, is_flat = np.full(slope.shape, step[:, None]), np.asarray(~chords.any(axis=0))
     return Estimate(slope, np.maximum(odd, fourth), rounding, bend, chord, third, steps, is_flat)

@@ -45,7 +45,7 @@ class StepSearch:
         """Elements that are `is_narrow` are flat at first, but known to vary at a shorter step."""
         inner, outer = pairs(self.curves, self.chosen, samples)
         self._note_failures(outer, wanted)
-        first = self.estimate(self.step, inner, outer)
+        first = self.estimate(self.step, inner, outer, None)
         shortest, *others = reversed(self._shorten(first, inner, wanted, is_narrow))
         noise, best = _with_noise(shortest, np.zeros(wanted.shape))
         latest = best
@@ -56,6 +56,7 @@ class StepSearch:
         step, last, going = self.step, first, wanted
         for _ in range(_MOST_STEPS):
             step = step * RATIO
+            # Once the error has grown again, truncation rules, and longer steps only cost calls.
             may_gain = (latest.error <= 2 * best.error) | ~best.is_significant
             going = self._misses_goal(going & may_gain, best)
             going &= np.isfinite(latest.error) & (step <= longest)[:, None]
@@ -67,10 +68,8 @@ class StepSearch:
             best = better_of(best, latest)
         return best
 
-    def estimate(
-        self, step: Array, inner: Pair, outer: Pair, neighbour: Estimate | None = None
-    ) -> Estimate:
-        return estimate(self.curves, self.chosen, self.pattern, step, inner, outer, neighbour)
+    def estimate(self, step: Array, inner: Pair, outer: Pair, last: Estimate | None) -> Estimate:
+        return estimate(self.curves, self.chosen, self.pattern, step, inner, outer, last)
 
     def _shorten(
         self, last: Estimate, outer: Pair, going: Array, is_narrow: Array
@@ -78,15 +77,12 @@ class StepSearch:
         """The estimates at ever shorter steps, beginning with `last`."""
         curves, step = self.curves, self.step
         shortest = np.maximum(2 * curves.resolution[self.chosen], np.finfo(float).tiny)
-        heights = np.abs(curves.centre[self.chosen])
         found, retreats = [last], np.zeros(going.shape, int)
         acceptable = np.full(going.shape, np.inf)
         for _ in range(_MOST_STEPS):
             step, error = step / RATIO, last.error
-            # Rounding error grows as the step shrinks, unless the values shrink with it, as those
-            # of x**3 do at 0.
-            may_shrink = ~last.is_significant & (last.chord * step[:, None] > heights)
-            is_done = last.fits & ~may_shrink & ~(is_narrow & last.is_flat)
+            is_done = last.fits & ~(is_narrow & last.is_flat)
+            # Right at an edge, one probe fails at every step, and only a one-sided search helps.
             retreats += np.isfinite(outer.chords).sum(axis=0) == 1
             is_done |= (error > acceptable) | (retreats > _MOST_RETREATS)
             going = self._misses_goal(going & ~is_done & (step / RATIO >= shortest)[:, None], last)

@@ -1,7 +1,4 @@
-"""A slope of zero meets no relative tolerance. This says when it is zero as far as can be told.
-
-In each function, `longest` is the longest step on the scale of each curve's x.
-"""
+"""A slope of zero meets no relative tolerance. This says when it is zero as far as can be told."""
 
 import numpy as np
 
@@ -34,25 +31,23 @@ def below_noise(curves: Curves, found: Estimate, first: list[Pair]) -> Array:
     return np.fmax(curves.rtol * steep / 2, in_array)
 
 
-def negligible_error(curves: Curves, found: Estimate, longest: Array) -> Array:
+def negligible_error(curves: Curves, found: Estimate) -> Array:
     """The errors that are negligible beside an element's change, or its array's steepest slope."""
-    heights, floor = np.abs(curves.centre), curves.rtol * found.chord
-    if curves.is_estimate:
-        floor = np.fmax(floor, curves.rtol**2 * heights / curves.unit[:, None])
-    beside_itself = np.where(found.is_significant, 0, floor)
+    # Values that are slopes by differences are never quite equal, even where f is a straight line.
+    heights = np.abs(curves.centre)
+    floor = curves.is_estimate * curves.rtol * heights / curves.unit[:, None]
+    beside_itself = np.where(found.is_significant, 0, curves.rtol * np.fmax(found.chord, floor))
     # Rounding must explain the error, since a larger one may come from a kink in a small element.
     # A search follows a kink down to steps whose rounding would explain anything, so the rounding
     # is scaled back to a usual step.
     usual = (curves.first_step * curves.scale)[:, None] / RATIO**2
     rounding = found.rounding * np.minimum(found.step / usual, 1)
-    explained = np.fmax(8 * rounding, _accumulated(curves) * heights / longest[:, None])
+    explained = np.fmax(8 * rounding, _accumulated(curves) * heights / curves.longest[:, None])
     beside_others = np.minimum(curves.rtol**2 * _steepest(curves, found), explained)
     return np.nan_to_num(np.fmax(beside_itself, beside_others))
 
 
-def find_constants(
-    curves: Curves, found: Estimate, first: Samples, doubtful: Array, longest: Array
-) -> Array:
+def find_constants(curves: Curves, found: Estimate, first: Samples, doubtful: Array) -> Array:
     """Which of the `doubtful` elements vary only by rounding. `first` has the first probes."""
     doubtful = doubtful & ~found.is_significant & np.isfinite(found.slope)
     heights, is_constant = np.abs(first.values), np.zeros(doubtful.shape, bool)
@@ -60,24 +55,22 @@ def find_constants(
         # The values are first derivatives. If one is unreliable, do not call the second zero.
         doubtful &= ~first.is_inexact.any(axis=0)
         heights = heights + first.errors / curves.noise
-        # They are never quite equal, so they count as flat within the rounding of their f.
-        is_wide = found.step >= longest[:, None] / RATIO**2
-        is_still = RATIO * found.chord <= found.rounding
-        is_constant = doubtful & ~curves.has_noise & is_wide & is_still
+        # They count as equal if they differ by less than the rounding of their f at a long step.
+        is_wide = ~curves.has_noise & (found.step >= curves.longest[:, None] / RATIO**2)
+        is_constant = doubtful & is_wide & (RATIO * found.chord <= found.rounding)
     # An element may be what is left when numbers of its array's size cancel.
     level = _accumulated(curves) * curves.largest(np.nan_to_num(np.fmin.reduce(heights), posinf=0))
+    # Declared noise that is plainly above that level needs no test.
     doubtful &= ~is_constant & ~(curves.has_noise & (found.chord * found.step > level))
 
     step = np.where(doubtful, found.step, 0).max(axis=1)
-    # In a narrow window, the same jitter would hide a steeper slope.
-    breadth = np.minimum(RATIO * step / longest, 1)[:, None]
-    is_constant |= is_jitter(curves, doubtful, step, breadth * level)
+    is_constant |= is_jitter(curves, doubtful, step, level)
 
     # Far beyond a small x, the rounding of larger elements can grow into a trend. So an element
     # that is tiny beside the others is tested again, on the scale of x.
     is_tiny = found.error <= _accumulated(curves) * _steepest(curves, found)
-    doubtful &= ~is_constant & is_tiny & (step > longest)[:, None]
-    return is_constant | is_jitter(curves, doubtful, longest, level)
+    doubtful &= ~is_constant & is_tiny & (step > curves.longest)[:, None]
+    return is_constant | is_jitter(curves, doubtful, curves.longest, level)
 
 
 def _accumulated(curves: Curves) -> Array:

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from support.ops import run
 
 import jaxbind
-from jaxbind import Differences, InexactDerivativeWarning
+from jaxbind import Differences
 
 pytestmark = pytest.mark.filterwarnings("error::jaxbind.InexactDerivativeWarning")
 
@@ -84,7 +84,7 @@ def test_a_printed_series_whose_slope_crosses_zero(mode):
 
 
 def test_a_small_result_in_other_units_is_not_excused():
-    op, _ = box(lambda x: np.array([1e9 * x, np.round(np.sin(x), 2)]))
+    op, _ = box(lambda x: np.array([1e9 * x, np.round(np.sin(x), 3)]))
     _, (message,) = with_warnings(jax.jacfwd(op), 1.0)
     assert "of result[1]" in message
 

@@ -176,7 +176,7 @@ class _Space(Space):
             step = max(step, min(curves.first_step.min(), (subject.step or 1) / 2))
         curves.first_step = np.full(len(centre), step * self.start.factor)
         if self.start.is_for_unit:
-            curves.size = curves.scale = curves.unit
+            return dataclasses.replace(curves, size=curves.unit)
         return curves
 
     def room(self, lines: Lines, *, keeps_signs: bool = False) -> np.ndarray:

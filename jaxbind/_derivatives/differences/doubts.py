@@ -58,8 +58,9 @@ def worst_entry(
     tolerated = np.fmax(allowed, whole / unit)
     if heights is not None:
         # So is a column, in which a printed time series has rough slopes where they cross zero. A
-        # small result may be in other units than a large one, so it gets only its share.
-        shares = heights / np.fmax.reduce(heights, axis=1, keepdims=True)
+        # small result may be in other units than a large one, so one of less than a tenth of the
+        # largest gets only its share.
+        shares = np.minimum(10 * heights / np.fmax.reduce(heights, axis=1, keepdims=True), 1)
         tolerated = np.fmax(
             tolerated, np.fmax.reduce(allowed, axis=2, keepdims=True) * shares[:, None]
         )

@@ -18,10 +18,12 @@ def quick_slopes(curves: Curves) -> Slopes:
         return slopes(curves)
     every, step = np.arange(len(curves.size)), curves.first_step * curves.scale
     samples = curves.probe(every, CENTRAL.nodes[:, None] * step)
-    changes = (samples.values - curves.centre).swapaxes(0, 1)
-    # Each curve has a product of its own, so that its rounding does not depend on the others.
-    terms = np.empty(samples.values.shape)
-    np.matmul(CENTRAL.weights / samples.offsets.T[:, None], changes, out=terms.swapaxes(0, 1))
+    changes = np.empty((len(every), 4, curves.centre.shape[1]))
+    np.subtract(samples.values, curves.centre, out=changes.swapaxes(0, 1))
+    # Each curve has a product of its own, with the same layout in memory however many there are.
+    # So its rounding does not depend on the others.
+    weights = np.ascontiguousarray(CENTRAL.weights / samples.offsets.T[:, None])
+    terms = (weights @ changes).swapaxes(0, 1)
     slope = terms[0].copy()
     steepness, bend, third, fourth = np.abs(terms, out=terms)
     is_moving = terms.any(axis=0)
@@ -30,10 +32,12 @@ def quick_slopes(curves: Curves) -> Slopes:
     is_truncation = third < allowed / TRUNCATION_REMOVED
     error = np.maximum(np.divide(third, TRUNCATION_REMOVED, out=third, where=is_truncation), fourth)
     rounding = np.abs(curves.centre) * curves.noise
-    rounding += np.multiply(steepness, curves.resolution[:, None] / 4, out=third)
     rounding *= CENTRAL.gain / step[:, None]
     np.maximum(error, rounding, out=error, where=is_moving)
-    straight = np.fmax.reduce(np.divide(steepness, bend, out=fourth), axis=1) * step / (2 * RATIO)
+    curvature = np.maximum(np.subtract(bend, error, out=fourth), 0, out=fourth)
+    straight = (
+        np.fmax.reduce(np.divide(steepness, curvature, out=third), axis=1) * step / (2 * RATIO)
+    )
     bend *= curves.rtol
     allowed += bend
     goal = np.multiply(steepness, curves.goal, out=steepness)

@@ -34,6 +34,8 @@ class LongProbe:
         self._direction = np.zeros(space.x.shape)
         self._slope, self._variance = np.zeros((2, space.count, space.target.results.size))
         self._may_overlap = False
+        epsilon = np.maximum(space.target.results.epsilon, space.arguments.epsilon.max())
+        self._rtol = tolerances(space.options, epsilon)
         self._step = np.full(space.count, np.inf)  # the shortest, as a fraction of the direction
 
     def add(self, lines: Lines, found: Slopes) -> None:
@@ -63,7 +65,7 @@ class LongProbe:
         # that it hid a wrong slope among many right ones.
         slack = np.maximum(found.error, found.rounding)
         slack *= _MARGIN
-        slack += found.allowed
+        slack += self._rtol * np.abs(found.slope)
         self._variance[points] += sums(length**2, np.square(slack, out=slack))
         steps = np.fmin.reduceat(found.step / np.abs(length), starts)
         self._step[points] = np.fmin(self._step[points], steps)
@@ -71,14 +73,12 @@ class LongProbe:
     def jumps(self, points: Array, centre: Array) -> Array:
         """For each element at these points, the height of the jumps that spoil its slopes, or 0."""
         space, jumps = self._space, np.zeros(centre.shape)
-        epsilon = np.maximum(space.target.results.epsilon, space.arguments.epsilon.max())
-        rtol = tolerances(space.options, epsilon)
         (moving,) = np.nonzero(self._direction[points].any(axis=1))
         for batch in batches(len(moving), 2 * (space.arguments.size + centre.shape[1])):
-            jumps[moving[batch]] = self._measure(points[moving[batch]], centre[moving[batch]], rtol)
+            jumps[moving[batch]] = self._measure(points[moving[batch]], centre[moving[batch]])
         return jumps
 
-    def _measure(self, points: Array, centre: Array, rtol: Array) -> Array:
+    def _measure(self, points: Array, centre: Array) -> Array:
         space, direction = self._space, self._direction[points]
         factor = np.ones((len(points), 1))
         if self._may_overlap:  # where several lines move the same element, their sum may go too far
@@ -97,4 +97,4 @@ class LongProbe:
         slope, tolerance = factor * self._slope[points], factor * np.sqrt(self._variance[points])
         tolerance += _ROUNDINGS * space.target.results.epsilon * np.abs(centre)
         step = self._step[points] / factor[:, 0]
-        return measure_jumps(sample, centre, slope, tolerance, step, rtol)
+        return measure_jumps(sample, centre, slope, tolerance, step, self._rtol)

@@ -71,7 +71,7 @@ def first_pass(space: Space, colouring: Colouring, centre: Array) -> tuple[Entri
     rounding /= step[places]
     np.maximum(error, rounding, out=error)
 
-    straight = np.divide(steepness, bend, out=bend)
+    straight = np.divide(steepness, np.maximum(bend - error, 0), out=bend)
     straight = np.fmax.reduceat(straight, colouring.first_entries[:-1]) * step / (2 * RATIO)
     rtol = float(tolerances(space.options, np.array(epsilon)))
     allowed, goal = np.multiply(rtol, steepness, out=bend), np.clip(epsilon**0.5 / rtol, _GOAL, 0.1)
