@@ -9,10 +9,10 @@ import numpy as np
 
 from ..._base.errors import Refusal
 from . import extents
-from .analysis.roles import BOTH, inferred_role
 from .declaration import CALLBACK, NULL, RETURN, STRING, STRUCT, Declaration, Parameter
 from .describing import entries, integers, refusals, structures
 from .describing.callbacks import Callback
+from .describing.roles import BOTH, inferred_roles
 from .extents import Expression, leaves
 
 
@@ -255,19 +255,18 @@ class Interface:
         return static
 
     def _infer_roles(self, names: set[str]) -> None:
-        self.inferred_outputs: list[str] = []
-        for name, each in self.parameters.items():
-            if name in names:
-                self._update(name, role=(role := inferred_role(each, self.declaration.is_fortran)))
-                self.inferred_outputs += [name] * (role == "out" != each.role)
+        unmentioned = [each for name, each in self.parameters.items() if name in names]
+        roles = inferred_roles(unmentioned, self.declaration.is_fortran)
+        self.inferred_outputs = [e.name for e in unmentioned if roles[e.name] == "out" != e.role]
+        for name, role in roles.items():
+            self._update(name, role=role)
 
     def _require_roles_and_extents(self) -> None:
         lacking = {}
         for path, each in self._arrays():
             sizes = _extents_of(path, each)
             if each.role in (None, BOTH) or None in sizes:
-                choices = {None: "in|out|inout|scratch", BOTH: "out|inout|scratch"}
-                role = choices.get(each.role, str(each.role))
+                role = "in|out|inout|scratch" if each.role in (None, BOTH) else str(each.role)
                 if "." in path and "|" in role:  # its whole struct lacks a role
                     lacking[path.partition(".")[0]] = role
                     continue

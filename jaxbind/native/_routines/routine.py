@@ -23,14 +23,13 @@ from .._building import cache
 from .._building.sources import SourceCode, with_absolute_paths
 from .._external.kwargs import native_signature
 from .._external.pointer import lock_of
-from . import sizes
+from . import sending, sizes
 from .calling import arguments, callback_kernels
 from .calling.overloads import Key, Overloads
 from .folder_project import project_for
 from .generating.wrapper import kernel_symbol
 from .interface import Interface
 from .project import Project
-from .running import sending
 from .running.binding import REMEDY, Binding
 from .running.history import history_of
 from .running.state import Setup, state_of
@@ -55,7 +54,7 @@ class Routine(Code):
         self.name = overloads.interfaces[0].declaration.name
         self.label = f"jaxbind routine {self.name!r}"
         self.is_generic = len(overloads.interfaces) > 1
-        self.may_call_jax = any(each.callbacks for each in overloads.interfaces)
+        self._has_callbacks = any(each.callbacks for each in overloads.interfaces)
         self.lock = lock_of(project.library._address_of("jaxbind_guard") or 0)
         self._variants: dict[Key, Routine] = {(): self}
         self._compile(overloads.interfaces[0], fresh)
@@ -99,6 +98,10 @@ class Routine(Code):
     def require_reproducible(self, receiver: str, remedy: str) -> None:
         for each in list(self._variants.values()):
             sending.require_reproducible(each.binding, self.name, receiver, remedy)
+
+    @property
+    def may_call_jax(self) -> bool:  # type: ignore[override]
+        return self._has_callbacks or self.binding.setup is not None
 
     @property
     def may_keep_state(self) -> bool:
@@ -221,7 +224,7 @@ class Routine(Code):
         return MemoryPlan(by_columns, in_place)
 
     def generated_derivatives(self) -> GeneratedCode | None:
-        if self.may_call_jax:
+        if self._has_callbacks:
             raise TypeError(
                 f"{self.label}: Enzyme cannot differentiate a callback. For a solver, use "
                 "jaxbind.implicit."
@@ -267,8 +270,8 @@ def routine(
             `scratch`, `status` or `null`) with any extents, as in `"out[n, 2*m]"`, a condition, as
             in `"status < 0"`, or for an integer an expression, as in `"= max(1, n)"`. The return
             value is `"return"`, and a field or a callback's parameter is named as in `"fcn.x"`.
-        setup: A function of no arguments that calls the library's set-up routines, on NumPy
-            arrays. It runs before the first call in each process, and again after a stop.
+        setup: A function of no arguments that calls the library's set-up routines. It runs
+            before the first call in each process, and again after a stop.
         fresh: Each call finds the library's variables as they were after `setup`. For code that
             keeps state between calls.
         language: As for `compile`.

@@ -164,11 +164,17 @@ def test_an_error_flag_without_intent_is_a_result(fortran):
 
 def test_only_what_is_read_and_written_is_asked_for_and_the_dict_then_works(fortran):
     roles = suggested(fortran, "model", B="out[n]")
-    both = {"state": "out|inout|scratch", "count": "out|inout|scratch|status"}
+    both = {"state": "in|out|inout|scratch", "count": "in|out|inout|scratch|status"}
     assert roles == {"B": "out[n]", **both}
     model = fortran("model", **roles | dict.fromkeys(both, "inout"))
     b, total, state, count = model([1.0, 2], [10.0, 20], 5, word="step")
     assert (list(b), total, list(state), count) == ([2, 4], 3, [11, 22], 6)
+
+
+def test_an_integer_that_is_both_stays_a_keyword_if_all_else_has_a_role(fortran):
+    model = fortran("model", a="in", b="out", total="out", state="inout")
+    with pytest.raises(RuntimeError, match="wrote to count"):
+        model([1.0], [1.0], count=0, word="")
 
 
 def test_sections_of_assumed_shape_arrays_are_followed(fortran):
@@ -221,6 +227,17 @@ def test_no_way_of_writing_to_an_input_escapes(way):
     with pytest.raises(RuntimeError, match="wrote to x"):
         c(f"by_{way}")(x)
     assert list(x) == [1, 2]
+
+
+def test_an_address_that_goes_into_a_parallel_loop_is_not_lost():
+    source = """
+    double fill(int n, double y[n], double x) {
+      #pragma omp parallel for num_threads(2)
+      for (int i = 0; i < n; ++i) y[i] = x;
+      return y[0];
+    }"""
+    y, first = native.routine(source, "fill", flags=["-fopenmp"])(2.0, n=3)
+    assert list(y) == [2, 2, 2] and first == 2
 
 
 def test_inputs_are_protected_at_any_size_and_in_every_call():

@@ -77,19 +77,21 @@ subroutine large_local(x, y)
   y = sum(work) / size(work)
 end
 """
+C = """
+#include <math.h>
+#include <stdlib.h>
+static double unit = 1, total, seen, cached;
+void set_unit(double u) { unit = u; }
+double density(double x) { if (x < 0) exit(1); return unit * x; }
+double add(double x) { return total += x; }
+double lazy(double x) { if (fabs(x - seen) > 1e-5) cached = x * x, seen = x; return cached; }
+"""
 CPP = """
-#include <cmath>
-#include <cstdlib>
 #include <string>
 #include <vector>
-static double unit = 1, total, seen, cached;
 static char huge[1 << 26];
 std::vector<double> history(2, 1.0);
 std::string last = "a text that is too long to stay inside the object";
-void set_unit(double u) { unit = u; }
-double density(double x) { if (x < 0) std::exit(1); return unit * x; }
-double add(double x) { return total += x; }
-double lazy(double x) { if (std::abs(x - seen) > 1e-5) cached = x * x, seen = x; return cached; }
 double grow(double x, int i) {
   static std::vector<double> calls;
   calls.push_back(x), history[0] += x, history.resize(100, 0), last += last;
@@ -159,8 +161,8 @@ def test_a_large_local_array_on_threads(fortran):
 
 
 def test_state_that_was_set_by_hand(tmp_path):
-    cpp = library(CPP, "c++")
-    density, set_unit = cpp("density"), cpp("set_unit")
+    c = library(C, "c")
+    density, set_unit = c("density"), c("set_unit")
     set_unit(1000.0)
     assert jax.grad(jaxbind.bind(density, finite_differences=True))(2.0) == pytest.approx(1000)
     with pytest.raises(Exception, match=r"workers would not get.*`unit`.*setup="):
@@ -170,28 +172,44 @@ def test_state_that_was_set_by_hand(tmp_path):
     with pytest.warns(RuntimeWarning, match="cannot start.*`unit`"), pytest.raises(RuntimeError):
         density(-1.0)
     assert density(2.0) == 2000
-    assert jaxbind.bind(cpp("add"), workers=1)(2.0) == 2  # it does not read that variable
+    assert jaxbind.bind(c("add"), workers=1)(2.0) == 2  # it does not read that variable
     with pytest.warns(RuntimeWarning, match="fresh=True, which undoes.*`unit`"):
-        assert cpp("density", fresh=True)(2.0) == 2
+        assert c("density", fresh=True)(2.0) == 2
 
     # Each routine gets its own setup, here and in a worker.
-    ten, five = (cpp("density", setup=lambda u=u: set_unit(u)) for u in (10.0, 5.0))
+    ten, five = (c("density", setup=lambda u=u: set_unit(u)) for u in (10.0, 5.0))
     assert [ten(1.0), five(1.0), ten(1.0)] == [10, 5, 10]
     assert jaxbind.bind(five, timeout=60)(2.0) == 10
     with pytest.raises(ValueError, match="setup= and fresh=True need Python"):
         jaxbind.export(jaxbind.bind(ten), 2.0, path=tmp_path / "bundle")
     with pytest.raises(RuntimeError, match="its setup raised ZeroDivisionError"):
-        cpp("density", setup=lambda: 1 / 0)(1.0)
+        c("density", setup=lambda: 1 / 0)(1.0)
     assert ten(1.0) == 10
 
 
-def test_cpp_objects_are_put_back_and_other_kinds_of_memory_are_found():
-    cpp = library(CPP, "c++")
-    grow = pickle.loads(pickle.dumps(cpp("grow", fresh=True, parameters={"i": "in"})))
+def test_a_setup_may_call_an_op_in_a_program_that_jax_would_run_in_the_background():
+    source = "double u; double set(double x) { return u = x; } double get(double x) { return u; }"
+    matrix = jnp.ones((300, 300))
+
+    def in_large_program(name, **options):
+        op = jaxbind.bind(native.routine(source, name, **options))
+        return jax.jit(lambda a: op((a @ a)[0, 0]))
+
+    get = in_large_program("get", setup=lambda: in_large_program("set")(matrix).block_until_ready())
+    assert get(matrix) == 300
+
+
+def test_cpp_objects_and_large_arrays_are_put_back():
+    grow = native.routine(CPP, "grow", language="c++", fresh=True, parameters={"i": "in"})
     rows = jax.vmap(jaxbind.bind(grow, thread_safe=True))(jnp.ones(50), jnp.arange(50) // 2 << 20)
     assert set(rows.tolist()) == {2 + 1 + 2 * 49 + 1}
+
+
+def test_a_running_total_and_a_loose_cache_are_found():
+    c = library(C, "c")
+    assert [pickle.loads(pickle.dumps(c("add", fresh=True)))(1.0) for _ in range(2)] == [1, 1]
     for name, variable, options in [("add", "total", {"workers": 1}), ("lazy", "cached", {})]:
-        op = jaxbind.bind(cpp(name), finite_differences=True, **options)
+        op = jaxbind.bind(c(name), finite_differences=True, **options)
         with pytest.raises(jax.errors.JaxRuntimeError, match=f"through.* `{variable}`"):
             run(jax.grad(op), 1.0)
 

@@ -8,8 +8,8 @@ from .flow import Function, Step, Unit, split_arguments
 _FUNCTION = re.compile(
     r"^;; Function [^\n]* \(\*?([^\s,]+), funcdef_no.*?^([^\n]*)\n\{\n(.*?)^\}", re.M | re.S
 )
-_NAME = r"[A-Za-z_$][\w$]*+(?:\.\d[\w$]*+|\.(?:part|isra|constprop)\b)*+"
-_VALUE = re.compile(rf"(?<![\w.$])(?<!->)({_NAME})(\(D\))?")
+_NAME = r"\.?[A-Za-z_$][\w$]*+(?:\.\d[\w$]*+|\.(?:part|isra|constprop|_omp_\w*fn)\b)*+"
+_VALUE = re.compile(rf"(?<![\w.$)\]])(?<!->)({_NAME})(\(D\))?")
 _NUMBER = re.compile(
     r"(const |volatile |signed |unsigned |short )*"
     r"((real|integer|logical|complex|character)\(kind=\d+\)|(complex |long )?(double|float)"
@@ -96,14 +96,16 @@ class _Reader:
         if not is_assignment:
             target, source = "", text
         if call := re.fullmatch(r"\*?([\w.$]+(?:\(D\))?) \((.*)\)", source):
-            return self._call(target, call[1].removeprefix("__builtin_"), call[2])
+            return self._call(target, re.sub(r"^__builtin_|\.localalias$", "", call[1]), call[2])
         if not is_assignment or re.match(r"(?!MEM)\S+ \(|OBJ_TYPE_REF|__asm__", source):
             self.function.calls_indirectly |= source.startswith("OBJ_TYPE_REF")
             add(self._values(text), Step.ESCAPE)
         elif self._is_memory(target):
             self._store(target, self._operand(source))
-        else:
+        elif re.fullmatch(_NAME, target):
             self._assign(target, source)
+        else:
+            add(self._values(text), Step.ESCAPE)
 
     def _assign(self, target: str, source: str) -> None:
         add = self.function.add

@@ -53,7 +53,7 @@ class _Reader:
             self._locals.update((target, self._locals[b]) for b in base if b in self._locals)
         elif opcode == "load":
             type_, address, *_ = split_arguments(rest)
-            is_number = re.fullmatch(r"(volatile )?(i(8|16|32)|float|double)", type_)
+            is_number = bool(re.fullmatch(r"(volatile )?(i(8|16|32)|float|double)", type_))
             step = Step.LOAD_BASE if type_ == "ptr" else Step.LOAD
             # An untyped integer of 64 bits may be an address that is being copied.
             is_number = is_number or (type_ == "i64" and "!tbaa" in rest)

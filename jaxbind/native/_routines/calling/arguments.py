@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from .. import sizes
-from ..analysis.roles import inout_advice
 from ..declaration import STRUCT
+from ..describing.roles import inout_advice
 from ..interface import Interface
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -31,7 +31,9 @@ def arranged(
         lacking = f", and no {missing[0]}" if missing else ""
         raise TypeError(
             f"{label} got {len(args)} positional arguments{lacking}. "
-            f"Call it as {sizes.usage(interface)}." + inout_advice(interface) * (not missing)
+            f"Call it as {sizes.usage(interface)}."
+            + inout_advice(interface.declaration, interface.parameters)
+            * (not missing)
         )
     return (*args, *(rest.pop(name, None) for name in names[len(args) :])), rest
 

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 void jaxbind_stop(const char* reason) __attribute__((noreturn)); /* see guard.c */
+void jaxbind_pause(int is_paused);
 
 /* csrc/python/other_kernels/callback.h has the same struct, and explains it. */
 typedef struct CallbackEntry {
@@ -99,7 +100,9 @@ INLINE void call_back(Context* context, int index, const Operand* operands, int 
   if (!has_failed) {
     CallbackEntry* const entry = context->entries[index];
     void *failure = 0, *none = 0;
+    jaxbind_pause(1);
     has_failed = entry->run(entry, arrays, context->extras, &failure);
+    jaxbind_pause(0);
     if (failure && !__atomic_compare_exchange_n(&context->failure, &none, failure, 0,
                                                 __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
       entry->report(0, failure); /* another thread has failed first, so this only frees it */

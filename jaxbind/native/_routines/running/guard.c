@@ -15,6 +15,13 @@ static __thread char jaxbind_reason[600];
  * only if this thread is in no such call. */
 EXPORTED void (*jaxbind_on_stop)(const char* reason);
 
+/* Likewise. While a callback runs, what the thread allocates or opens is not the routine's. */
+EXPORTED void (*jaxbind_on_pause)(int is_paused);
+
+EXPORTED void jaxbind_pause(int is_paused) {
+  if (jaxbind_on_pause) jaxbind_on_pause(is_paused);
+}
+
 static void leave_guard(jmp_buf* const* outer) { jaxbind_target = *outer; }
 
 /* Returns why `work` stopped, or NULL. */

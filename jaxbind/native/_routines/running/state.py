@@ -78,18 +78,15 @@ class State:
     def load(self, path: str, open_it: Callable[[], Library], has_cpp: bool) -> Library:
         """Loads a file with the user's code, and makes its variables a part of this state."""
         if path in self._parts or sys.platform != "linux":
-            return open_it()
+            return self._connected(open_it())
         symbols = symbols_of(path)
         if has_cpp:  # before the constructors run, so that their blocks are known
             hook("libstdc++.so.6")
         with self.held():
             with self.held(is_loading=True):
-                loaded = open_it()
+                loaded = self._connected(open_it())
             if path in self._parts:
                 return loaded
-            if place := loaded._address_of("jaxbind_on_stop"):
-                stop = supervisor.address_of(self._c.jaxbind_stop_call)
-                ctypes.c_void_p.from_address(place).value = stop
             with lock:
                 start = self._c.jaxbind_attach(self._pointer, os.fsencode(path))
             added = [each._replace(address=start + each.address) for each in symbols.variables]
@@ -102,6 +99,14 @@ class State:
             self.library.has_thread_locals |= symbols.has_thread_locals
             self.library.epoch += 1
             self._parts.add(path)
+        return loaded
+
+    def _connected(self, loaded: Library) -> Library:
+        """Lets its guard hand over to the supervisor."""
+        for event in ("stop", "pause"):
+            if place := loaded._address_of(f"jaxbind_on_{event}"):
+                handler = getattr(self._c, f"jaxbind_{event}_call")
+                ctypes.c_void_p.from_address(place).value = supervisor.address_of(handler)
         return loaded
 
     def digests(self, variables: Iterable[Variable]) -> Digests:

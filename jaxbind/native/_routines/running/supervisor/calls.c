@@ -42,6 +42,12 @@ void stop(const char* format, ...) {
 
 EXPORTED void jaxbind_stop_call(const char* text) { stop("%s", text); }
 
+EXPORTED void jaxbind_pause_call(int is_paused) {
+  Call* const call = current;
+  if (call && call->kind == (is_paused ? RUNNING : PAUSED))
+    call->kind = is_paused ? PAUSED : RUNNING;
+}
+
 static inline void enter(Call* call, Library* library, int kind) {
   call->outer = current, call->library = library, call->kind = kind;
   call->has_lock = call->n_statements = 0, call->id = call->n_printed = 0;

@@ -19,7 +19,8 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static Resource** link_to(Kind kind, intptr_t handle, void (*destroy)(void*)) {
   Resource** link = &resources;
-  while (*link && ((*link)->kind != kind || (*link)->handle != handle || (*link)->destroy != destroy))
+  while (*link &&
+         ((*link)->kind != kind || (*link)->handle != handle || (*link)->destroy != destroy))
     link = &(*link)->next;
   return link;
 }
@@ -30,7 +31,8 @@ static void add(Kind kind, intptr_t handle, void (*destroy)(void*)) {
   pthread_mutex_lock(&mutex);
   Resource* const added = *link_to(kind, handle, destroy) ? 0 : malloc(sizeof(Resource));
   if (added) {
-    *added = (Resource){kind, handle, destroy, call->library, id_of(call), next_serial(), resources};
+    *added =
+        (Resource){kind, handle, destroy, call->library, id_of(call), next_serial(), resources};
     __atomic_store_n(&resources, added, __ATOMIC_RELAXED);
   }
   pthread_mutex_unlock(&mutex);

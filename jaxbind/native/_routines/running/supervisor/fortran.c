@@ -47,7 +47,8 @@ void close_unit(int unit) { run_on_unit(real_open, "_gfortran_st_close", unit); 
 static void begin(IoParameters* given, Operation* start, Operation* finish) {
   Call* const call = running_call();
   if (!call) return start(given);
-  for (const Statement* each = call->statements; each < call->statements + call->n_statements; ++each)
+  for (const Statement* each = call->statements; each < call->statements + call->n_statements;
+       ++each)
     if (each->parameters->unit == given->unit && given->unit >= 0 &&
         !(each->given_flags & HAS_USER_DEFINED_IO))
       stop("%s:%d: unit %d is used by a function in its own I/O list, which would never end",
@@ -71,7 +72,8 @@ static void finish_innermost(Call* call) {
   const int unit = statement->parameters->unit;
   statement->finish = 0;
   if (finish) finish(statement->parameters);
-  const int is_printing = finish && finish == real_write_done && (unit == OUTPUT_UNIT || unit == ERROR_UNIT);
+  const int is_printing =
+      finish && finish == real_write_done && (unit == OUTPUT_UNIT || unit == ERROR_UNIT);
   if (is_printing && call->n_statements == 1) run_on_unit(finish, "_gfortran_st_flush", unit);
   --call->n_statements;
 }
@@ -85,7 +87,8 @@ static void end(IoParameters* given, Operation* finish) {
   if (!call || !call->n_statements || call->statements[call->n_statements - 1].parameters != given)
     return finish ? finish(given) : (void)0;
   finish_innermost(call);
-  const int outcome = given->flags & OUTCOME, flags = call->statements[call->n_statements].given_flags;
+  const int outcome = given->flags & OUTCOME,
+            flags = call->statements[call->n_statements].given_flags;
   if (!outcome || flags & (HAS_STATUS | 2 << outcome)) return;
   size_t length = given->message_size;
   while (length && given->message[length - 1] == ' ') --length;
@@ -95,7 +98,8 @@ static void end(IoParameters* given, Operation* finish) {
 
 static void hooked_open(IoParameters* given) {
   begin(given, real_open, 0);
-  const int is_standard = given->unit == ERROR_UNIT || given->unit == 5 || given->unit == OUTPUT_UNIT;
+  const int is_standard =
+      given->unit == ERROR_UNIT || given->unit == 5 || given->unit == OUTPUT_UNIT;
   if (!(given->flags & OUTCOME) && !is_standard) add_unit(given->unit);
   end(given, 0);
 }
@@ -107,7 +111,9 @@ static void hooked_close(IoParameters* given) {
 
 static void hooked_inquire(IoParameters* given) { begin(given, real_inquire, 0), end(given, 0); }
 static void hooked_rewind(IoParameters* given) { begin(given, real_rewind, 0), end(given, 0); }
-static void hooked_backspace(IoParameters* given) { begin(given, real_backspace, 0), end(given, 0); }
+static void hooked_backspace(IoParameters* given) {
+  begin(given, real_backspace, 0), end(given, 0);
+}
 static void hooked_endfile(IoParameters* given) { begin(given, real_endfile, 0), end(given, 0); }
 static void hooked_flush(IoParameters* given) { begin(given, real_flush, 0), end(given, 0); }
 static void hooked_read(IoParameters* given) { begin(given, real_read, real_read_done); }
@@ -118,7 +124,7 @@ static void hooked_write_done(IoParameters* given) { end(given, real_write_done)
 #define STATEMENT(name) {"_gfortran_st_" #name, hooked_##name, OWN | OTHER, &real_##name}
 
 const Hook fortran_hooks[] = {
-    STATEMENT(open),    STATEMENT(close), STATEMENT(inquire), STATEMENT(rewind),
-    STATEMENT(endfile), STATEMENT(flush), STATEMENT(read),    STATEMENT(read_done),
+    STATEMENT(open),    STATEMENT(close),      STATEMENT(inquire),   STATEMENT(rewind),
+    STATEMENT(endfile), STATEMENT(flush),      STATEMENT(read),      STATEMENT(read_done),
     STATEMENT(write),   STATEMENT(write_done), STATEMENT(backspace), {0},
 };

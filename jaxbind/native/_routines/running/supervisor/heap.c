@@ -93,8 +93,9 @@ void free_blocks_of(const Call* call) {
 
 static void* tracked(void* start, size_t size, int is_own) {
   Call* const call = current;
-  if (!start || !call || call->kind == HOLDING) return start;
-  /* What the runtime allocates for a unit, or with no variable to point to it, is its own affair. */
+  if (!start || !call || call->kind == HOLDING || call->kind == PAUSED) return start;
+  /* What the runtime allocates for a unit, or with no variable to point to it, is its own affair.
+   */
   if (!is_own && (call->n_statements || !(call->library->is_gated || call->kind == LOADING)))
     return start;
   Block* const stale = find(start); /* code without hooks has freed it */
@@ -104,9 +105,13 @@ static void* tracked(void* start, size_t size, int is_own) {
   Block* const block = shard->spare ? shard->spare : malloc(sizeof(Block));
   if (block) {
     if (shard->spare) shard->spare = block->next;
-    *block = (Block){start, size, call->library, id_of(call),
+    *block = (Block){start,
+                     size,
+                     call->library,
+                     id_of(call),
                      .is_own = is_own && !call->library->has_thread_locals,
-                     .next_in_bucket = buckets[bucket], .next = shard->blocks};
+                     .next_in_bucket = buckets[bucket],
+                     .next = shard->blocks};
     if (block->next) block->next->previous = block;
     __atomic_store_n(&shard->blocks, block, __ATOMIC_RELAXED);
     __atomic_store_n(&buckets[bucket], block, __ATOMIC_RELAXED);
@@ -127,7 +132,8 @@ static void* allocate(size_t size, int is_own) {
 static int must_stay(const void* start) {
   const Call* const call = running_call();
   return call && call->library->is_gated &&
-         (snapshot_holds(call->library->loaded, start) || snapshot_holds(call->library->start, start));
+         (snapshot_holds(call->library->loaded, start) ||
+          snapshot_holds(call->library->start, start));
 }
 
 static void release(void* start, int is_own) {

@@ -69,7 +69,8 @@ static void replace(const Object* object, void** entry, const Hook* hook) {
   }
   if (!hook->replacement || *entry == hook->replacement) return;
   char* const page = page_of(entry);
-  const int is_protected = page >= page_of(object->read_only) && page < page_of(object->read_only_end);
+  const int is_protected =
+      page >= page_of(object->read_only) && page < page_of(object->read_only_end);
   if (is_protected && mprotect(page, 1, PROT_READ | PROT_WRITE)) return;
   __atomic_store_n(entry, hook->replacement, __ATOMIC_RELEASE);
   if (is_protected) mprotect(page, 1, PROT_READ);
@@ -116,8 +117,9 @@ static void hook_object(const Object* object);
 
 /* For a library that is loaded, and that jaxbind did not build. */
 EXPORTED void jaxbind_hook_dependency(const char* name) {
-  static const char* const system[] = {"libc.", "ld-", "ld64", "libm.", "libgcc_s", "libpthread",
-                                       "libdl.", "libpython", "libasan", "libtsan", 0};
+  static const char* const system[] = {"libc.",    "ld-",        "ld64",   "libm.",
+                                       "libgcc_s", "libpthread", "libdl.", "libpython",
+                                       "libasan",  "libtsan",    0};
   static const char* const runtimes[] = {"libgfortran", "libstdc++", "libc++", 0};
   Object object;
   if (has_name(name, system)) return;
@@ -141,11 +143,13 @@ EXPORTED uintptr_t jaxbind_attach(Library* library, const char* path) {
   if (dlsym(object.handle, "_FortranAioEndIoStatement")) object.users |= FLANG;
   note_as_hooked(object.map);
   hook_object(&object);
-  for (const Elf64_Phdr* each = object.segments; each < object.segments + object.n_segments; ++each) {
+  for (const Elf64_Phdr* each = object.segments; each < object.segments + object.n_segments;
+       ++each) {
     if (each->p_type != PT_LOAD || !(each->p_flags & PF_W)) continue;
     char *start = (char*)(object.map->l_addr + each->p_vaddr), *const end = start + each->p_memsz;
     char* const anonymous = page_of(start + each->p_filesz + getpagesize() - 1);
-    if (start >= page_of(object.read_only) && start < object.read_only_end) start = object.read_only_end;
+    if (start >= page_of(object.read_only) && start < object.read_only_end)
+      start = object.read_only_end;
     if (start >= end) continue;
     library->ranges = realloc(library->ranges, ++library->n_ranges * sizeof(Range));
     library->ranges[library->n_ranges - 1] = (Range){start, (size_t)(end - start), anonymous};

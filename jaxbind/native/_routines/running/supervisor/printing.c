@@ -76,7 +76,10 @@ static int hooked_vfprintf_chk(FILE* stream, int level, const char* format, va_l
 
 static int hooked_printf(const char* format, ...) { PRINT_TO(stdout); }
 static int hooked_fprintf(FILE* stream, const char* format, ...) { PRINT_TO(stream); }
-static int hooked_printf_chk(int level, const char* format, ...) { (void)level; PRINT_TO(stdout); }
+static int hooked_printf_chk(int level, const char* format, ...) {
+  (void)level;
+  PRINT_TO(stdout);
+}
 
 static int hooked_fprintf_chk(FILE* stream, int level, const char* format, ...) {
   (void)level;
@@ -89,7 +92,9 @@ static void hooked_perror(const char* text) {
 }
 
 /* flang's runtime holds its output back, except on a terminal. A restore would then lose it. */
-static int hooked_isatty(int descriptor) { return descriptor == STDOUT_FILENO || isatty(descriptor); }
+static int hooked_isatty(int descriptor) {
+  return descriptor == STDOUT_FILENO || isatty(descriptor);
+}
 
 const Hook printing_hooks[] = {
     {"write", hooked_write, ALL, 0},

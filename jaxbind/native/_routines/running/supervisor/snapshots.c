@@ -1,6 +1,7 @@
 /* A snapshot holds a library's variables, and the blocks that belong to them. Those are the blocks
  * that its own code has allocated, and those of its runtime to which the variables lead. They keep
- * their addresses while a snapshot has them. The caller of each function holds the library alone. */
+ * their addresses while a snapshot has them. The caller of each function holds the library alone.
+ */
 #include "supervisor.h"
 
 #include <sys/mman.h>
@@ -62,7 +63,8 @@ static Block* next_block(Search* search) {
 /* Gives a new `visit` to the blocks to which these ranges or the library's own blocks lead. */
 static uint64_t mark_reachable(const Library* library, size_t first_range, Block* blocks) {
   Search search = {.library = library, .visit = next_serial()};
-  for (const Range* each = library->ranges + first_range; each < library->ranges + library->n_ranges; ++each)
+  for (const Range* each = library->ranges + first_range;
+       each < library->ranges + library->n_ranges; ++each)
     EACH_WORD(word, each->start, each->size) reach(&search, *word);
   for (Block* block = blocks; block; block = block->next_listed)
     if (block->is_own && !block->is_freed) reach(&search, (uintptr_t)block->start);
@@ -79,7 +81,8 @@ static void add_piece(Snapshot* snapshot, Piece piece, int is_zeros) {
   if (!is_zeros && (piece.copy = malloc(piece.size))) memcpy(piece.copy, piece.start, piece.size);
   if (!is_zeros && !piece.copy) snapshot->is_complete = 0;
   const size_t count = snapshot->n_pieces++;
-  if (!(count & (count - 1))) snapshot->pieces = realloc(snapshot->pieces, 2 * (count + 1) * sizeof piece);
+  if (!(count & (count - 1)))
+    snapshot->pieces = realloc(snapshot->pieces, 2 * (count + 1) * sizeof piece);
   snapshot->pieces[count] = piece;
   if (piece.block) ++piece.block->pins;
 }
@@ -96,7 +99,8 @@ static void add_range(Snapshot* snapshot, Range range) {
       if (next > start && is_page_zero != is_zeros) break;
       is_zeros = is_page_zero, next = after;
     }
-    add_piece(snapshot, (Piece){start, 0, (size_t)(next - start), start >= range.anonymous, 0}, is_zeros);
+    add_piece(snapshot, (Piece){start, 0, (size_t)(next - start), start >= range.anonymous, 0},
+              is_zeros);
   }
 }
 
@@ -104,13 +108,16 @@ static void add_range(Snapshot* snapshot, Range range) {
 EXPORTED int jaxbind_extend(Snapshot* snapshot) {
   const Library* const library = snapshot->library;
   Block* const blocks = list_blocks(library);
-  const uint64_t visit = blocks ? mark_reachable(library, snapshot->n_ranges, snapshot->n_ranges ? 0 : blocks) : 0;
+  const uint64_t visit =
+      blocks ? mark_reachable(library, snapshot->n_ranges, snapshot->n_ranges ? 0 : blocks) : 0;
   for (size_t i = 0; i < snapshot->n_pieces; ++i)
     if (snapshot->pieces[i].block) snapshot->pieces[i].block->visit = 0;
   for (Block* block = blocks; block; block = block->next_listed)
     if (block->visit == visit && !block->is_freed)
-      add_piece(snapshot, (Piece){block->start, 0, block->size, 0, block}, is_zero(block->start, block->size));
-  while (snapshot->n_ranges < library->n_ranges) add_range(snapshot, library->ranges[snapshot->n_ranges++]);
+      add_piece(snapshot, (Piece){block->start, 0, block->size, 0, block},
+                is_zero(block->start, block->size));
+  while (snapshot->n_ranges < library->n_ranges)
+    add_range(snapshot, library->ranges[snapshot->n_ranges++]);
   return snapshot->is_complete;
 }
 
@@ -131,10 +138,13 @@ EXPORTED void jaxbind_drop(Snapshot* snapshot) {
 }
 
 static void put_back(const Piece* piece, char* start, char* end) {
-  if (piece->copy) return (void)memcpy(start, piece->copy + (start - piece->start), (size_t)(end - start));
+  if (piece->copy)
+    return (void)memcpy(start, piece->copy + (start - piece->start), (size_t)(end - start));
   if (piece->is_anonymous && end - start >= MIN_DISCARDED) { /* untouched pages then cost nothing */
     const uintptr_t mask = (uintptr_t)getpagesize() - 1;
-    char *const first = (char*)(((uintptr_t)start + mask) & ~mask), *const last = (char*)((uintptr_t)end & ~mask);
+    char *const first = (char*)(((uintptr_t)start + mask) & ~mask), *const last =
+                                                                        (char*)((uintptr_t)end &
+                                                                                ~mask);
     if (!madvise(first, (size_t)(last - first), MADV_DONTNEED)) {
       memset(start, 0, (size_t)(first - start));
       start = last;
@@ -170,9 +180,11 @@ EXPORTED void jaxbind_restore(Snapshot* snapshot) {
 
 /* Restores one variable and the blocks to which it then leads. It frees nothing. */
 EXPORTED void jaxbind_restore_variable(Snapshot* snapshot, char* start, size_t size) {
-  for (Block* block = list_blocks(snapshot->library); block; block = block->next_listed) block->saved = 0;
+  for (Block* block = list_blocks(snapshot->library); block; block = block->next_listed)
+    block->saved = 0;
   for (const Piece* each = snapshot->pieces; each < snapshot->pieces + snapshot->n_pieces; ++each) {
-    char *const from = each->start > start ? each->start : start, *const end = each->start + each->size;
+    char *const from = each->start > start ? each->start : start, *const end =
+                                                                      each->start + each->size;
     char* const to = end < start + size ? end : start + size;
     if (each->block) each->block->saved = each;
     if (from < to) put_back(each, from, to);

@@ -61,7 +61,7 @@ enum { MAX_STATEMENTS = 8, MAX_PRINTED = 1000 };
 typedef struct Call {
   struct Call* outer;
   Library* library;
-  enum { RUNNING, LOADING, HOLDING } kind;
+  enum { RUNNING, PAUSED, LOADING, HOLDING } kind;
   int has_lock, n_statements;
   uint64_t id; /* 0 until it needs one */
   size_t n_printed;

@@ -6,16 +6,16 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...._base.errors import Refusal
-from ..._building import cache
-from ..._building.build import Build
-from ..._building.sources import Sources, Unit
-from ..._external.library import Library
-from ..declaration import Declaration
-from ..project import Project, digest_of
-from .binding import Binding
-from .usage import Evidence
-from .variables import named
+from ..._base.errors import Refusal
+from .._building import cache
+from .._building.build import Build
+from .._building.sources import Sources, Unit
+from .._external.library import Library
+from .declaration import Declaration
+from .project import Project, digest_of
+from .running.binding import Binding
+from .running.usage import Evidence
+from .running.variables import named
 
 
 class _Record(NamedTuple):
