@@ -3,13 +3,14 @@
 import atexit
 import ctypes.util
 import functools
+import math
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -81,9 +82,14 @@ def _seconds_to_bind(cache: Path) -> float:
     return float(subprocess.check_output([sys.executable, "-c", BIND, _project()], env=env))
 
 
-def _first_build() -> float:
-    _caches.append(_temporary_folder())
-    return _seconds_to_bind(_caches[-1])
+def _first_build() -> Sampler:
+    def samples() -> Iterator[float]:
+        yield math.inf  # the harness drops this one, and a new process has nothing to warm up
+        while True:
+            _caches.append(_temporary_folder())
+            yield _seconds_to_bind(_caches[-1])
+
+    return samples().__next__
 
 
 def _compiler_alone() -> float:
@@ -140,7 +146,7 @@ WORKS = [
     Work(
         f"first build of a routine that reaches {REACHED} of {FILES} C files",
         {
-            OURS: Contender(lambda: _first_build),
+            OURS: Contender(_first_build),
             COMPILER: Contender(lambda: _compiler_alone),
         },
         [Target(3, "time", COMPILER)],

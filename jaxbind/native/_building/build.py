@@ -140,7 +140,8 @@ def _key(sources: Sources, link: Sequence[Sequence[str]]) -> tuple[str, bool]:
         for suffix in (".so", ".dylib", ".a")
         if word.startswith("-l")
     ]
-    fingerprints = [_fingerprint(unit) for unit in sources.units]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        fingerprints = list(pool.map(_fingerprint, sources.units))
     key = cache.digest(
         fingerprints,
         arguments,

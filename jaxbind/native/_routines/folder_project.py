@@ -138,7 +138,7 @@ def _find(name: str, index: Index, compiled: Objects) -> tuple[str, list[Declara
     first_failure: Failure | None = None
     for files in groups:
         compiled.compile(files)
-        found, broken = {}, []
+        found, broken = dict[str, list[Declaration]](), list[str]()
         for path in files:
             if not isinstance(each := compiled[path], Object):
                 first_failure = first_failure or each

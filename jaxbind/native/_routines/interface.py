@@ -91,6 +91,7 @@ class Interface:
                 raise Refusal(f"parameters[{key!r}] is none of its parameters, {names}.")
         for name in self.parameters:
             self._complete(name, self._given | dict.fromkeys(absent, NULL))
+        self.static: list[str] = []
         self.static = self._find_static(set(self._given))
         self._require_roles_and_extents()
         self.variables = [_variable(path, each) for path, each in self._arrays()]
@@ -225,7 +226,6 @@ class Interface:
         return extents.substitute(expression, {**constants, **totals})
 
     def _find_static(self, mentioned: set[str]) -> list[str]:
-        self.static: list[str] = []
         sizes = [size for _, each in self._arrays() for size in each.extents or ()]
         sizes += [leaf for callback in self.callbacks.values() for leaf in callback.outer_leaves]
         used = [*(size for size in sizes if size is not None), *self._formulas.values()]

@@ -114,7 +114,7 @@ class Reach:
     def _home_of(self, name: str, groups: Sequence[list[str]], is_common: bool) -> str | None:
         for files in groups:
             self._compiled.compile(files)
-            strong, weak = [], []
+            strong, weak = list[str](), list[str]()
             for path in files:
                 found = self._compiled[path]
                 if not isinstance(found, Object):

@@ -1,7 +1,7 @@
 """Makes a kernel of what the user passes for a callback, which the routine's own kernel calls."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 
@@ -9,7 +9,6 @@ from .... import _extension
 from ...._base.array_types import ArrayType
 from ...._base.kwargs import capture
 from ...._base.static import freeze, thaw
-from ...._kernels.code import Code
 from ...._kernels.layout import encode_layout
 from ...._kernels.python.object_state import holds_tracer
 from ...._kernels.python.tree_function import TreeFunction
@@ -22,8 +21,19 @@ from ..declaration import NULL, RETURN, Parameter
 from ..describing.callbacks import Callback
 from ..interface import Interface
 
-if TYPE_CHECKING:
-    from ..routine import Routine
+
+@runtime_checkable
+class Routine(Protocol):
+    """What this module needs of routine.py's class of that name, which imports this module."""
+
+    interface: Interface
+    label: str
+    is_generic: bool
+    lock: _extension.Lock | None
+
+    def resolve(self, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any]) -> sizes.Shapes: ...
+
+    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel: ...
 
 
 class _Route(NamedTuple):
@@ -41,7 +51,7 @@ def require_usable(
     count = len(jax.tree.leaves(extras))
     for name, callback in interface.callbacks.items():
         function, subject = kwargs.get(name), f"{label}: {name}"
-        if _is_routine(function):
+        if isinstance(function, Routine):
             _route_of_routine(callback, function, count, subject)
         elif _is_c_function(function):
             _require_same_types(callback, function, count, subject)
@@ -57,7 +67,7 @@ def require_usable(
             )
 
 
-def with_addresses(routine: "Routine", spec: KernelSpec) -> tuple[KernelSpec, object]:
+def with_addresses(routine: Routine, spec: KernelSpec) -> tuple[KernelSpec, object]:
     """The spec with an address in place of each callback, and what keeps those addresses valid."""
     interface, kwargs, owners = routine.interface, dict(spec.kwargs), []
     if not interface.callbacks:
@@ -71,23 +81,19 @@ def with_addresses(routine: "Routine", spec: KernelSpec) -> tuple[KernelSpec, ob
     return spec.replace(kwargs=tuple(kwargs.items())), owners
 
 
-def _is_routine(function: object) -> bool:
-    return isinstance(function, Code) and hasattr(function, "interface")
-
-
 def _is_c_function(function: object) -> bool:
     return declared_types(function) is not None or type(function).__name__ == "PyCapsule"
 
 
 def _entry(
-    callback: Callback, function: Any, extras: Sequence[Any], outer: "Routine"
+    callback: Callback, function: Any, extras: Sequence[Any], outer: Routine
 ) -> _extension.Callback:
     subject, n_own = f"Its callback {callback.name}", len(callback.parameters)
     count = sum(tree.num_leaves for tree in extras)
     if _is_c_function(function):
         return _extension.Callback(subject, address_of(function) or 0, n_own, [], [], [], None)
     build: Callable[[Sequence[ArrayType], dict[str, int]], _extension.Kernel]
-    if _is_routine(function):
+    if isinstance(function, Routine):
         route = _route_of_routine(callback, function, count, subject)
         build = lambda types, kwargs: _routine_kernel(function, types, kwargs, outer)  # noqa: E731
     else:
@@ -107,15 +113,17 @@ def _python_kernel(callback: Callback, function: Any, extras: Sequence[Any]) -> 
     leaf, count = jax.tree.structure(0), len(callback.outputs)
     arguments = jax.tree_util.treedef_tuple([*[leaf] * len(callback.inputs), *extras])
     result = leaf if count == 1 else jax.tree.structure((0,) * count or None)
-    spec = KernelSpec(F, (), arguments.num_leaves, argument_tree=arguments)
+    spec = KernelSpec(F, (), len(callback.inputs) + sum(tree.num_leaves for tree in extras))
     code = TreeFunction(function, F)
     code.declared_by = f"parameters=, which now make it {callback.usage()}"
     traits = _extension.KernelTraits(callback.name)
-    return code.build(traits, spec.replace(result_tree=result, output_tree=result))
+    return code.build(
+        traits, spec.replace(argument_tree=arguments, result_tree=result, output_tree=result)
+    )
 
 
 def _routine_kernel(
-    routine: "Routine", types: Sequence[ArrayType], kwargs: dict[str, int], outer: "Routine"
+    routine: Routine, types: Sequence[ArrayType], kwargs: dict[str, int], outer: Routine
 ) -> _extension.Kernel:
     count = len(routine.interface.inputs)
     shapes = routine.resolve(types[:count], kwargs)
@@ -131,9 +139,7 @@ def _routine_kernel(
     return routine.build(_extension.KernelTraits(routine.label, locks), spec)
 
 
-def _route_of_routine(
-    callback: Callback, routine: "Routine", n_extras: int, subject: str
-) -> _Route:
+def _route_of_routine(callback: Callback, routine: Routine, n_extras: int, subject: str) -> _Route:
     """A routine that is declared as the callback is gets each parameter at the same position.
 
     Any other is called as a Python function would be, and gets its keywords by their names.
