@@ -26,8 +26,8 @@ def fortran_variables(kind: type) -> list[Place]:
         if origin_of(name) is Origin.OWN and is_compiled_library(module):
             for block, value in vars(module).items():
                 if type(value) is kind:
-                    # Only the docstring lists the allocatable arrays.
-                    names = re.findall(r"^(\w+) : '\w'-(?:scalar|array)", value.__doc__, re.M)
+                    text = str(value.__doc__)  # only this lists the allocatable arrays
+                    names = re.findall(r"^(\w+) : '\w'-(?:scalar|array)", text, re.M)
                     places += [Place(name, (block, each)) for each in names if hasattr(value, each)]
     return places
 
