@@ -84,7 +84,7 @@ def _require_no_state(definition: Definition, routine: Routine) -> None:
     if routine.binding.setup is not None or routine.binding.is_fresh:
         raise _refusal(definition, "setup= and fresh=True need Python", remedy)
     try:
-        routine.require_reproducible("a bundle", remedy)
+        routine.require_reproducible("a bundle", remedy, ())
     except Refusal as refusal:
         raise ValueError(f"{definition.label} {refusal}") from None
 

@@ -1,5 +1,7 @@
 """Pickles functions and what they refer to, by cloudpickle with a few additions."""
 
+import contextlib
+import contextvars
 import ctypes
 import functools
 import io
@@ -7,7 +9,7 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,24 @@ import numpy as np
 from ..._base.extras import require
 
 CACHED_FUNCTION = type(functools.cache(int))
+
+
+_sent_code: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("sent_code")
+
+
+@contextlib.contextmanager
+def one_delivery() -> Iterator[None]:
+    """All that is pickled in the block goes to the same worker.
+
+    At its end, compiled code among that may refuse, if it needs state that the rest does not make.
+    """
+    token = _sent_code.set(sent := list[Any]())
+    try:
+        yield
+    finally:
+        _sent_code.reset(token)
+    for code in sent:
+        code.require_state_on_workers(sent)
 
 
 class Reference(NamedTuple):
@@ -48,6 +68,7 @@ def _pickler_class() -> Any:
                 reduced = base.dispatch_table[type(value)](value)
                 return (_code_in_file, (value.co_filename, *reduced))
             if hasattr(type(value), "reduce_for_workers"):  # code that is more than its recipe
+                _sent_code.get([]).append(value)
                 return value.reduce_for_workers()
             if isinstance(value, ctypes.CDLL):  # cloudpickle would write what it cannot read back
                 raise pickle.PicklingError(f"cannot pickle {value!r}")

@@ -24,7 +24,7 @@ from .job import Job
 from .module_variables.search import reachable_variables
 from .module_variables.variable import Variable
 from .payloads import SMALL_BYTES, Payload
-from .pickling import Reference
+from .pickling import Reference, one_delivery
 from .pool import Pool
 from .pytrees import with_registrations
 
@@ -42,6 +42,7 @@ class Workers:
         label, row = spec.label(self._label), spec.replace(n_levels=0)
         return Job(code, row, label, self._op_id, self._locking, with_markers, gives_nan)
 
+    @one_delivery()
     def pack(self, job: Job) -> PackedJob:
         if self.pool.shares_memory:
             return PackedJob(job, [])
@@ -66,8 +67,6 @@ def payload_of(code: object, references: list[Reference] | None = None) -> Paylo
     require("cloudpickle", "workers")
     try:
         return Payload.of(code, references)
-    except Refusal:
-        raise
     except Exception as error:  # objects refuse to be pickled with every kind of error
         raise Refusal(
             f"cannot be sent to its workers ({type(error).__name__}: {error}). Its functions, its "

@@ -87,7 +87,6 @@ class Routine(Code):
 
     def reduce_for_workers(self) -> tuple[Any, ...]:
         remake, _, setup = self.__reduce__()
-        self.require_reproducible("its workers", REMEDY)
         return (sending.received, (self._key, self.project.source_digest, remake, _assemble), setup)
 
     @functools.cached_property
@@ -95,9 +94,14 @@ class Routine(Code):
         name = self._remake.keywords["name"] if self._remake else ""
         return sending.record_key(self.project, name, self.units, self._library._path)
 
-    def require_reproducible(self, receiver: str, remedy: str) -> None:
+    def require_state_on_workers(self, sent: Sequence["Routine"]) -> None:
+        self.require_reproducible("its workers", REMEDY, sent)
+
+    def require_reproducible(self, receiver: str, remedy: str, sent: Sequence["Routine"]) -> None:
+        """The receiver also gets the routines in `sent`, and so may call them by itself."""
+        others = [each.binding for routine in sent for each in routine._variants.values()]
         for each in list(self._variants.values()):
-            sending.require_reproducible(each.binding, self.name, receiver, remedy)
+            sending.require_reproducible(each.binding, others, receiver, remedy)
 
     @property
     def may_call_jax(self) -> bool:  # type: ignore[override]

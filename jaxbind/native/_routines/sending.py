@@ -77,15 +77,21 @@ def received(
     return routine
 
 
-def require_reproducible(binding: Binding, name: str, receiver: str, remedy: str) -> None:
+def require_reproducible(
+    binding: Binding, sent: Sequence[Binding], receiver: str, remedy: str
+) -> None:
     """Refuses if the routine reads state that another process would lack."""
-    state, setup = binding.state, binding.setup
+    state, setup, name = binding.state, binding.setup, binding.usage.declaration.name
     if binding.is_fresh or binding.usage.is_in_setup or setup != state.setup:
         return  # in this process too, its next call starts from the setup
-    if not any(each.is_called and each is not binding.usage for each in [*state.usages.values()]):
+    # A routine that travels only as a part of the setup will be called for nothing else.
+    repeated = {binding.usage, *(each.usage for each in sent if not each.usage.is_in_setup)}
+    writers = [each for each in [*state.usages.values()] if each.is_called and each not in repeated]
+    if not writers:
         return
     with state.held():
-        clear, doubtful = binding.set_by_hand(), binding.set_by_hand(Evidence.DOUBTFUL)
+        clear = binding.set_for([binding.usage], writers, Evidence.CLEAR)
+        doubtful = binding.set_for([binding.usage], writers, Evidence.DOUBTFUL)
     if clear:
         raise Refusal(
             f"needs state that {receiver} would not get: the routine {name!r} reads "

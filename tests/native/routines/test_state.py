@@ -1,5 +1,6 @@
 """A library's state: `setup`, `fresh`, workers, stops, threads, and results that depend on it."""
 
+import importlib
 import itertools
 import os
 import pickle
@@ -172,6 +173,8 @@ def test_state_that_was_set_by_hand(tmp_path):
     with pytest.warns(RuntimeWarning, match="cannot start.*`unit`"), pytest.raises(RuntimeError):
         density(-1.0)
     assert density(2.0) == 2000
+    sets_itself = jaxbind.bind(lambda x: (set_unit(3.0), density(x))[1], workers=1)
+    assert sets_itself(2.0) == 6
     assert jaxbind.bind(c("add"), workers=1)(2.0) == 2  # it does not read that variable
     with pytest.warns(RuntimeWarning, match="fresh=True, which undoes.*`unit`"):
         assert c("density", fresh=True)(2.0) == 2
@@ -180,6 +183,11 @@ def test_state_that_was_set_by_hand(tmp_path):
     ten, five = (c("density", setup=lambda u=u: set_unit(u)) for u in (10.0, 5.0))
     assert [ten(1.0), five(1.0), ten(1.0)] == [10, 5, 10]
     assert jaxbind.bind(five, timeout=60)(2.0) == 10
+    assert five(1.0) == 5 and set_unit(7.0) is None
+    with pytest.raises(Exception, match="workers would not get"):
+        run(jaxbind.bind(five, timeout=60), 2.0)
+    with pytest.warns(RuntimeWarning, match="afresh for its setup, which undoes.*`unit`"):
+        assert ten(1.0) == 10
     with pytest.raises(ValueError, match="setup= and fresh=True need Python"):
         jaxbind.export(jaxbind.bind(ten), 2.0, path=tmp_path / "bundle")
     with pytest.raises(RuntimeError, match="its setup raised ZeroDivisionError"):
@@ -220,6 +228,21 @@ def test_workers_run_the_build_that_the_parent_has(tmp_path):
     routines = [native.routine(source, "f") for source in (file, tmp_path)]
     file.write_text("double f(double x) { return 3 * x; } and this does not compile")
     assert [jaxbind.bind(each, workers=1)(1.0) for each in routines] == [2, 2]
+
+
+def test_state_set_by_hand_is_noticed_in_a_routine_that_a_module_holds(tmp_path, monkeypatch):
+    (tmp_path / "m.c").write_text(
+        "double u; void set(double x) { u = x; } double f() { return u; }"
+    )
+    (tmp_path / "holds_routine.py").write_text(
+        f"import jaxbind, pathlib\nSOURCE = pathlib.Path({str(tmp_path / 'm.c')!r})\n"
+        "f = jaxbind.native.routine(SOURCE, 'f')\ndef g(x): return x * f()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("holds_routine")
+    native.routine(module.SOURCE, "set")(2.0)
+    with pytest.raises(Exception, match=r"workers would not get.*`u`"):
+        run(jaxbind.bind(module.g, workers=1), 1.0)
 
 
 def test_a_folder_has_one_state_that_grows(tmp_path):

@@ -132,9 +132,9 @@ class Binding:
 
     def set_by_hand(self, least: Evidence = Evidence.CLEAR) -> list[Variable]:
         """The variables that it reads, and that other routines have changed since the setup."""
-        return self._set_for([self.usage], self.state.usages.values(), least)
+        return self.set_for([self.usage], self.state.usages.values(), least)
 
-    def _set_for(
+    def set_for(
         self, readers: Iterable[Usage], writers: Iterable[Usage], least: Evidence
     ) -> list[Variable]:
         pairs = [(a, b) for b in list(writers) if b.is_called for a in readers if a is not b]
@@ -166,7 +166,7 @@ class Binding:
         usages = list(state.usages.values())
         others = [each for each in usages if each is not stopper.usage]
         setters = [each for each in others if each.is_called_directly and not each.computes]
-        clear = stopper._set_for(usages, others, Evidence.CLEAR) + state.changed(
+        clear = stopper.set_for(usages, others, Evidence.CLEAR) + state.changed(
             each
             for each in (state.variables if setters else ())
             if any(setter.access(each).writes is Answer.YES for setter in setters)

@@ -11,7 +11,7 @@ from .variables import Variable
 _UNTOUCHED = Access(Answer.NO, Answer.NO)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Usage:
     """What one routine does with its library's variables.
 
