@@ -11,7 +11,7 @@ from typing import Any
 from ..._base.errors import Refusal
 from .._building import cache, toolchain, undefined
 from .._building.build import Build, build, linker_flags
-from .._building.folders.index import Index
+from .._building.folders.index import Index, macro_names
 from .._building.folders.objects import Failure, Object, Objects, defined_twice
 from .._building.folders.parts import Parts
 from .._building.folders.reach import Reach
@@ -132,7 +132,7 @@ class FolderProject(Project):
 def _find(name: str, index: Index, compiled: Objects) -> tuple[str, list[Declaration]]:
     """The file that defines the routine, and its declarations there."""
     scope, _, bare = name.rpartition("::")
-    names = [bare, bare.lower()]
+    names = [bare, bare.lower(), *macro_names(bare)]
     groups = index.candidates([f"module {scope.lower()}"])
     groups = groups or index.candidates(names, with_headers=True)
     first_failure: Failure | None = None

@@ -24,9 +24,9 @@ C_PROJECT = {
         double either(double x) { return twin(x); }
         double later(double x) { return unfinished(x); }""",
     "src/my scale.c": """\ufeff#include "model/api.h"\r
-        #define EXPORT(name) name\r
-        double EXPORT(scale)(double x) { return gain * x; } /* double flux(double x) { */""",
-    "src/data.c": "double gain = 3;",
+        #define EXPORT(name) sc##name\r
+        double EXPORT(ale)(double x) { return gain * x; } /* double flux(double x) { */""",
+    "src/data.c": "#define value gain\ndouble value = 3;",
     "src/set.c": "extern double gain; void set_gain(double g) { gain = g; }",
     "src/twin_a.c": "double twin(double x) { return 1; }",
     "src/twin_b.c": "double twin(double x) { return 2; }",

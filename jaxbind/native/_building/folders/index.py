@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -105,6 +106,9 @@ class Index:
         for each in reversed(scans):
             for name in (*each.defines, *each.may_define):
                 self._files_by_name[name][path] = each is not scans[0]
+        for macro, name in (pair for each in scans for pair in each.renamings):
+            if macro in scans[0].defines or macro in scans[0].may_define:
+                self._files_by_name[name][path] = False
         for name in scans[0].used_at_load if self.languages[path] != "fortran" else ():
             self._files_by_name[f"load {name}"][path] = False
         initialised = {name for each in scans for name in each.initialised}
@@ -144,6 +148,12 @@ class Index:
             found = nearest[0] if len(nearest) == 1 else None
             self._resolved[beside, name] = local if os.path.isfile(local) else found
         return self._resolved[beside, name]
+
+
+def macro_names(symbol: str) -> list[str]:
+    """The entries for a function whose name a macro makes, by adding a prefix or a suffix."""
+    stems = [symbol[: found.start()] for found in re.finditer("_|$", symbol)]
+    return [f"macro {stem[i:]}" for stem in stems for i in range(len(stem))]
 
 
 def _files_below(folder: str) -> list[str]:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 
-from .index import Index
+from .index import Index, macro_names
 from .objects import Failure, Object, Objects, defined_twice
 
 _MAIN = ("main", "MAIN__", "_QQmain", "_QQEnvironmentDefaults")
@@ -163,7 +163,6 @@ def _source_names(symbol: str) -> list[str]:
         while length := re.compile(r"\d+").search(symbol, position):
             position = length.end() + int(length[0])
             names.append(symbol[length.end() : position])
-        return names
-    return list(
-        {symbol, bare := re.sub("__?$", "", symbol), f"common {bare}".replace("__BLNK", "")}
-    )
+        return [*names, *(f"macro {name}" for name in names)]
+    bare = re.sub("__?$", "", symbol)
+    return [symbol, bare, f"common {bare}".replace("__BLNK", ""), *macro_names(symbol)]

@@ -17,8 +17,10 @@ class Scan:
     Attributes:
         defines: The global functions and variables that it plainly defines. A Fortran module is
             listed as "module NAME".
-        may_define: Names that only the compiler can confirm, such as a macro's argument, or a
-            procedure that may be internal. A submodule's parent is listed as "submodule NAME".
+        may_define: Names that only the compiler can confirm, such as that of a procedure that may
+            be internal. A submodule's parent is listed as "submodule NAME", and what a macro makes
+            a function's name of as "macro NAME".
+        renamings: Each macro that stands for another name, with that name.
         uses: The Fortran modules that it needs.
         specifics: The external procedures that its generic interfaces name.
         includes: Each file that it includes, and whether the name is in angle brackets.
@@ -31,6 +33,7 @@ class Scan:
 
     defines: set[str] = dataclasses.field(default_factory=set)
     may_define: set[str] = dataclasses.field(default_factory=set)
+    renamings: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     uses: set[str] = dataclasses.field(default_factory=set)
     specifics: set[str] = dataclasses.field(default_factory=set)
     includes: list[tuple[str, bool]] = dataclasses.field(default_factory=list)
@@ -128,11 +131,14 @@ _COMMENT_OR_STRING = re.compile(
     r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S
 )
 _DIRECTIVE_OR_DELIMITER = re.compile(r"#[ \t]*(\w*)(?:.*\\\n)*.*|[{};]")
+_MACRO_ARGUMENT = re.compile(r"\(\s*(\w+)[\w\s,]*\)\s*\(")  # as in PREFIXED(name)(double x)
+_RENAMING = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t]+([A-Za-z_]\w*)[ \t]*$", re.M)
 _SCOPE = re.compile(r"\bnamespace\b[^()]*$|\bextern\s*$|\b(struct|class)\b[^()=]*$")
 
 
 def _scan_c(text: str) -> Scan:
     text, found = _COMMENT_OR_STRING.sub(" ", text), Scan()
+    found.renamings = _RENAMING.findall(text)
     depth, start, head = 0, 0, ""  # `depth` counts the open braces of bodies and initialisers
     classes: list[bool] = []  # for each open scope, whether it is a class and not a namespace
     class_name, in_initialisers = "", set[str]()  # the latest class, and what variables are made of
@@ -202,6 +208,6 @@ def _note_c_declaration(found: Scan, head: str, has_body: bool, is_member: bool)
         found.defines.add(calls[0])
     else:
         found.may_define.update(calls, re.findall(r"(\w+)\s*::", head))
-        found.may_define.update(re.findall(r"\(\s*(\w+)[\w\s,]*\)\s*\(", head))  # MACRO(name)(...)
+        found.may_define.update(map("macro {}".format, _MACRO_ARGUMENT.findall(head)))
         if "operator" in head:
             found.may_define.update(_NAME.findall(head))
