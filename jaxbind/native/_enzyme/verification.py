@@ -205,7 +205,7 @@ class _Tests:
                 f"of {self.runner.outputs[result].title}, and they give {slope[worst]:.6g} "
                 f"± {error[worst]:.0e}. Enzyme differentiates the steps that the code takes. That "
                 "goes wrong if it bisects, stops iterating early, or has a branch for just this "
-                "point."
+                "point. If you need no derivative with respect to that argument, list it in fixed=."
             )
         size = _largest(np.where(is_defined, tangent, 0))
         if (is_defined & ~(gap <= curve.rtol * size + rounding)).any():
