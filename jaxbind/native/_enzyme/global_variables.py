@@ -85,7 +85,7 @@ def with_visible(text: str, names: Collection[str]) -> str:
 
 def with_table(text: str, whole: str) -> tuple[str, tuple[GlobalVariable, ...]]:
     """`whole` is the module before optimisation, which has line numbers that `text` has lost."""
-    written, variables, rows = _written(text), [], []
+    written, variables, rows = _written(text), list[GlobalVariable](), []
     initialisers = "\n".join(re.findall(r"^@\S+ = (.*)", text, re.M))
 
     def replaced(found: re.Match[str]) -> str:

@@ -65,7 +65,7 @@ def _main() -> None:
     places = [
         word for pair in starts for data in pair for word in (len(data) and at(data), len(data))
     ]
-    (ctypes.c_uint64 * len(places)).in_dll(loaded, "jaxbind_starts")[:] = places
+    (ctypes.c_uint64 * len(places)).in_dll(loaded, "jaxbind_starts")[:] = [*places]
     loaded[symbol](ctypes.c_void_p(call))
 
 
