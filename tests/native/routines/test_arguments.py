@@ -103,12 +103,8 @@ subroutine stencil(p, c, level, a, powers, copy, info, message, shift)
 end subroutine
 """
 CPP = """
-#include <array>
-#include <span>
-#include <vector>
 struct Inner { float gain; double weights[2]; };
 struct Outer { Inner inner; int shift; Outer* next; };
-struct Mesh { std::vector<double> x; std::array<double, 2> ends; };
 struct __attribute__((packed)) Tight { char sign; double size; };
 struct Solver;
 struct Earth { static double gravity(double h); double mass(double r) const; };
@@ -117,6 +113,17 @@ template <typename T> T twice(T x) { return 2 * x; }
 double nested(const Outer& o, char side) {
   return o.next ? -1 : o.inner.gain * o.inner.weights[side == 'R'] + o.shift;
 }
+double area(double r) { return 3 * r * r; }
+double area(double a, double b) { return a * b; }
+double tight(Tight t) { return t.size; }
+double solve(Solver* solver, double x) { return x; }
+const char* version(double x, double* y) { *y = x; return "1"; }
+"""
+CONTAINERS = """
+#include <array>
+#include <span>
+#include <vector>
+struct Mesh { std::vector<double> x; std::array<double, 2> ends; };
 std::vector<double> squares(const Mesh& mesh, std::span<const float> add,
                             std::vector<int>& counts) {
   std::vector<double> y;
@@ -124,11 +131,6 @@ std::vector<double> squares(const Mesh& mesh, std::span<const float> add,
   counts[0] += add.size();
   return y;
 }
-double area(double r) { return 3 * r * r; }
-double area(double a, double b) { return a * b; }
-double tight(Tight t) { return t.size; }
-double solve(Solver* solver, double x) { return x; }
-const char* version(double x, double* y) { *y = x; return "1"; }
 """
 COMPILERS = os.environ.get("JAXBIND_TEST_FC", "gfortran flang-22").split()
 
@@ -140,7 +142,7 @@ def fortran(request, monkeypatch):
     return functools.partial(routine, FORTRAN, language="fortran")
 
 
-cpp = functools.partial(routine, CPP, language="c++", flags=["-std=c++20"])
+cpp = functools.partial(routine, CPP, language="c++")
 
 
 def test_optional_arguments_and_names(fortran):
@@ -213,7 +215,10 @@ def test_nested_structs_and_a_char():
 
 
 def test_containers():
-    squares = cpp("squares", parameters={"counts": "inout", "return": "out[size(counts)]"})
+    parameters = {"counts": "inout", "return": "out[size(counts)]"}
+    squares = routine(
+        CONTAINERS, "squares", parameters=parameters, language="c++", flags=["-std=c++20"]
+    )
     mesh = {"x": np.array([1.0, 2]), "ends": np.array([0.0, 10])}
     counts, y = jaxbind.bind(squares)(mesh, np.full(3, 0.5), np.array([1, 1]))
     assert list(counts) == [4, 1] and list(y) == [11.5, 14.5]
