@@ -80,7 +80,8 @@ def _relative_noise(
         rows = np.tile(going, parts)
         found = _bisect(sample, chosen[rows], t, limits[:, rows]).reshape(parts, len(going), -1)
         *_, second, first = np.sort(found.max(axis=2), axis=0)
-        has_hint[going], shares = found.any(axis=(0, 2)), np.nan_to_num(found / sizes[going])
+        has_hint[going] = found.any(axis=(0, 2)) & (second <= 0)
+        shares = np.nan_to_num(found / sizes[going])
         # Noise is everywhere, while one jump alone is real. But the stairs of a result with few
         # digits may be so wide that the line crosses only one.
         is_low = (shares < _HIGHEST_STAIR) | (_MOST_PERIODS * found < steepness[going])

@@ -55,6 +55,11 @@ def test_a_rounded_term_beside_an_exact_one(mode, rounded):
     np.testing.assert_allclose(jax.vmap(mode(op))(x), expected, rtol=1e-3)
 
 
+def test_a_rounded_term_near_the_end_of_the_domain():
+    op, _ = box(lambda x: np.where(x < 0.02, printed(np.exp(x), 6) + x, np.nan))
+    np.testing.assert_allclose(jax.grad(op)(1e-4), 2, rtol=2e-3)
+
+
 def test_a_rounded_term_in_an_elementwise_op():
     op = jaxbind.elementwise(lambda x: printed(np.exp(x), 6) + x, finite_differences=True)
     x = np.geomspace(1e-7, 1e-3, 40)

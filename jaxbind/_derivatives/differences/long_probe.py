@@ -8,6 +8,7 @@ from .lines import Array, Lines, Space, batches
 from .options import tolerances
 
 _MARGIN = 4  # times the estimated error of a slope
+_LENGTHS = 1.0, 1 / 16
 _ROUNDINGS = 1000  # extrapolation from the long probes magnifies their rounding about this much
 
 
@@ -72,29 +73,43 @@ class LongProbe:
 
     def jumps(self, points: Array, centre: Array) -> Array:
         """For each element at these points, the height of the jumps that spoil its slopes, or 0."""
-        space, jumps = self._space, np.zeros(centre.shape)
-        (moving,) = np.nonzero(self._direction[points].any(axis=1))
-        for batch in batches(len(moving), 2 * (space.arguments.size + centre.shape[1])):
-            jumps[moving[batch]] = self._measure(points[moving[batch]], centre[moving[batch]])
+        jumps, each = np.zeros(centre.shape), 2 * (self._space.arguments.size + centre.shape[1])
+        (rows,) = np.nonzero(self._direction[points].any(axis=1))
+        # A probe that leaves the domain confirms nothing, so a shorter one follows.
+        for length in _LENGTHS:
+            has_failed = np.zeros(len(rows), bool)
+            for batch in batches(len(rows), each):
+                some = rows[batch]
+                found, has_failed[batch] = self._measure(points[some], centre[some], length)
+                jumps[some] = np.maximum(jumps[some], found)
+            if not (rows := rows[has_failed]).size:
+                break
         return jumps
 
-    def _measure(self, points: Array, centre: Array) -> Array:
+    def _measure(self, points: Array, centre: Array, length: float) -> tuple[Array, Array]:
+        """The jumps along this fraction of the direction, and the points where a probe failed."""
         space, direction = self._space, self._direction[points]
-        factor = np.ones((len(points), 1))
+        factor = np.full((len(points), 1), length)
         if self._may_overlap:  # where several lines move the same element, their sum may go too far
             whole = Lines(points, np.zeros(len(points), int), direction)
             room = np.minimum(space.room(whole, keeps_signs=True)[0], space.extents(whole)[1]) / 2
-            factor = np.minimum(room, 1)[:, None]
+            factor *= np.minimum(room, 1)[:, None]
         x, direction = space.x[points], direction * factor
+        has_failed = np.zeros(len(points), bool)
 
         def sample(chosen: Array, offsets: Array) -> Array:
             moves = offsets[..., None] * direction[chosen]
             moved = np.where(moves == 0, x[chosen], x[chosen] + moves)  # keeps the sign of a zero
             at = np.tile(points[chosen], len(offsets))
             found = space.target(space.operands_at(at, moved.reshape(len(at), -1)), len(at))
-            return found.values.reshape(*offsets.shape, -1)
+            values = found.values.reshape(*offsets.shape, -1)
+            if not (is_finite := np.isfinite(values)).all():
+                has_failed[chosen[(np.isfinite(centre[chosen]) & ~is_finite).any(axis=(0, 2))]] = (
+                    True
+                )
+            return values
 
         slope, tolerance = factor * self._slope[points], factor * np.sqrt(self._variance[points])
         tolerance += _ROUNDINGS * space.target.results.epsilon * np.abs(centre)
         step = self._step[points] / factor[:, 0]
-        return measure_jumps(sample, centre, slope, tolerance, step, self._rtol)
+        return measure_jumps(sample, centre, slope, tolerance, step, self._rtol), has_failed
