@@ -16,7 +16,7 @@ import jaxbind
 from benchmarks.harness import OURS, Contender, Sampler, Target, Work, is_trial, timed
 
 LIMIT, CALLS, ROWS = "limit", "the calls alone", "as many vmap rows"
-_SEED = 2  # the method was tuned on the seeds 0 and 1
+_SEED = 3  # the method was tuned on the seeds 0 to 2
 _INPUTS = 100
 _MISLEADING = [
     "few_digits",

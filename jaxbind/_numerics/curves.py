@@ -122,7 +122,8 @@ class Slopes(NamedTuple):
         allowed: The error that the tolerance allows.
         rounding: The part of the error that comes from the known noise of the values.
         step: The shortest step from which one of the slopes comes.
-        span: How far a long probe should go to confirm them (jumps.py). Zero if none is needed.
+        span: How far a long probe should go to confirm them (jumps.py). Zero if none is needed,
+            and negative if it should go backwards.
     """
 
     slope: Array

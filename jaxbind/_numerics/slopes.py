@@ -14,6 +14,7 @@ from .zeros import below_noise, find_constants, negligible_error
 
 _SHORTEST_FIRST = 5e-4  # a shorter one would fit between an adaptive solver's jumps
 _FAR_FROM_ZERO, _NEAR_ZERO = 1e12, 1e-15  # the limits of probes at x = 0, over the typical size
+_BACK = 0.43  # how far a probe goes back towards zero, as a fraction of x
 _SPAN = 0.1  # of the long probe, as a fraction of the length on which f bends
 # Where f has jumps, the search starts here, so that its last step is the longest that it may take.
 FIRST_STEP_WITH_JUMPS = 0.999 * LONGEST / RATIO**3
@@ -37,9 +38,8 @@ def slopes(curves: Curves, first: Samples | None = None) -> Slopes:
     found, is_defined = search.found, search.is_defined
     # An element that no probe has changed has a slope of exactly zero, unless it is on a stair
     # that is wider than the longest step.
-    is_constant = found.is_flat & (found.chord == 0)
-    if curves.jumps is not None:
-        is_constant &= ~search.is_varying | (curves.jumps == 0)
+    is_on_stair = search.is_varying & (curves.jumps is not None and curves.jumps > 0)
+    is_constant = found.is_flat & (found.chord == 0) & ~is_on_stair
     error, allowed = np.where(is_constant, 0, found.error), found.allowed(curves.rtol, curves.rtol)
     slope, rounding = np.where(is_defined, found.slope, np.nan), found.rounding
     if (is_defined & ~(error <= allowed)).any():
@@ -63,7 +63,8 @@ class _Search:
         samples: The first probes, and `pairs` their chords.
         found: The best estimate so far.
         is_narrow: Which elements are flat at the first step, but change at a far shorter one.
-        is_varying: Which elements have changed at any probe.
+        is_varying: Which elements have changed at a probe, so that a search may find their slope.
+        may_be_stair: Those, and the flat ones that change only far back towards zero.
     """
 
     def __init__(self, curves: Curves, known: Samples | None) -> None:
@@ -73,8 +74,10 @@ class _Search:
         self.samples = known or first.first_samples()
         self.pairs = pairs(curves, self.every, self.samples)
         self.found = first.estimate(self.step, self.pairs[0], self.pairs[1], None)
-        changes_far, self.is_narrow = self._probe_flat_elements()
+        changes_far, self.is_narrow, changes_back = self._probe_flat_elements()
+        changes_far |= changes_back & (curves.jumps is not None)
         self.is_varying = self.is_defined & (changes_far | self.is_narrow | ~self.found.is_flat)
+        self.may_be_stair = self.is_varying | changes_back
         if curves.has_noise.any():
             curves.negligible = below_noise(curves, self.found, self.pairs)
 
@@ -113,8 +116,9 @@ class _Search:
         straight = np.where(found.is_significant, found.step * np.abs(found.slope) / bend, 0)
         span = span_of(np.fmax.reduce(straight, axis=1, initial=0), curves.scale, curves.unit)
         # A curve that is flat here may be one stair of a printed result, and those can be wide.
-        span = np.where(is_moving.any(axis=1), span, self.is_varying.any(axis=1) * curves.unit / 2)
-        return step, np.where(step * RATIO**2 < span, span, 0)
+        to_edge = np.where(self.is_varying.any(axis=1), curves.unit / 2, -_BACK * curves.size)
+        span = np.where(is_moving.any(axis=1), span, self.may_be_stair.any(axis=1) * to_edge)
+        return step, np.where(step * RATIO**2 < np.abs(span), span, 0)
 
     def _misses_goal(self) -> Array:
         curves, found = self.curves, self.found
@@ -123,13 +127,13 @@ class _Search:
         return is_off | (found.is_flat & self.is_varying)
 
     def _probe_flat_elements(self) -> Array:
-        """Which flat elements change at a far longer step, and which at a far shorter one.
+        """Which flat elements change at a far longer step, at a far shorter one, and far back.
 
-        Without these two probes, a slope that is lost in rounding, or that of a peak narrower than
-        the step, would pass for the slope of a constant.
+        Without these three probes, a slope that is lost in rounding, a peak narrower than the step
+        and the top stair of a printed result would each pass for a constant.
         """
         curves, is_flat = self.curves, self.found.is_flat
-        changes = np.zeros((2, *is_flat.shape), bool)
+        changes = np.zeros((3, *is_flat.shape), bool)
         if not is_flat.any():
             return changes
         # Beside elements that vary, a flat one is most likely constant, if the step could tell.
@@ -142,10 +146,12 @@ class _Search:
             is_back = (forwards < far) & (backwards > forwards)
             far = np.where(is_back, -np.minimum(far, backwards), np.minimum(far, forwards))
             near = np.where(curves.size > 0, 16 * curves.resolution, _NEAR_ZERO * curves.unit)
-            offsets = np.stack([far, np.where(is_still, near, np.nan)])[:, chosen]
-            values = curves.probe(chosen, offsets).values
-            changes[:, chosen] = (values != curves.centre[chosen]) & is_flat[chosen]
-            changes[1, chosen] &= np.isfinite(values[1])
+            back = np.where(curves.size > curves.unit / RATIO, -_BACK * curves.size, np.nan)
+            offsets = np.stack([far, *np.where(is_still, [near, back], np.nan)])
+            moves = np.abs(curves.probe(chosen, offsets[:, chosen]).values - curves.centre[chosen])
+            # A change in the last digits is no stair: it is where tanh(x) leaves 1, say.
+            is_stair = moves[2] > 1e-8 * np.abs(curves.centre[chosen])
+            changes[:, chosen] = np.array([moves[0] != 0, moves[1] > 0, is_stair]) & is_flat[chosen]
         return changes
 
     def _search(self, wanted: Array, step: Array, longest: Array, is_first: bool = False) -> None:

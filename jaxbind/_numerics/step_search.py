@@ -77,11 +77,15 @@ class StepSearch:
         """The estimates at ever shorter steps, beginning with `last`."""
         curves, step = self.curves, self.step
         shortest = np.maximum(2 * curves.resolution[self.chosen], np.finfo(float).tiny)
+        heights = np.abs(curves.centre[self.chosen])
         found, retreats = [last], np.zeros(going.shape, int)
         acceptable = np.full(going.shape, np.inf)
         for _ in range(_MOST_STEPS):
             step, error = step / RATIO, last.error
-            is_done = last.fits & ~(is_narrow & last.is_flat)
+            # Rounding error grows as the step shrinks, unless the values shrink with it. So at 0,
+            # x + 1e15 * x**3 fits within its rounding long before its slope shows.
+            may_shrink = ~last.is_significant & (last.chord * last.step > RATIO * heights)
+            is_done = last.fits & ~may_shrink & ~(is_narrow & last.is_flat)
             # Right at an edge, one probe fails at every step, and only a one-sided search helps.
             retreats += np.isfinite(outer.chords).sum(axis=0) == 1
             is_done |= (error > acceptable) | (retreats > _MOST_RETREATS)

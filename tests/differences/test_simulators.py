@@ -38,7 +38,7 @@ def printed(value, digits):
     return np.vectorize(lambda each: float(f"{each:.{digits}g}"))(value)
 
 
-@pytest.mark.parametrize("x", [0.11, 1.0, 2.4, 3.3])
+@pytest.mark.parametrize("x", [0.11, 1.0, 1.255, 2.4, 3.77])
 def test_four_printed_digits_give_a_rough_slope_and_a_warning(x):
     op, _ = box(lambda x: printed(293 + np.sin(x), 4))
     slope, (message,) = with_warnings(jax.grad(op), x)

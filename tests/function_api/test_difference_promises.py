@@ -149,6 +149,7 @@ def test_no_probe_leaves_the_bounds(step):
         (np.floor, 2.5),
         (np.zeros_like, 5.0),
         (np.tanh, 40.0),
+        (np.tanh, 20.0),
     ],
 )
 def test_a_slope_of_zero_is_no_cause_for_a_warning(f, x):

@@ -71,7 +71,7 @@ def test_the_second_order_at_a_small_scale():
     [
         (np.sin, 1.0, np.cos(1), 6),  # two of them are the long probe
         (np.exp, 1e-17, 1, 12),
-        (np.ones_like, 1.0, 0, 6),
+        (np.ones_like, 1.0, 0, 7),
         (np.sin, 0.0, 1, 6),
         (np.sin, 1e-17, 1, 6),
         (np.cos, 0.0, 0, 6),

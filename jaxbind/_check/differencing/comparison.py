@@ -162,7 +162,7 @@ class Comparison:
         lines = {1: self.rows and self.rows.__getitem__, 0: table.columns}
         unresolved, unchanged = [], []
         # Where the rule gives exactly zero and f ignores even a long step, the two agree.
-        is_claimed_zero = verdict.is_zero.all(axis=1) & ~table.claims.any(axis=1)
+        is_claimed_zero = np.asarray((verdict.is_zero & (table.claims == 0)).all(axis=1))
         is_ignored = np.array(
             [
                 is_zero and self.differencer.is_ignored(d)

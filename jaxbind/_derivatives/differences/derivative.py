@@ -44,21 +44,20 @@ class Derivative:
     def slopes_along(self, tangents: Array) -> Array:
         """The `totals`, each with an entry for each point, tangent and element of the results."""
         space, (count, n_seeds, _) = self._space, tangents.shape
+        is_wanted = np.asarray(tangents.any(axis=(1, 2)))
         if not (self._n_in and self._n_out):
             return np.zeros((4, count, n_seeds, self._n_out))
-        totals = self._jvp_of_shared_jacobian(tangents)
+        totals = self._jvp_of_shared_jacobian(tangents, is_wanted)
         if totals is None:
             totals = self._jvp_by_probes(tangents)
-        if self._on_doubt and not (totals[1] <= totals[2]).all():
+        slope, error, allowed, _ = totals
+        if self._on_doubt and not (error <= allowed).all():
             x, unit, speeds = np.abs(space.x[:, None]), space.unit[:, None], np.abs(tangents)
             spans = np.nan_to_num(np.where(x > 0, x, unit) / speeds, nan=np.inf, posinf=np.inf)
-            extents = spans.min(axis=2), np.fmin.reduce(unit / speeds, axis=2)
-            if worst := worst_entry(
-                *totals[:3], *extents, self._heights(tangents.any(axis=(1, 2)))
-            ):
-                (point, seed, column), severity = worst
-                slope, error = totals[:2, point, seed, column]
-                self._report(point, spans[point, seed].argmin(), column, slope, error, severity)
+            size, unit = spans.min(axis=2), np.fmin.reduce(unit / speeds, axis=2)
+            if worst := worst_entry(slope, error, allowed, size, unit, self._heights(is_wanted)):
+                at, severity = worst
+                self._report(at[0], spans[at[:2]].argmin(), at[2], slope[at], error[at], severity)
         return totals
 
     def vjp(self, cotangents: Array) -> Values:
@@ -106,16 +105,16 @@ class Derivative:
         slope, error, allowed, rounding = totals
         if self._on_doubt and not (error <= allowed).all():
             ones = np.ones((space.count, 1))
-            if worst := worst_entry(*totals[:3, :, None], ones, ones):
-                (point, _, column), severity = worst
-                self._report(point, 0, column, *totals[:2, point, column], severity)
+            if worst := worst_entry(slope[:, None], error[:, None], allowed[:, None], ones, ones):
+                (point, _, k), severity = worst
+                self._report(point, 0, k, slope[point, k], error[point, k], severity)
         return Values(slope, rounding, error > allowed)
 
-    def _jvp_of_shared_jacobian(self, tangents: Array) -> Array | None:
+    def _jvp_of_shared_jacobian(self, tangents: Array, is_wanted: Array) -> Array | None:
         shared = self._slot and self._slot.find()
         if not shared or not np.isfinite(tangents).all():
             return None
-        totals, is_wanted = shared.times(self._space, tangents), tangents.any(axis=(1, 2))
+        totals = shared.times(self._space, tangents)
         return totals if shared.serves(is_wanted, totals[1], totals[2]) else None
 
     def _jvp_by_probes(self, tangents: Array) -> Array:

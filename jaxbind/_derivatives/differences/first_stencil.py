@@ -47,7 +47,7 @@ def quick_slopes(curves: Curves) -> Slopes:
     )
     found.span[step * RATIO**2 >= found.span] = 0
 
-    is_open = curves.exceeds_tolerance(every, np.True_, error, goal).any(axis=1)
+    is_open = curves.exceeds_tolerance(every, np.ones((1, 1), bool), error, goal).any(axis=1)
     # A flat element needs more probes if the step is too short to tell, or if nothing has moved.
     is_short = step < curves.unit * curves.epsilon.max() ** (3 / 7)
     is_open |= ~np.where(is_short, is_moving.all(axis=1), is_moving.any(axis=1))

@@ -17,7 +17,7 @@ def lengths_of(space: Space, lines: Lines, spans: Array, place: Array) -> Array:
     # Unequal lengths keep the errors of two lines from cancelling, as in x[0] - x[1].
     turns = place * 0.618034
     length = spans * (1 - 0.3 * (turns - np.floor(turns)))
-    if space.bounds is None and lines.directions is None:  # each leads away from zero
+    if space.bounds is None and lines.directions is None:  # no span reaches zero
         return length
     forwards, backwards = space.room(lines, keeps_signs=True) / 2
     is_back = (forwards < length) & (backwards > forwards)

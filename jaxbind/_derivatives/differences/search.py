@@ -115,7 +115,7 @@ class Search:
         if not jumps.any():
             return
         owners = np.searchsorted(points, lines.point[chosen])
-        has_jumps = jumps.any(axis=1)[owners]
+        has_jumps = np.asarray(jumps.any(axis=1))[owners]
         chosen, owners = chosen[has_jumps], owners[has_jumps]
         for batch in lines.of(chosen).batches(each):
             found = self._slopes(space, lines.of(chosen[batch]), weigh, jumps[owners[batch]])
