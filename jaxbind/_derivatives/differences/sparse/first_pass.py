@@ -116,9 +116,9 @@ def _differs_close_by(
     return ~(np.abs(gap) <= 4 * noise + _GOAL * (colouring.matrix(found.allowed) @ np.abs(move)))
 
 
-def _differences(space: Space, colouring: Colouring, centre: Array, step: Array) -> Array:
+def _differences(space: Space, colouring: Colouring, centre: Array, step: Array) -> list[Array]:
     """For each entry, the `slope`, the `bend` and the `misfit` of an `Estimate`."""
-    x, found = space.x[0], np.empty((3, len(colouring.rows)))
+    x, found = space.x[0], [np.empty(len(colouring.rows)) for _ in range(3)]
     weights = CENTRAL.weights / CENTRAL.nodes
     weights[2] /= TRUNCATION_REMOVED
     for batch in batches(colouring.n_colours, (len(x) + len(centre)) // 2):
