@@ -38,7 +38,7 @@ def gradient(f, positions=0):
 
 
 def neighbours(x, xp=np):
-    return xp.exp(x) * xp.append(x[1:], 1)
+    return xp.exp(x) * xp.append(x[1:], xp.ones_like(x[:1]))
 
 
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev, gradient])
@@ -246,6 +246,12 @@ def test_a_missing_entry_is_named(strength, x, options):
     message = re.escape("lacks the entry [7, 23]: result[7] depends on args[0][23]")
     with pytest.raises(ERRORS_AFTER_SUCCESS, match=message):
         run(gradient(op), x)
+
+
+def test_a_missing_entry_of_a_function_that_rounds_to_single_precision():
+    op = sparse_op(lambda x: coupled(1)(x).astype(np.float32), band(N, -1, 0, 1))
+    with pytest.raises(ERRORS_AFTER_SUCCESS, match=re.escape("lacks the entry [7, 23]")):
+        run(gradient(op), U)
 
 
 @pytest.mark.parametrize("size", [1e-5, 1e-9])

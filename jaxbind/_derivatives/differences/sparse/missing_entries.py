@@ -29,8 +29,8 @@ def find_missing_entry(
     usual = (space.options.step or first_step(noise)) * space.unit[0]
     lengths = np.zeros(len(x))
     lengths[wanted] = usual[wanted]
-    # A column moves no farther than its slopes are known to hold.
-    lengths[colouring.columns] = np.fmin(found.step, usual[colouring.columns])
+    # A column moves as far as its slopes are known to hold, which is far if the function is noisy.
+    lengths[colouring.columns] = np.fmin(found.step, space.unit[0, colouring.columns] / 4)
     probes = [lengths]
     # So short a move of a tiny element may not show in a row of larger terms.
     if (is_tiny := (lengths > 0) & (lengths < _TINY_STEP * usual)).any():
