@@ -41,7 +41,9 @@ def six_digits(rng: Generator) -> Case:
         return 300 * level + 100 * height * np.exp(-rate * times)
 
     case = analytic(exact, scales * rng.uniform(0.3, 1.5, 3))
-    return dataclasses.replace(case, f=lambda x: _printed(exact(x), 6))
+    # A column is judged as a whole, so its faintest entries need not be accurate by themselves.
+    floor = np.abs(case.jacobian).max(axis=0) / 10
+    return dataclasses.replace(case, f=lambda x: _printed(exact(x), 6), floor=floor)
 
 
 def rounded_terms(rng: Generator) -> Case:
