@@ -195,7 +195,7 @@ def _generate(routine: Routine, module: str, active: Sequence[int], role: Role) 
         for runtime_activity in (False, True):
             requests.write_text(driver.requests(routine.interface, active, role, runtime_activity))
             toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
-            settings = workarounds.settings(role, runtime_activity)
+            settings = workarounds.settings(module, role, runtime_activity)
             arguments = [extension, _symbol_offsets(extension), settings, str(linked), str(output)]
             status, messages = _run_wheel([*arguments, *libraries])
             if "Mismatched activity" not in messages:

@@ -17,11 +17,14 @@ NO_PEELING = "-unroll-peel-max-count=0 -unroll-allow-peeling=false"
 NO_NEW_LOADS = "-disable-licm-promotion -enable-load-pre=false"
 
 
-def settings(role: Role, runtime_activity: bool) -> str:
+def settings(module: str, role: Role, runtime_activity: bool) -> str:
     # With fast maths, LLVM would drop the tests for a zero tangent, and assume that nothing is NaN.
     words = ["-enzyme-fast-math=false"]
     # Reverse mode loses cotangents if it recomputes a loop's temporary array instead of storing it.
     words.append("-enzyme-rematerialize=false")
+    # Otherwise both modes skip a call that gets no active argument, though it works on a global.
+    if "!enzyme_shadow" in module:
+        words.append("-enzyme-global-activity")
     if role.is_reverse:
         words += [NO_PEELING, NO_NEW_LOADS]
     # These derivatives compare pointers on the tape that may never have been set, which LLVM may

@@ -44,6 +44,25 @@ def test_scratch_space_in_fortran():
     assert_derivatives(op, lambda x: x[::-1] ** 2 * x[1] * x)
 
 
+def test_functions_that_share_only_globals():
+    # A function that calls itself is not inlined, and these get and return no float that varies.
+    op = in_c(
+        f"{EACH} w[i] = x[i]; sweep(n - 1); {EACH} y[i] = total(i, 1.0);",
+        "double w[9]; void sweep(int i) { if (i) sweep(i - 1), w[i] *= sin(w[i - 1]); }"
+        "double total(int i, double c) { return i < 0 ? c : cos(total(i - 1, c)) * w[i]; }",
+    )
+
+    def twin(x):
+        w, totals = [x[0]], [1.0]
+        for each in x[1:]:
+            w.append(each * jnp.sin(w[-1]))
+        for each in w:
+            totals.append(jnp.cos(totals[-1]) * each)
+        return jnp.stack(totals[1:])
+
+    assert_derivatives(op, twin)
+
+
 def test_a_variable_that_is_only_read_follows_the_library(tmp_path):
     source = """static double rate = 1; void set(double to) { rate = to; }
     double f(double x) { return rate * x * x * x; }"""

@@ -1,5 +1,5 @@
-/* Checks each reverse pass against a forward pass, since Enzyme's reverse mode has had bugs and
- * its forward mode has shown none.
+/* Checks each reverse pass against a forward pass, since nearly all of Enzyme's known bugs are in
+ * reverse mode alone.
  *
  * Reverse mode gives g = J'w. For a random direction v, forward mode gives Jv, and <w, Jv> must
  * equal <g, v>. For a second derivative, J is the Jacobian of the derivative along the tangent.
