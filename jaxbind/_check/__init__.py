@@ -18,8 +18,8 @@ from .equations import test_root
 from .numerics import Sampler, Tolerance
 from .ops import example, test_both_orders, test_op
 from .report import CheckError, Log, Report
-from .subject import Failure, Subject, inexact
-from .tracing import Program, Use
+from .subject import Subject, UserCodeFailed, inexact
+from .tracing import OpCall, TracedProgram
 
 __all__ = ["CheckError", "check"]
 
@@ -62,7 +62,7 @@ def check(
     _validate(op, kwargs, rtol=rtol, step=step)
     checker = _Checker(Report(), Sampler(seed), rtol, step)
     with _quiet(), contextlib.ExitStack() as stack:
-        program = Program(op, args, kwargs or {})
+        program = TracedProgram(op, args, kwargs or {})
         uses = program.uses()
         if not uses:
             raise TypeError(
@@ -86,7 +86,7 @@ def check(
     return checker.report
 
 
-def _sources(uses: Sequence[Use]) -> list[Source]:
+def _sources(uses: Sequence[OpCall]) -> list[Source]:
     return [source for use in uses for source in use.call.form.definition.sources.values()]
 
 
@@ -115,7 +115,7 @@ class _Checker:
     rtol: float | None
     step: float | None
 
-    def test_use(self, use: Use, is_solver: bool, tests_second_order: bool) -> None:
+    def test_use(self, use: OpCall, is_solver: bool, tests_second_order: bool) -> None:
         """A solver under `implicit` needs no derivatives of its own."""
         form = use.call.form
         log = Log(self.report, form.definition.label)
@@ -134,7 +134,7 @@ class _Checker:
             subject.tests_second_order = tests_second_order
             test_op(subject, call)
 
-    def test_whole(self, name: str, program: Program, uses: Sequence[Use]) -> None:
+    def test_whole(self, name: str, program: TracedProgram, uses: Sequence[OpCall]) -> None:
         log = Log(self.report, f"the function {name!r}")
         for static in program.static_names:
             log.skipped(f"derivative by {static}", "it must be static")
@@ -151,7 +151,7 @@ class _Checker:
         with _reporting(log):
             test_both_orders(DerivativeTests(subject, mode, mode, is_composite=True), mode)
 
-    def _tolerance(self, uses: Sequence[Use], more: Sequence[Any] = ()) -> Tolerance:
+    def _tolerance(self, uses: Sequence[OpCall], more: Sequence[Any] = ()) -> Tolerance:
         """That of the narrowest float on the way."""
         arrays = [a for use in uses for a in (*use.call.operand_types, *use.call.result_types)]
         return Tolerance.of([array.dtype for array in (*arrays, *more)], self.rtol)
@@ -161,6 +161,6 @@ class _Checker:
 def _reporting(log: Log) -> Iterator[None]:
     try:
         yield
-    except Failure as failure:
+    except UserCodeFailed as failure:
         remedy = "Mend that error, or give arguments that the op accepts."
         log.failed("failed call", np.nan, str(failure), remedy)

@@ -11,7 +11,7 @@ import numpy as np
 from .._primitive.axes import rearrange
 from .._primitive.call import Call, unbatched_call
 from .numerics import Arrays, distance, wide
-from .subject import Failure, Function, Subject, attempt, run
+from .subject import Function, Subject, UserCodeFailed, attempt, run
 
 # For each vmap, the innermost first: the batch axis of each operand.
 Pattern = Sequence[Sequence[int | None]]
@@ -66,7 +66,7 @@ class BatchingTests:
             where = " inside ".join(f"vmap(in_axes={tuple(axes)})" for axes in pattern)
             try:
                 expected = _loop(one_row, rows, pattern)
-            except Failure:  # f may reject a mix of operands from different points
+            except UserCodeFailed:  # f may reject a mix of operands from different points
                 continue
             operands, found = _stacked(rows, pattern), []
             for batched, wanted in self._batched_functions(function, pattern, expected, group):
@@ -76,7 +76,7 @@ class BatchingTests:
                     attempt(jitted.lower, *operands)
                     is_traced = True
                     found.append(distance(run(jitted, operands), wanted))
-                except Failure as failure:
+                except UserCodeFailed as failure:
                     is_plain = role == "f" and number == 0
                     if failure.is_refusal or (self.is_own and not is_traced and not is_plain):
                         log.skipped(f"{role} under {where}", failure.__cause__)

@@ -13,7 +13,7 @@ from .._base.array_types import is_complex
 from .._kernels.source import Source
 from .differencing.comparison import Comparison, Table
 from .numerics import Arrays, Tolerance, finite, groups, wide
-from .subject import Failure, Function, Subject, attempt, run
+from .subject import Function, Subject, UserCodeFailed, attempt, run
 from .tracing import dependent_outputs
 from .transposes import Map, Mismatch, TransposeTest, common_factor, conjugates
 
@@ -81,7 +81,7 @@ class DerivativeTests:
             if not any(self.reached([i])):
                 subject.log.skipped(name, "JAX takes it to be zero")
                 return False
-        except Failure as failure:
+        except UserCodeFailed as failure:
             self.skip_or_raise(name, failure)
             return False
         return True
@@ -96,7 +96,7 @@ class DerivativeTests:
         jaxpr = attempt(trace, *point, *(point[i] for i in group)).jaxpr
         return dependent_outputs(jaxpr, len(point))
 
-    def skip_or_raise(self, name: str, failure: Failure) -> None:
+    def skip_or_raise(self, name: str, failure: UserCodeFailed) -> None:
         if not (self.is_composite or failure.is_refusal):
             raise failure
         self.subject.log.skipped(name, failure.__cause__)
@@ -152,7 +152,7 @@ class _Group:
         point, jitted = self.subject.point, jax.jit(function)
         try:
             run(jitted, [*point, *map(self.subject.sampler.like, seeds)])
-        except Failure as failure:
+        except UserCodeFailed as failure:
             self.tests.skip_or_raise(mode, failure)
             return None
         return lambda values: run(jitted, [*point, *values])

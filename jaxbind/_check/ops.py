@@ -16,13 +16,13 @@ from .kernels import KernelTests, slot_call
 from .linearity import LinearSlot
 from .numerics import Arrays
 from .second_order import test_second_order
-from .subject import Failure, Subject, inexact, run
-from .tracing import Use
+from .subject import Subject, UserCodeFailed, inexact, run
+from .tracing import OpCall
 
 _MOST_ROWS_TRIED = 32
 
 
-def example(use: Use) -> tuple[Call, Arrays | None]:
+def example(use: OpCall) -> tuple[Call, Arrays | None]:
     """The call to test, and its operands: all elements of an elementwise op, or else one row.
 
     Under `on_error="nan"` it is the first row that does not fail, and None if there is none.
@@ -110,7 +110,7 @@ def _test_if_exact(subject: Subject, rule: Call, test: Callable[[], bool]) -> bo
     source = rule.form.definition.sources[rule.spec.source]
     try:
         return None if rule.plan.missing or source.accuracy(subject.tolerance.epsilon) else test()
-    except Failure as failure:
+    except UserCodeFailed as failure:
         if not failure.is_refusal:
             raise
         return None

@@ -10,7 +10,7 @@ from .derivatives import DerivativeTests, Mode
 from .differencing import directions
 from .differencing.comparison import UNCHANGED
 from .report import Log
-from .subject import Failure, Subject, run
+from .subject import Subject, UserCodeFailed, run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +45,7 @@ def test_second_order(first: DerivativeTests, mode: Mode) -> None:
 def _has_derivative(tests: DerivativeTests, i: int) -> bool:
     try:
         return any(tests.reached([i]))
-    except Failure:
+    except UserCodeFailed:
         return False
 
 
@@ -77,6 +77,6 @@ def _first_derivatives(first: DerivativeTests, moving: Sequence[int]) -> Iterato
         slopes = dataclasses.replace(subject, function=jitted, result_names=names, log=log)
         try:
             run(jitted, subject.point)
-        except Failure:  # the tests of the first order have listed this mode as skipped
+        except UserCodeFailed:  # the tests of the first order have listed this mode as skipped
             continue
         yield slopes

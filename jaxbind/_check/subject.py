@@ -16,7 +16,7 @@ from .report import Log
 Function = Callable[..., Sequence[Any]]
 
 
-class Failure(Exception):
+class UserCodeFailed(Exception):
     """The user's code raised. Anything else that is raised is the checker's own fault."""
 
     @property
@@ -31,7 +31,7 @@ def attempt(action: Callable[..., Any], *args: Any) -> Any:
     try:
         return action(*args)
     except Exception as error:
-        raise Failure(f"{type(error).__name__}: {error}") from error
+        raise UserCodeFailed(f"{type(error).__name__}: {error}") from error
 
 
 def run(function: Function, arrays: Sequence[Any]) -> list[np.ndarray]:
@@ -82,7 +82,7 @@ class Subject:
                 try:
                     if _count_finite(run(self.function, point)) >= n_finite:
                         return point
-                except Failure:
+                except UserCodeFailed:
                     continue
         return self.point
 

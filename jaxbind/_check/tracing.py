@@ -19,7 +19,7 @@ from .subject import replaced
 
 
 @dataclasses.dataclass(frozen=True)
-class Use:
+class OpCall:
     """One call of a bound op. `operands` is None if the values cannot be had."""
 
     call: Call
@@ -37,7 +37,7 @@ class Root:
     operands: Sequence[Any] | None
 
 
-class Program:
+class TracedProgram:
     """`op(*args, **kwargs)` as a function of flat arrays."""
 
     def __init__(self, op: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> None:
@@ -68,15 +68,15 @@ class Program:
         self.values = [jnp.asarray(leaves[i]) for i in traced]
         self.function = jaxpr_as_fun(self.jaxpr)
 
-    def uses(self) -> list[Use]:
+    def uses(self) -> list[OpCall]:
         """The first use of each op with each signature."""
-        jaxpr, first = self.jaxpr.jaxpr, dict[Any, Use]()
+        jaxpr, first = self.jaxpr.jaxpr, dict[Any, OpCall]()
         names = dict(zip(map(id, jaxpr.outvars), self.result_names))
         names |= dict(zip(map(id, jaxpr.invars), self.names))
         for eqn, operands in _find_equations(_form_of, jaxpr, self.jaxpr.consts, self.values):
             call = eqn.params["call"]
             if call.form not in first or first[call.form].operands is None:
-                first[call.form] = Use(
+                first[call.form] = OpCall(
                     call,
                     operands and [np.asarray(operand) for operand in operands],
                     [names.get(id(var), f"operand {i}") for i, var in enumerate(eqn.invars)],

@@ -15,7 +15,7 @@ Bounds = tuple[Arrays, Arrays]
 _MAX_ATTEMPTS = 3
 
 
-class Verdict(NamedTuple):
+class HistoryFinding(NamedTuple):
     """`fault` and `remedy` are empty if nothing was found."""
 
     is_tested: bool
@@ -28,7 +28,7 @@ class KeepsState(Protocol):
     @property
     def may_keep_state(self) -> bool: ...
 
-    def history(self, spec: KernelSpec, points: Sequence[Arrays], out: Types) -> Verdict:
+    def history(self, spec: KernelSpec, points: Sequence[Arrays], out: Types) -> HistoryFinding:
         """Gets three sets of arguments for one row, on a line. The first two are close."""
 
 
@@ -54,8 +54,8 @@ class HistoryTest:
             if verdict.fault:
                 raise RuntimeError(f"Finite differences would be wrong. {' '.join(verdict[1:])}")
 
-    def __call__(self, point: Arrays, out: Types) -> Verdict:
-        code, workers, verdict = self._definition.f, self._definition.workers, Verdict(False)
+    def __call__(self, point: Arrays, out: Types) -> HistoryFinding:
+        code, workers, verdict = self._definition.f, self._definition.workers, HistoryFinding(False)
         if not self._attempts or not isinstance(code, KeepsState):
             return verdict
         for direction in (-1, 1):  # one side may be outside the domain
@@ -80,7 +80,7 @@ def _test(
     bounds: Bounds | None,
     direction: int,
     point: Arrays,
-) -> Verdict:
+) -> HistoryFinding:
     def moved(i: int, share: float) -> np.ndarray:
         x = np.asarray(point[i])
         if not is_inexact(x.dtype) or (spec.diff_arguments and i not in spec.diff_arguments):

@@ -22,7 +22,7 @@ TRUNCATION_REMOVED = 30  # extrapolation makes the truncation error at least thi
 _SIGNIFICANT = 8  # a slope that is this many times its error is surely not zero
 
 
-class Pattern:
+class ProbePair:
     """Where the two probes of a pair lie, in units of its step, and the weights that follow.
 
     Attributes:
@@ -47,7 +47,7 @@ class Pattern:
         self.weights = np.array([slope, bend / RATIO, third, fourth])
 
 
-CENTRAL, ONE_SIDED = Pattern(1, -1), Pattern(1, RATIO**-0.5)
+CENTRAL, ONE_SIDED = ProbePair(1, -1), ProbePair(1, RATIO**-0.5)
 
 
 class Pair(NamedTuple):
@@ -138,7 +138,7 @@ def better_of(shorter: Estimate, longer: Estimate) -> Estimate:
 def estimate(
     curves: Curves,
     chosen: Array,
-    pattern: Pattern,
+    pattern: ProbePair,
     step: Array,
     inner: Pair,
     outer: Pair,

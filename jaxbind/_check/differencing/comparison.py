@@ -12,8 +12,8 @@ from ..numerics import Arrays, Tolerance, element, even_weights, finite, norm, o
 from ..subject import Subject
 from ..transposes import Map, pairing, terms
 from . import directions
-from .slopes import Differencer, Measured, Start
-from .verdict import Measure, Verdict, is_settled, judge
+from .slopes import Differencer, FirstStep, Measured
+from .verdict import Judgement, Measure, is_settled, judge
 
 _UNRESOLVED = (
     "differences do not settle: at a kink, on the domain's edge, or lost in rounding. Try another "
@@ -35,7 +35,7 @@ class Table(NamedTuple):
     """
 
     claims: np.ndarray
-    verdict: Verdict
+    verdict: Judgement
     columns: Callable[[int], str] | None
 
     def worst(self) -> tuple[int, int, float]:
@@ -134,7 +134,7 @@ class Comparison:
 
         first = self._first.summed(weights)
 
-        def measure(rows: np.ndarray, chosen: np.ndarray, start: Start) -> Measured:
+        def measure(rows: np.ndarray, chosen: np.ndarray, start: FirstStep) -> Measured:
             (used,) = np.nonzero(weights[chosen].any(axis=0))
             return self._measure(rows, used, start).summed(weights[np.ix_(chosen, used)])
 
@@ -199,7 +199,7 @@ class Comparison:
     def _first(self) -> Measured:
         return self.differencer.along(self.directions)
 
-    def _measure(self, rows: np.ndarray, columns: np.ndarray, start: Start) -> Measured:
+    def _measure(self, rows: np.ndarray, columns: np.ndarray, start: FirstStep) -> Measured:
         return self.differencer.along([self.directions[row] for row in rows], start, columns)
 
     def _allowed(

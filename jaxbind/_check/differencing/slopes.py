@@ -15,10 +15,10 @@ from ..._derivatives.differences.packing import packing_of, types_of
 from ..._numerics.curves import Curves
 from ..._numerics.slopes import first_step
 from ..numerics import Arrays, finite
-from ..subject import Failure, Subject, replaced, run
+from ..subject import Subject, UserCodeFailed, replaced, run
 
 
-class Start(NamedTuple):
+class FirstStep(NamedTuple):
     """The first step of a search, as `factor` times the usual one.
 
     The usual step is relative to x, or to 1 if `is_for_unit` is set.
@@ -31,8 +31,8 @@ class Start(NamedTuple):
 # The ratios between these factors are irrational, and so are their ratios to 1, which an op's own
 # differences use. Otherwise the steps of all searches could line up with the same rounding steps of
 # f, and agree on a wrong slope.
-_FIRST, FAR = Start(0.7**0.5), Start(1.3**0.5, is_for_unit=True)
-REPEATS = Start(0.22**0.5), Start(0.41**0.5), Start(1.93**0.5)
+_FIRST, FAR = FirstStep(0.7**0.5), FirstStep(1.3**0.5, is_for_unit=True)
+REPEATS = FirstStep(0.22**0.5), FirstStep(0.41**0.5), FirstStep(1.93**0.5)
 
 
 class Measured(NamedTuple):
@@ -72,7 +72,10 @@ class Differencer:
         self.subject, self.group, self.outputs = subject, group, outputs
 
     def along(
-        self, directions: Sequence[Arrays], start: Start = _FIRST, columns: np.ndarray | None = None
+        self,
+        directions: Sequence[Arrays],
+        start: FirstStep = _FIRST,
+        columns: np.ndarray | None = None,
     ) -> Measured:
         """`columns` chooses among the elements of the results, by sorted flat indices."""
         subject, target = self.subject, _Results(self.subject, self.group, self.outputs, columns)
@@ -104,7 +107,7 @@ class Differencer:
         return bool(((values == target.centre) | np.isnan(target.centre)).all())
 
     def _space(
-        self, target: Target, directions: Sequence[Arrays], start: Start
+        self, target: Target, directions: Sequence[Arrays], start: FirstStep
     ) -> tuple[Space, np.ndarray]:
         """The space around the subject's point, and the directions as its packed tangents."""
         subject, group = self.subject, self.group
@@ -145,7 +148,7 @@ class _Results(Target):
         subject, values = self._subject, np.full((count, self.results.size), np.nan)
         for row in range(count):
             point = replaced(subject.point, self._group, [x[row, ...] for x in operands])
-            with contextlib.suppress(Failure):  # outside the domain
+            with contextlib.suppress(UserCodeFailed):  # outside the domain
                 values[row] = self.results.pack(self._chosen(run(subject.function, point)), 1)
         return Values(values)
 
@@ -161,7 +164,7 @@ class _Results(Target):
 @dataclasses.dataclass
 class _Space(Space):
     subject: Subject
-    start: Start
+    start: FirstStep
 
     def curves(self, lines: Lines, centre: np.ndarray, jumps: np.ndarray | None = None) -> Curves:
         curves, subject = super().curves(lines, centre, jumps), self.subject

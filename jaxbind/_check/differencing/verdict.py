@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .slopes import FAR, REPEATS, Measured, Start
+from .slopes import FAR, REPEATS, FirstStep, Measured
 
 _MARGIN = 4  # times the estimated error
 _FEW = 4096  # up to this many claims, the searches are repeated even for those that pass
@@ -19,10 +19,10 @@ _FEW = 4096  # up to this many claims, the searches are repeated even for those 
 _CLOSE = 30
 
 # Measures the slopes in the rows and the columns with these indices, from this first step.
-Measure = Callable[[np.ndarray, np.ndarray, Start], Measured]
+Measure = Callable[[np.ndarray, np.ndarray, FirstStep], Measured]
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """A row for each direction, and a column for each number that is observed.
 
     Attributes:
@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
     is_zero: np.ndarray
 
 
-def judge(first: Measured, measure: Measure, claims: np.ndarray, allowed: np.ndarray) -> Verdict:
+def judge(first: Measured, measure: Measure, claims: np.ndarray, allowed: np.ndarray) -> Judgement:
     """`allowed` is how far each claim may be off. A claim that is not finite is not judged."""
     slope, error, size, is_flat = first
     bound = _MARGIN * error + allowed
@@ -70,7 +70,7 @@ def judge(first: Measured, measure: Measure, claims: np.ndarray, allowed: np.nda
     sizes = np.where(sizes > bound, sizes, np.maximum(size, sizes))
     sensitivity = np.where(gaps <= bound, (bound + gaps) / sizes, np.inf)
     is_zero = is_flat & (np.abs(claims) <= allowed)
-    return Verdict(slope, is_wrong, gaps / sizes, np.fmin(sensitivity, np.inf), is_zero)
+    return Judgement(slope, is_wrong, gaps / sizes, np.fmin(sensitivity, np.inf), is_zero)
 
 
 def is_settled(measured: Measured) -> np.ndarray:

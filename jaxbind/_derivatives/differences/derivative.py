@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._numerics.curves import Slopes
 from .doubts import Doubt, worst_entry
-from .jacobian import Jacobian, Slot, contract
+from .jacobian import Jacobian, KeptJacobian, contract
 from .lines import Array, Lines, Space, Values, batches
 from .packing import take
 from .search import Search
@@ -27,7 +27,7 @@ class Derivative:
         space: Space,
         centre: Array | None = None,
         on_doubt: Callable[[Doubt], None] | None = None,
-        slot: Slot | None = None,
+        slot: KeptJacobian | None = None,
     ) -> None:
         """Without `on_doubt` it serves an outer derivative, which judges it and may overstep.
 

@@ -67,7 +67,7 @@ class Jacobian:
         return products
 
 
-class Slot(NamedTuple):
+class KeptJacobian(NamedTuple):
     """Where the Jacobian at some points is kept."""
 
     cache: BoundedCache[Jacobian]
@@ -95,7 +95,7 @@ class SharedJacobians:
 
     def slot(
         self, definition: Definition, spec: KernelSpec, space: Space, results: Sequence[int]
-    ) -> Slot | None:
+    ) -> KeptJacobian | None:
         """None if the Jacobian of these results is too large to keep."""
         if (calls := definition.calls_of_f.count) != self._calls_of_f:
             self._calls_of_f = calls
@@ -106,4 +106,4 @@ class SharedJacobians:
             return None
         operands = tuple((x.shape, x.dtype, x.tobytes()) for x in space.operands)
         call = (calls, spec.kwargs, spec.argument_tree, tuple(space.moving), tuple(results))
-        return Slot(self._cache, (call, space.count, operands), nbytes)
+        return KeptJacobian(self._cache, (call, space.count, operands), nbytes)

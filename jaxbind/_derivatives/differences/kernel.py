@@ -14,10 +14,10 @@ from .lines import Array, Space, Target, batches
 from .options import Differences, bounds_of, scales_of
 from .packing import Arrays, packing_of, types_of
 from .rows import Rows
-from .targets import Differenced, ElementwiseFunction, Function, Rule, Runners
+from .targets import Differenced, ElementwiseOpFunction, ExactRule, OpFunction, Runners
 
 
-class Kernel:
+class DifferenceKernel:
     """A jvp or a vjp, of the first or the second order."""
 
     def __init__(
@@ -65,20 +65,20 @@ class Kernel:
         outer, seeds = seeds[:n_outer], seeds[n_outer:]
         if spec.role.is_reverse:
             role, moving = VJP, [spec.diff_arguments[i] for i in kept]
-            f = Function(self.runners, types_of(results or seeds), spec.diff_results)
+            f = OpFunction(self.runners, types_of(results or seeds), spec.diff_results)
         else:
             role, moving = JVP, list(spec.diff_arguments)
             wanted = [spec.diff_results[i] for i in kept]
-            f = Function(self.runners, types_of(results) or types, wanted)
+            f = OpFunction(self.runners, types_of(results) or types, wanted)
 
         if spec.role.order == 2:
             target = self.first_derivative(f, moving, role, tuple(types[i] for i in kept))
             if rules:
-                target = Rule(f, role, types, kept)
+                target = ExactRule(f, role, types, kept)
             space = self.around(target, [*x, *seeds], count, spec.diff_arguments)
             return Derivative(space, None, self.doubt).jvp(_packed(outer, shape)).values
         if role == VJP and JVP in rules:
-            rule = Rule(f, VJP, types, kept)
+            rule = ExactRule(f, VJP, types, kept)
             return rule.transposed(known, types_of(seeds), _packed(seeds, shape), True)
         centre = f.results.pack([results[i] for i in f.kept], count) if results else None
         space = self.around(f, x, count, moving)
@@ -88,7 +88,9 @@ class Kernel:
         derivative = Derivative(space, centre, self.doubt, slot)
         return (derivative.vjp if role == VJP else derivative.jvp)(_packed(seeds, shape)).values
 
-    def first_derivative(self, f: Function, moving: list[int], role: Role, types: Types) -> Target:
+    def first_derivative(
+        self, f: OpFunction, moving: list[int], role: Role, types: Types
+    ) -> Target:
         """What a second derivative takes differences of, if the op has no rule."""
         return Differenced(f, self.around, moving, role, types)
 
@@ -99,7 +101,7 @@ class Kernel:
         self._on_doubt(doubt, self.runners.failure)
 
 
-class PartialKernel(Kernel):
+class PartialKernel(DifferenceKernel):
     """A partial derivative of an elementwise op, with respect to each of `spec.partials`."""
 
     def compute(
@@ -107,7 +109,7 @@ class PartialKernel(Kernel):
     ) -> Array:
         *inner, outer = self.spec.partials
         target: Target
-        target = f = ElementwiseFunction(self.runners, types, kept)
+        target = f = ElementwiseOpFunction(self.runners, types, kept)
         if inner:
             target = Differenced(f, self.around, inner, None, f.results.types)
         space = self.around(target, known, shape[0], [outer])

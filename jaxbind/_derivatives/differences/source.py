@@ -17,7 +17,7 @@ from ..._kernels.source import Doubts, Source
 from ..._kernels.spec import KernelSpec
 from .doubts import Doubt, describe
 from .jacobian import SharedJacobians
-from .kernel import Kernel, PartialKernel
+from .kernel import DifferenceKernel, PartialKernel
 from .options import (
     Differences,
     InexactDerivativeWarning,
@@ -144,7 +144,7 @@ class _DifferencesCode(PythonCode):
     def python_call(self, spec: KernelSpec) -> PythonCall:
         definition, source = self._definition, self._source
         rules = {} if spec.partials else _exact_rules(definition)
-        kind: Callable[..., Kernel] = PartialKernel if spec.partials else Kernel
+        kind: Callable[..., DifferenceKernel] = PartialKernel if spec.partials else DifferenceKernel
         if source.pattern is not None:
             kind = functools.partial(SparseKernel, source.pattern, source.sparse_jacobians)
         on_doubt = functools.partial(source.on_doubt, definition, spec)

@@ -58,7 +58,7 @@ class Runners:
 
 
 @dataclasses.dataclass(frozen=True)
-class Function(Target):
+class OpFunction(Target):
     """`f`, of whose results with the `types` those at the positions `kept` count.
 
     Attributes:
@@ -92,14 +92,14 @@ class Function(Target):
         position, index = self.results.locate(column)
         return self.kept[position], index
 
-    def in_double(self, operands: Arrays) -> "Function | None":
+    def in_double(self, operands: Arrays) -> "OpFunction | None":
         if not self.runners.may_take_double([F]):
             return None
         return dataclasses.replace(self, types=widened(self.types), is_on_trial=True)
 
 
-class ElementwiseFunction(Function):
-    def in_double(self, operands: Arrays) -> Function | None:
+class ElementwiseOpFunction(OpFunction):
+    def in_double(self, operands: Arrays) -> OpFunction | None:
         # After a batch has failed each element runs alone, which is too slow a way to find out.
         double = super().in_double(operands)
         if double is None or isinstance(self.runners.definition.f.function, np.ufunc):
@@ -110,7 +110,7 @@ class ElementwiseFunction(Function):
 
 
 @dataclasses.dataclass(frozen=True)
-class Rule(Target):
+class ExactRule(Target):
     """The exact jvp or vjp. Its operands are the arguments, then the seeds.
 
     Attributes:
@@ -118,7 +118,7 @@ class Rule(Target):
         kept: The outputs that count.
     """
 
-    f: Function
+    f: OpFunction
     role: Role
     types: Types
     kept: Sequence[int]
@@ -167,7 +167,7 @@ class Rule(Target):
             types = widened(types) if self.f.is_on_trial else types
         return self.f.run(role, operands, types, count, must_succeed)
 
-    def in_double(self, operands: Arrays) -> "Rule | None":
+    def in_double(self, operands: Arrays) -> "ExactRule | None":
         f, runners = self.f.in_double(operands), self.f.runners
         if f is None or not runners.may_take_double(list(runners.rules)):
             return None
@@ -184,7 +184,7 @@ class Differenced(Target):
         role: `JVP` or `VJP`, or None for the partial derivative of an elementwise function.
     """
 
-    f: Function
+    f: OpFunction
     around: Callable[[Target, Arrays, int, Sequence[int]], Space]
     moving: Sequence[int]
     role: Role | None

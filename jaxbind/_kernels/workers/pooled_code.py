@@ -22,7 +22,7 @@ from ..spec import KernelSpec
 from .batch import Batch, History, PackedJob
 from .job import Job
 from .module_variables.search import reachable_variables
-from .module_variables.variable import Variable
+from .module_variables.variable import ModuleVariable
 from .payloads import SMALL_BYTES, Payload
 from .pickling import Reference, one_delivery
 from .pool import Pool
@@ -50,7 +50,7 @@ class Workers:
         trees = (job.spec.argument_tree, job.spec.output_tree)
         payload = payload_of(with_registrations(job, *trees), references)
         # A large variable has a payload to itself, so that it need not travel when another changes.
-        groups: dict[object, list[Variable]] = {}
+        groups: dict[object, list[ModuleVariable]] = {}
         for each in reachable_variables(references):
             is_large = len(each.data or b"") > SMALL_BYTES
             groups.setdefault(is_large and each.place, []).append(each)

@@ -14,7 +14,7 @@ from ..._base.kwargs import Kwargs, capture
 from ..._derivatives.enzyme import GeneratedCode
 from ..._kernels.code import Code, MemoryPlan, Ranked
 from ..._kernels.definition import Definition
-from ..._kernels.history import Verdict
+from ..._kernels.history import HistoryFinding
 from ..._kernels.layout import invoke
 from ..._kernels.python.tree_function import TreeFunction
 from ..._kernels.role import F
@@ -113,7 +113,7 @@ class Routine(Code):
         written = variables if self.is_generic else self.binding.usage.written(variables)
         return bool(written) and not self.binding.is_fresh
 
-    def history(self, spec: KernelSpec, points: Sequence[Arrays], out: Types) -> Verdict:
+    def history(self, spec: KernelSpec, points: Sequence[Arrays], out: Types) -> HistoryFinding:
         kernel = self._unlocked.build(spec.replace(elementwise=False))
         return history_of(self.variant(spec).binding, kernel, points, out)
 

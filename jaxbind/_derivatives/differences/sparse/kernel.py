@@ -12,12 +12,12 @@ from ...._kernels.role import JVP, VJP, Role
 from ...matrices import factors
 from ...matrices.points import point_key
 from ..doubts import Doubt, Element, element_name
-from ..kernel import Kernel
+from ..kernel import DifferenceKernel
 from ..lines import Array, Space, Target, Values
 from ..options import Differences
 from ..packing import Arrays, packing_of, take, types_of
 from ..search import Search
-from ..targets import Differenced, Function, Rule
+from ..targets import Differenced, ExactRule, OpFunction
 from . import products
 from .entries import MissingEntry
 from .jacobian import SparseJacobian
@@ -28,7 +28,7 @@ _MANY_COLOURS = 64  # with more, a few tangents get their own probes, as they do
 _EXACT_IF_LINEAR = Differences(step=0.5, scheme="forward")
 
 
-class SparseKernel(Kernel):
+class SparseKernel(DifferenceKernel):
     def __init__(self, pattern: Pattern, kept: KeptJacobians, *options: Any) -> None:
         super().__init__(*options)
         self.pattern, self.kept = pattern, kept
@@ -40,7 +40,7 @@ class SparseKernel(Kernel):
         if spec.role.order == 2:
             return super().compute(known, seeds, shape, types, kept)
         results = types_of(known[spec.n_primals :]) or (types_of(seeds) if is_reverse else types)
-        f = Function(self.runners, results, spec.diff_results)
+        f = OpFunction(self.runners, results, spec.diff_results)
         points = (_Point(self, f, take(known, np.array([k]))) for k in range(shape[0]))
         packing = packing_of(types_of(seeds))
         pairs = zip(points, packing.pack(seeds, shape[0] * shape[1]).reshape(*shape, packing.size))
@@ -57,7 +57,9 @@ class SparseKernel(Kernel):
         tangents = np.stack([point.jvp(rows, leaves) for point, rows in pairs])
         return tangents[..., f.results.columns_of(kept)]
 
-    def first_derivative(self, f: Function, moving: list[int], role: Role, types: Types) -> Target:
+    def first_derivative(
+        self, f: OpFunction, moving: list[int], role: Role, types: Types
+    ) -> Target:
         if role != VJP:  # a tangent takes fewer calls than any pattern
             return super().first_derivative(f, moving, role, types)
         return _SparseVjp(f, self.around, moving, role, types, self)
@@ -72,7 +74,7 @@ class _Point:
     """
 
     def __init__(
-        self, kernel: SparseKernel, f: Function, arrays: Arrays, is_inner: bool = False
+        self, kernel: SparseKernel, f: OpFunction, arrays: Arrays, is_inner: bool = False
     ) -> None:
         spec = kernel.spec
         self._kernel, self._spec, self._f, self._is_inner = kernel, spec, f, is_inner
@@ -84,7 +86,7 @@ class _Point:
         )
         if JVP in kernel.runners.rules:
             # The op's own jvp is linear in the tangents, so its differences are the exact entries.
-            rule = Rule(f, JVP, f.results.types, range(len(f.kept)))
+            rule = ExactRule(f, JVP, f.results.types, range(len(f.kept)))
             operands = [*x, *(np.zeros_like(x[i]) for i in spec.diff_arguments)]
             moving = range(len(x), len(operands))
             self._space = Space(rule, operands, 1, moving, _EXACT_IF_LINEAR, None)

@@ -12,8 +12,8 @@ import numpy as np
 
 from ...._base.errors import Refusal
 from ..pickling import CACHED_FUNCTION
-from .origin import Origin, origin_of
-from .variable import MISSING, Item, Place, Treatment, Variable
+from .origin import ModuleKind, origin_of
+from .variable import MISSING, Item, ModuleVariable, Treatment, VariablePath
 
 
 class AdoptedVariables:
@@ -22,13 +22,13 @@ class AdoptedVariables:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._sent: dict[Place, object] = {}  # the digests that each variable had last
-        self._in_step: set[Place] = set()  # those that need no new comparison
-        self._before_set_up: dict[Place, Any] = {}
-        self._verified: set[Place] = set()
+        self._sent: dict[VariablePath, object] = {}  # the digests that each variable had last
+        self._in_step: set[VariablePath] = set()  # those that need no new comparison
+        self._before_set_up: dict[VariablePath, Any] = {}
+        self._verified: set[VariablePath] = set()
         self._has_changed = False
 
-    def adopt(self, variables: Sequence[Variable]) -> None:
+    def adopt(self, variables: Sequence[ModuleVariable]) -> None:
         with self._lock:
             sent = {each.place: (each.fingerprint, each.code) for each in variables}
             changed = [x for x in variables if self._sent.get(x.place) not in (None, sent[x.place])]
@@ -40,7 +40,9 @@ class AdoptedVariables:
             repeats_set_up = any(each.treatment is not Treatment.ASSIGN for each in changed)
             variables = sorted(variables, key=lambda each: len(each.place.steps))  # holders first
             for module in {each.place.module for each in variables}:
-                Place(module).get()  # all are imported first, since one may set another's variables
+                VariablePath(
+                    module
+                ).get()  # all are imported first, since one may set another's variables
             variables = _without_absent_entries(variables)
             new = [each for each in variables if each.place not in self._in_step]
             for each in new:
@@ -50,7 +52,7 @@ class AdoptedVariables:
             self._assign([each for each in new if each.treatment is Treatment.ASSIGN], variables)
             self._in_step.update(each.place for each in variables)
 
-    def verify(self, variables: Sequence[Variable]) -> None:
+    def verify(self, variables: Sequence[ModuleVariable]) -> None:
         """After rows have run: whether the worker's own set-up has given the parent's values."""
         with self._lock:
             for each in variables:
@@ -68,12 +70,12 @@ class AdoptedVariables:
                         )
                     self._verified.add(each.place)
 
-    def _leave(self, place: Place, repeats_set_up: bool) -> None:
+    def _leave(self, place: VariablePath, repeats_set_up: bool) -> None:
         before = self._before_set_up.setdefault(place, place.get())
         if repeats_set_up and before is not MISSING:
             place.set(before)
 
-    def _assign(self, new: Sequence[Variable], variables: Sequence[Variable]) -> None:
+    def _assign(self, new: Sequence[ModuleVariable], variables: Sequence[ModuleVariable]) -> None:
         # In place first, since a view or a pointer may refer to an array that the module has made.
         differing = [each for each in new if each.data is not None and each.differs_here()]
         shared = _shared_here_alone(variables) if differing else set()
@@ -95,7 +97,7 @@ class AdoptedVariables:
             _join_aliases(variables)
 
 
-def _without_absent_entries(variables: Sequence[Variable]) -> list[Variable]:
+def _without_absent_entries(variables: Sequence[ModuleVariable]) -> list[ModuleVariable]:
     """An entry that cannot be sent, and that a dict here lacks, is taken for a cached one."""
     absent = {
         each.place
@@ -106,7 +108,7 @@ def _without_absent_entries(variables: Sequence[Variable]) -> list[Variable]:
     return [each for each in variables if not any(map(each.place.is_within, absent))]
 
 
-def _join_aliases(variables: Sequence[Variable]) -> bool:
+def _join_aliases(variables: Sequence[ModuleVariable]) -> bool:
     """Makes those variables one object that are one in the parent. True if any had to change."""
     groups = collections.defaultdict(list)
     for each in variables:
@@ -121,7 +123,7 @@ def _join_aliases(variables: Sequence[Variable]) -> bool:
     return bool(apart)
 
 
-def _shared_here_alone(variables: Sequence[Variable]) -> set[int]:
+def _shared_here_alone(variables: Sequence[ModuleVariable]) -> set[int]:
     """The ids of the objects that several variables have here, but not in the parent."""
     holders = collections.defaultdict(set)
     for each in variables:
@@ -129,7 +131,7 @@ def _shared_here_alone(variables: Sequence[Variable]) -> set[int]:
     return {identity for identity, places in holders.items() if len(places) > 1}
 
 
-def _value(variable: Variable) -> Any:
+def _value(variable: ModuleVariable) -> Any:
     if variable.data is None:
         raise _refusal(variable.place, "it cannot be sent to them")
     try:
@@ -138,7 +140,7 @@ def _value(variable: Variable) -> Any:
         raise _refusal(variable.place, f"they cannot load its value ({error!r})") from None
 
 
-def _set(place: Place, value: object) -> None:
+def _set(place: VariablePath, value: object) -> None:
     try:
         place.set(value)
     except (AttributeError, LookupError, TypeError) as error:
@@ -162,13 +164,13 @@ def _update(old: Any, new: Any, entered: set[int]) -> bool:
         old.clear()
         old.update(items)
         return True
-    is_own_object = origin_of(type(old).__module__) is Origin.OWN and not isinstance(
+    is_own_object = origin_of(type(old).__module__) is ModuleKind.OWN and not isinstance(
         old, type | enum.Enum
     )
     return is_own_object and hasattr(old, "__dict__") and _update(vars(old), vars(new), entered)
 
 
-def _refusal(place: Place, reason: str) -> Refusal:
+def _refusal(place: VariablePath, reason: str) -> Refusal:
     return Refusal(
         f"uses {place}, which is not the same in its workers as in this process, and {reason}. A "
         f"worker imports {place.module} afresh. Set this up in the module, or inside the function. "

@@ -10,8 +10,8 @@ import sys
 
 import numpy as np
 
-from .origin import Origin, is_compiled_library, origin_of
-from .variable import Place
+from .origin import ModuleKind, is_compiled_library, origin_of
+from .variable import VariablePath
 
 
 def is_from_f2py(value: object) -> bool:
@@ -19,16 +19,18 @@ def is_from_f2py(value: object) -> bool:
 
 
 @functools.cache
-def fortran_variables(kind: type) -> list[Place]:
+def fortran_variables(kind: type) -> list[VariablePath]:
     """Those in the modules and common blocks of the extension whose objects have this type."""
     places = []
     for name, module in sys.modules.copy().items():
-        if origin_of(name) is Origin.OWN and is_compiled_library(module):
+        if origin_of(name) is ModuleKind.OWN and is_compiled_library(module):
             for block, value in vars(module).items():
                 if type(value) is kind:
                     text = str(value.__doc__)  # only this lists the allocatable arrays
                     names = re.findall(r"^(\w+) : '\w'-(?:scalar|array)", text, re.M)
-                    places += [Place(name, (block, each)) for each in names if hasattr(value, each)]
+                    places += [
+                        VariablePath(name, (block, each)) for each in names if hasattr(value, each)
+                    ]
     return places
 
 

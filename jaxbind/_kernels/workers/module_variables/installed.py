@@ -12,23 +12,25 @@ from typing import Any
 import numpy as np
 
 from .code_names import names_in
-from .origin import Origin, package_of
-from .variable import Place, is_plain_data, methods_of, module_of
+from .origin import ModuleKind, package_of
+from .variable import VariablePath, is_plain_data, methods_of, module_of
 
 
 class InstalledSettings:
     """Passes the place and the value of each one that it finds to `add`."""
 
-    def __init__(self, origin: Callable[[str], Origin], add: Callable[[Place, Any], None]) -> None:
+    def __init__(
+        self, origin: Callable[[str], ModuleKind], add: Callable[[VariablePath, Any], None]
+    ) -> None:
         self._origin, self._add = origin, add
         self._followed: set[types.FunctionType] = set()
 
     def offer(self, module: str, name: str, value: object) -> None:
-        is_public = not name.startswith("_") and self._origin(module) is Origin.INSTALLED
+        is_public = not name.startswith("_") and self._origin(module) is ModuleKind.INSTALLED
         if is_public and is_plain_data(value):
-            self._add(Place(module, (name,)), value)
+            self._add(VariablePath(module, (name,)), value)
 
-    def offer_attributes(self, place: Place, instance: object) -> None:
+    def offer_attributes(self, place: VariablePath, instance: object) -> None:
         """For an object that cannot be pickled. Its integers and text may name a port or a file."""
         for name, value in list(getattr(instance, "__dict__", {}).items()):
             if not name.startswith("_") and type(value) in (float, np.float64, np.ndarray):

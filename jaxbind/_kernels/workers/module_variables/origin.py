@@ -21,30 +21,30 @@ _IGNORED = sys.stdlib_module_names | {
 }
 
 
-class Origin(enum.Enum):
+class ModuleKind(enum.Enum):
     IGNORED = enum.auto()
     INSTALLED = enum.auto()
     OWN = enum.auto()
 
 
-def origin_of(name: object) -> Origin:
+def origin_of(name: object) -> ModuleKind:
     """A module that is pickled by value is ignored, since its variables travel with it."""
     if not isinstance(name, str) or name not in sys.modules:
-        return Origin.IGNORED
+        return ModuleKind.IGNORED
     by_value = require("cloudpickle", "workers").list_registry_pickle_by_value()
     if any(f"{name}.".startswith(f"{each}.") for each in by_value):
-        return Origin.IGNORED
+        return ModuleKind.IGNORED
     namespace = getattr(sys.modules[name], "__dict__", {})
     file = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None)
-    return _origin_of_file(name, file) if isinstance(file, str) else Origin.IGNORED
+    return _origin_of_file(name, file) if isinstance(file, str) else ModuleKind.IGNORED
 
 
 @functools.cache
-def _origin_of_file(name: str, file: str) -> Origin:
+def _origin_of_file(name: str, file: str) -> ModuleKind:
     if package_of(name) in _IGNORED:
-        return Origin.IGNORED
+        return ModuleKind.IGNORED
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-    return Origin.INSTALLED if is_installed else Origin.OWN
+    return ModuleKind.INSTALLED if is_installed else ModuleKind.OWN
 
 
 def package_of(name: str) -> str:

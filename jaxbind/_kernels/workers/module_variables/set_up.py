@@ -7,15 +7,15 @@ from collections.abc import Container, Iterable
 
 from .code_names import names_in
 from .origin import is_compiled_library
-from .variable import Place, Treatment, Variable, is_plain_data
+from .variable import ModuleVariable, Treatment, VariablePath, is_plain_data
 
 _SMALLEST_ADDRESS = 1 << 20
 
 
 def leave_set_up_to_workers(
-    variables: dict[Place, Variable],
+    variables: dict[VariablePath, ModuleVariable],
     function: types.FunctionType,
-    holder: Place,
+    holder: VariablePath,
     assigned_names: Iterable[str],
     gets_rows: bool,
 ) -> None:
@@ -37,11 +37,13 @@ def leave_set_up_to_workers(
         for inner in [x for x in variables if x.is_within(place)]:
             del variables[inner]
         treatment = Treatment.VERIFY if is_verified else Treatment.LEAVE
-        variables[place] = Variable(place, each.fingerprint, None, treatment)
+        variables[place] = ModuleVariable(place, each.fingerprint, None, treatment)
 
 
 def withhold_library_state(
-    variables: dict[Place, Variable], module: str, run_by_workers: Container[types.FunctionType]
+    variables: dict[VariablePath, ModuleVariable],
+    module: str,
+    run_by_workers: Container[types.FunctionType],
 ) -> None:
     """For functions that workers do not run, which assign variables and use a compiled library.
 
@@ -55,7 +57,7 @@ def withhold_library_state(
         if function.__globals__.get("__name__") != module:
             continue
         names = names_in(function.__code__)
-        assigned = variables.keys() & map(Place(module).then, names.assigned_globals)
+        assigned = variables.keys() & map(VariablePath(module).then, names.assigned_globals)
         if assigned and any(is_compiled_library(namespace.get(name)) for name in names.globals):
             for place in assigned:
                 variables[place] = dataclasses.replace(variables[place], data=None)

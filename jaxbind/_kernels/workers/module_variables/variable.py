@@ -21,21 +21,21 @@ MISSING = object()
 
 
 class Item(NamedTuple):
-    """A step of a `Place` into a container. Any other step is the name of an attribute."""
+    """A step of a `VariablePath` into a container. Any other step is the name of an attribute."""
 
     key: Any
 
 
-class Place(NamedTuple):
+class VariablePath(NamedTuple):
     """The way from a module to a value, as in `mysim.model.options["dt"]`."""
 
     module: str
     steps: tuple[str | Item, ...] = ()
 
-    def then(self, step: str | Item) -> "Place":
-        return Place(self.module, (*self.steps, step))
+    def then(self, step: str | Item) -> "VariablePath":
+        return VariablePath(self.module, (*self.steps, step))
 
-    def is_within(self, other: "Place") -> bool:
+    def is_within(self, other: "VariablePath") -> bool:
         return self.module == other.module and self.steps[: len(other.steps)] == other.steps
 
     def __str__(self) -> str:
@@ -58,7 +58,7 @@ class Place(NamedTuple):
         return value
 
     def set(self, value: object) -> None:
-        holder, step = Place(self.module, self.steps[:-1]).get(), self.steps[-1]
+        holder, step = VariablePath(self.module, self.steps[:-1]).get(), self.steps[-1]
         if isinstance(step, Item):
             holder[step.key] = value
         else:
@@ -81,7 +81,7 @@ class Treatment(enum.Enum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Variable:
+class ModuleVariable:
     """A variable as the parent has it.
 
     Attributes:
@@ -91,15 +91,17 @@ class Variable:
         code: For a function, a digest of its bytecode, which shows an edit of its file.
     """
 
-    place: Place
+    place: VariablePath
     fingerprint: bytes
     data: bytes | None = dataclasses.field(repr=False)
     treatment: Treatment = Treatment.ASSIGN
-    alias: Place | None = None
+    alias: VariablePath | None = None
     code: bytes | None = None
 
     @staticmethod
-    def of(place: Place, value: object, references: list[Reference] | None = None) -> "Variable":
+    def of(
+        place: VariablePath, value: object, references: list[Reference] | None = None
+    ) -> "ModuleVariable":
         """`references` gets the functions, classes and modules in the value."""
         try:
             data = None if is_defined_at(place, value) else pickled(value, references, strict=True)
@@ -114,28 +116,28 @@ class Variable:
             described = _without_process(value).encode(errors="surrogatepass")
         else:
             described = data
-        return Variable(place, hashlib.sha256(described).digest(), data, code=code)
+        return ModuleVariable(place, hashlib.sha256(described).digest(), data, code=code)
 
     def differs_here(self) -> bool:
         if (value := self.place.get()) is MISSING:
             return True
         if self.fingerprint == hashlib.sha256(_described_type(value)).digest():
             return False
-        here = Variable.of(self.place, value)
+        here = ModuleVariable.of(self.place, value)
         has_other_code = None not in (self.code, here.code) and self.code != here.code
         return self.fingerprint != here.fingerprint or has_other_code
 
 
-def home_of(value: object) -> Place | None:
+def home_of(value: object) -> VariablePath | None:
     """Where a function or a class says that it was defined."""
     if not callable(value):
         return None
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     is_named = isinstance(module, str) and isinstance(name, str)
-    return Place(module, tuple(name.split("."))) if is_named else None  # type: ignore
+    return VariablePath(module, tuple(name.split("."))) if is_named else None  # type: ignore
 
 
-def is_defined_at(place: Place, value: object) -> bool:
+def is_defined_at(place: VariablePath, value: object) -> bool:
     """Then its pickle would be just this place, and tell a worker nothing."""
     return home_of(value) == place
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .... import _extension
 from ...._base.array_types import Arrays, Types
-from ...._kernels.history import Verdict
+from ...._kernels.history import HistoryFinding
 from ...._kernels.layout import invoke
 from .binding import Binding
 from .state import Digests
@@ -18,7 +18,7 @@ Results = Arrays | None  # None if the call failed
 
 def history_of(
     binding: Binding, kernel: _extension.Kernel, points: Sequence[Arrays], out: Types
-) -> Verdict:
+) -> HistoryFinding:
     """Runs the routine on three points, once in each order, and leaves its state as it was.
 
     Each order starts as if the routine had never been called. The middle point is close to the
@@ -54,7 +54,7 @@ def history_of(
         forwards, ahead = run_in_order(points)
         backwards, back = run_in_order(points[::-1])
         if (first := forwards[0]) is None or (last := backwards[0]) is None:
-            return Verdict(is_tested=False)
+            return HistoryFinding(is_tested=False)
         backwards.reverse()
         # Differences cannot see a change that is small beside the effect of moving the point.
         steps = [np.abs(_numbers(a) - _numbers(b)) for a, b in zip(first, last)]
@@ -64,21 +64,21 @@ def history_of(
             return all(_is_close(*each, steps) for each in zip(forwards, others, shares))
 
         if agrees(backwards):
-            return Verdict(is_tested=True)
+            return HistoryFinding(is_tested=True)
         # The middle point may be outside the domain. And random numbers from the runtime library
         # differ too, through no variable that `fresh` could put back.
         if run_in_order(points[1:2])[0][0] is None:
-            return Verdict(is_tested=False)
+            return HistoryFinding(is_tested=False)
         if not agrees(run_in_order(points)[0]):
-            return Verdict(is_tested=True)
+            return HistoryFinding(is_tested=True)
     # After the same call, workspace and tables are the same in both orders. What remembers is not.
     culprits = [each for each in own if ahead[2][each] != back[2][each]]
     if not culprits or any(each is None for each in forwards):
         culprits = [each for each in own if ahead[1][each] != back[1][each]]
     culprits = culprits or [each for each in own if ahead[1][each] != ahead[0][each]]
     if not culprits:
-        return Verdict(is_tested=True)
-    return Verdict(
+        return HistoryFinding(is_tested=True)
+    return HistoryFinding(
         True,
         f"Its result depends on earlier calls, through {named(culprits)}.",
         "Pass fresh=True to jaxbind.native.routine, so that each call starts from the same state.",
