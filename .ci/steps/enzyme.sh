@@ -1,4 +1,4 @@
-# autodiff="_enzyme", with Debian's LLVM 22.
+# autodiff="enzyme", with Debian's LLVM 22.
 source .ci/common.sh
 
 install_debian g++ make gfortran clang-22 flang-22 llvm-22 libopenblas-dev
