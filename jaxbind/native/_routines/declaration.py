@@ -45,6 +45,7 @@ class Parameter:
         constants: The names and values of an enum.
         refusal: What it is, if that is out of scope.
         access: What the routine's code does with it, whatever is declared.
+        is_retained: The routine stores its address outside its own local variables.
         is_pointer: It is a C pointer, and so may be null.
         is_character: It is one C `char`, for which a string of one character can stand.
         container: "vector", "span" or "array" in C++, and "allocatable" for a Fortran component.
@@ -67,6 +68,7 @@ class Parameter:
     constants: tuple[tuple[str, int], ...] = ()
     refusal: str = ""
     access: Access = UNKNOWN
+    is_retained: Answer = Answer.MAYBE
     is_pointer: bool = False
     is_character: bool = False
     container: str = ""
@@ -103,6 +105,8 @@ class Declaration:
         local_in: The header that defines it, if it is static or inline, and so has no symbol.
         variables: For each global that its code names: the symbol, the name of a file that names
             it, and what that file's functions do with it.
+        is_defined: The compiler has shown its code.
+        externals: The symbols that it uses and that no source defines. Its own may be one.
         names_all_variables: The compiler has shown all the code that it can reach.
         overload: What tells it from the others of its name, if it is a generic or overloaded.
         is_pure: It is a pure procedure of Fortran.
@@ -117,6 +121,8 @@ class Declaration:
     module: str = ""
     local_in: str = ""
     variables: tuple[tuple[str, str, Access], ...] = ()
+    is_defined: bool = False
+    externals: tuple[str, ...] = ()
     names_all_variables: bool = False
     overload: str = ""
     is_pure: bool = False

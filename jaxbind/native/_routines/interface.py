@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._base.errors import Refusal
 from . import extents
-from .declaration import CALLBACK, NULL, RETURN, STRING, STRUCT, Declaration, Parameter
+from .declaration import CALLBACK, NULL, RETURN, STRING, STRUCT, Answer, Declaration, Parameter
 from .describing import entries, integers, refusals, structures
 from .describing.callbacks import Callback
 from .describing.roles import BOTH, inferred_roles
@@ -121,6 +121,18 @@ class Interface:
         return bool(self.inputs) and not (
             self.callbacks or any(var.extents or var.field for var in ends)
         )
+
+    @property
+    def computes(self) -> bool:
+        """Whether it has a result that is no integer, and so is more than a set-up routine."""
+        return any(var.dtype.kind in "fc" for var in self.outputs)
+
+    def must_outlast_call(self, parameter: Parameter) -> bool:
+        """Whether it is a set-up routine that may keep this parameter's address."""
+        if self.computes or parameter.by_value or parameter.name == RETURN:
+            return False
+        is_likely = bool(parameter.extents) or not self.outputs
+        return parameter.is_retained >= (Answer.MAYBE if is_likely else Answer.YES)
 
     @property
     def integers(self) -> list[str]:

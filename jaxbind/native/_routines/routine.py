@@ -32,6 +32,7 @@ from .interface import Interface
 from .project import Project
 from .running.binding import REMEDY, Binding
 from .running.history import history_of
+from .running.prebuilt import shared_libraries
 from .running.state import Setup, state_of
 
 
@@ -66,7 +67,9 @@ class Routine(Code):
         self.units = self.project.kernel_units(interface, self.tag)
         self._library = self.project.linked(self.units)
         state = state_of(self.project.base)
-        self.binding = Binding(state, interface, self.project.sources.flags, fresh)
+        own = [self.project.base, *self.project.parts]
+        shared = shared_libraries(self.project.library, interface.declaration.externals, own)
+        self.binding = Binding(state, interface, self.project.sources.flags, fresh, shared)
 
     def __repr__(self) -> str:
         calls = [
@@ -105,7 +108,10 @@ class Routine(Code):
 
     @property
     def may_call_jax(self) -> bool:  # type: ignore[override]
-        return self._has_callbacks or self.binding.setup is not None
+        # A callback or a setup may call this routine in a program of its own. On another thread,
+        # that program would wait for the library, which its caller holds.
+        has_callbacks = self._has_callbacks or self.binding.state.has_callbacks
+        return has_callbacks or self.binding.setup is not None
 
     @property
     def may_keep_state(self) -> bool:

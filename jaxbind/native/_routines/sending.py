@@ -14,6 +14,7 @@ from .._external.library import Library
 from .declaration import Declaration
 from .project import Project, digest_of
 from .running.binding import Binding
+from .running.state import all_states
 from .running.usage import Evidence
 from .running.variables import named
 
@@ -82,6 +83,8 @@ def require_reproducible(
 ) -> None:
     """Refuses if the routine reads state that another process would lack."""
     state, setup, name = binding.state, binding.setup, binding.usage.declaration.name
+    if setup is None:
+        _require_no_set_up_of_shared_libraries(binding, sent, receiver, remedy)
     if binding.is_fresh or binding.usage.is_in_setup or setup != state.setup:
         return  # in this process too, its next call starts from the setup
     # A routine that travels only as a part of the setup will be called for nothing else.
@@ -102,6 +105,31 @@ def require_reproducible(
             f"jaxbind routine {name!r} uses {named(doubtful)}, which calls of other routines have "
             f"changed, and {receiver} will not get that. It does not matter if it is workspace, or "
             f"a table that the routine loads by itself. Otherwise: {remedy}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _require_no_set_up_of_shared_libraries(
+    binding: Binding, sent: Sequence[Binding], receiver: str, remedy: str
+) -> None:
+    """Their variables cannot be seen, so this goes by the set-up routines that have been called."""
+    reader, repeated = binding.usage, {each.usage for each in (binding, *sent)}
+    if not reader.shared_libraries or any(each.setup is not None for each in sent):
+        return
+    for writer in (each for state in all_states() for each in [*state.usages.values()]):
+        shared = reader.shared_libraries & writer.shared_libraries
+        if not (shared and writer.is_called_by_hand) or writer in repeated:
+            continue
+        name, setter, file = reader.declaration.name, writer.declaration.name, min(shared)
+        if writer.is_prebuilt and not writer.has_results:
+            raise Refusal(
+                f"needs state that {receiver} would not get: the routine {name!r} uses {file}, "
+                f"which calls of {setter!r} have set up. {remedy}"
+            )
+        warnings.warn(
+            f"jaxbind routine {name!r} uses {file}. If calls of {setter!r} have set that library "
+            f"up, {receiver} will not get that. {remedy}",
             RuntimeWarning,
             stacklevel=1,
         )

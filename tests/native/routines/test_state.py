@@ -4,6 +4,7 @@ import importlib
 import itertools
 import os
 import pickle
+import subprocess
 import threading
 
 import jax
@@ -260,3 +261,76 @@ def test_a_folder_has_one_state_that_grows(tmp_path):
     assert native.routine(tmp_path, "both")(1.0) == 12
     both = native.routine(tmp_path, "both", setup=setup, fresh=True)
     assert [both(1.0), both(2.0)] == [11, 12]
+
+
+KEEPING_C = """
+typedef struct { double a, b; } Pair;
+static const double* tables[2];
+static const Pair* pair;
+static const char* text;
+void keep(int k, int n, const double t[n], const Pair* p, const char* s) {
+  tables[k] = t, pair = p, text = s;
+}
+double total(double x) { return x * (tables[0][1] + tables[1][1] + pair->b + text[0]); }
+"""
+KEEPING_FORTRAN = """
+module keeping
+  type pair
+    real(8) :: a, b
+  end type
+  real(8), pointer :: table(:), factor
+  type(pair), pointer :: kept
+contains
+  subroutine keep(t, p, f)
+    real(8), intent(in), target :: t(:), f
+    type(pair), intent(in), target :: p
+    table => t
+    kept => p
+    factor => f
+  end subroutine
+  real(8) function total(x)
+    real(8), intent(in) :: x
+    total = x * factor * (sum(table) + kept%b)
+  end function
+end module
+"""
+
+
+def test_a_set_up_routine_in_c_may_keep_the_addresses_of_its_arguments():
+    keep, total = (native.routine(KEEPING_C, name, language="c") for name in ("keep", "total"))
+    for scale in (1.0, 2.0):  # only the first call with some extents has guard bands
+        for k in (0, 1):
+            keep(np.full(2, scale * (k + 1)), {"a": 0.0, "b": 10 * scale}, k=k, s="A")
+        assert total(1.0) == 13 * scale + ord("A")
+
+
+def test_a_set_up_routine_in_fortran_may_keep_pointers_to_its_arguments(fortran):
+    keep, total = map(library(KEEPING_FORTRAN, "fortran"), ("keep", "total"))
+    for scale in (1.0, 2.0):
+        keep(np.full(3, scale), {"a": 0.0, "b": 10 * scale}, 2.0)
+        assert total(1.0) == 26 * scale
+
+
+def test_the_state_of_a_shared_library(tmp_path):
+    (tmp_path / "air.c").write_text(C)
+    subprocess.run(["cc", "-shared", "-fPIC", "air.c", "-o", "libair.so"], cwd=tmp_path, check=True)
+    options = {"language": "c", "libraries": [str(tmp_path / "libair.so")]}
+    set_unit = native.routine("void set_unit(double u);", "set_unit", **options)
+
+    def density(**more):
+        return native.routine("double density(double x);", "density", **options, **more)
+
+    set_unit(1000.0)
+    with pytest.raises(Exception, match=r"workers would not get.*libair.*'set_unit'.*setup="):
+        run(jaxbind.bind(density(), timeout=60), 2.0)
+    with pytest.raises(ValueError, match=r"fresh=True cannot put back.*libair"):
+        density(fresh=True)
+    assert jaxbind.bind(density(setup=lambda: set_unit(5.0)), timeout=60)(2.0) == 10
+
+
+def test_a_callback_may_call_its_own_library_in_a_program_that_jax_would_run_in_the_background():
+    source = "double u; double set(double x) { return u = x; }"
+    source += "double apply(double f(double), double x) { return f(x) + u; }"
+    apply, op = native.routine(source, "apply"), jaxbind.bind(native.routine(source, "set"))
+    large = jax.jit(lambda a: op((a @ a)[0, 0]))
+    assert apply(1.0, f=lambda x: large(jnp.full((300, 300), x))) == 600

@@ -51,28 +51,36 @@ def _functions(unit: Unit, modules: Mapping[str, bytes]) -> flow.Unit:
 def _analysed(declaration: Declaration, program: Program, files: Sequence[str]) -> Declaration:
     places = next(filter(None, map(program.places, _symbols(declaration))), [])
     if len(places) != 1:
-        return declaration
+        return dataclasses.replace(declaration, externals=tuple(_symbols(declaration)))
     (place,) = places
     values = _values(declaration, program.function(place).parameters)
     parameters = tuple(
-        dataclasses.replace(each, access=_access(program, place, values[each.name], each))
+        _with_verdicts(program, place, values[each.name], each)
         if each.name in values and not (each.by_value or each.is_indirect or each.dtype == CALLBACK)
         else each
         for each in declaration.parameters
     )
     reached = program.reached(place)
     users = defaultdict[tuple[str, int], list[Place]](list)
+    externals = set[str]()
     for each in reached:
         for name, uses in program.function(each).uses.items():
-            if name[0] == "@" and uses and not program.places(name[1:]):
-                users[name, each[0]].append(each)
+            if name[0] == "@" and not program.places(name[1:]):
+                externals.add(name[1:])
+                if uses:
+                    users[name, each[0]].append(each)
     variables = tuple(
         (name[1:], files[index], program.access((each, name, Relation.OWNER) for each in places))
         for (name, index), places in sorted(users.items())
     )
     is_direct = not any(program.function(each).calls_indirectly for each in reached)
     return dataclasses.replace(
-        declaration, parameters=parameters, variables=variables, names_all_variables=is_direct
+        declaration,
+        parameters=parameters,
+        variables=variables,
+        is_defined=True,
+        externals=tuple(sorted(externals)),
+        names_all_variables=is_direct,
     )
 
 
@@ -103,6 +111,15 @@ def _values(declaration: Declaration, names: Sequence[str]) -> dict[str, str]:
         ):
             return {}
     return dict(zip(given, names)) if len(names) >= len(given) else {}
+
+
+def _with_verdicts(program: Program, place: Place, value: str, parameter: Parameter) -> Parameter:
+    relation = Relation.DESCRIPTOR if parameter.is_assumed_shape else Relation.POINTER
+    return dataclasses.replace(
+        parameter,
+        access=_access(program, place, value, parameter),
+        is_retained=program.is_retained((place, value, relation)),
+    )
 
 
 def _access(program: Program, place: Place, value: str, parameter: Parameter) -> Access:

@@ -22,6 +22,7 @@ class Step(enum.Enum):
     DESCRIBE = enum.auto()  # it goes into the target, which is a local descriptor
     KEEP = enum.auto()  # it goes into the target, which is some other local memory
     PASS = enum.auto()  # it is an argument of the target
+    RETAIN = enum.auto()  # it is stored in memory that may outlast the function
     ESCAPE = enum.auto()  # it goes where it cannot be followed
 
 
@@ -116,27 +117,44 @@ class Program:
     def access(self, starts: Iterable[tuple[Place, str, Relation]]) -> Access:
         """What happens to the memory to which these values are related."""
         answers = {"r": Answer.NO, "w": Answer.NO}
+        for place, use, relation in self._uses(starts):
+            certainty = Answer.MAYBE if relation is Relation.UNCERTAIN else Answer.YES
+            for effect in self._effects(place, use, relation):
+                for key in "rw" if effect == "?" else effect:
+                    answer = Answer.MAYBE if effect == "?" else certainty
+                    answers[key] = max(answers[key], answer)
+        return Access(answers["r"], answers["w"])
+
+    def is_retained(self, start: tuple[Place, str, Relation]) -> Answer:
+        """Whether the memory's address is stored where it may outlast the call."""
+        answer = Answer.NO
+        for place, use, relation in self._uses([start]):
+            if use.step is Step.RETAIN and relation is Relation.POINTER:
+                return Answer.YES
+            if "?" in self._effects(place, use, relation):
+                answer = Answer.MAYBE
+        return answer
+
+    def _uses(
+        self, starts: Iterable[tuple[Place, str, Relation]]
+    ) -> Iterator[tuple[Place, Use, Relation]]:
+        """Each use of these values, and of those that they lead to."""
         seen = set(starts)
         waiting = list(seen)
         while waiting:
             place, value, relation = waiting.pop()
-            certainty = Answer.MAYBE if relation is Relation.UNCERTAIN else Answer.YES
             uses = self.function(place).uses
             # GCC keeps a parameter in memory, under its bare name, if its address is taken.
             reached = {(place, value[:-3], Relation.UNCERTAIN)} if value[-3:] == "(D)" else set()
             for use in uses.get(value, ()):
                 reached.update(self._successors(place, use, relation))
-                for effect in self._effects(place, use, relation):
-                    for key in "rw" if effect == "?" else effect:
-                        answer = Answer.MAYBE if effect == "?" else certainty
-                        answers[key] = max(answers[key], answer)
+                yield place, use, relation
             waiting += reached - seen
             seen |= reached
-        return Access(answers["r"], answers["w"])
 
     def _effects(self, place: Place, use: Use, relation: Relation) -> str:
         """Has "r" if the step reads the memory, "w" if it writes it, and "?" if nobody knows."""
-        if use.step is Step.ESCAPE:
+        if use.step in (Step.ESCAPE, Step.RETAIN):
             return "?"
         if use.step is Step.PASS:
             if callees := self.places(use.target, place[0]):

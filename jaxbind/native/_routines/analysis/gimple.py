@@ -136,7 +136,7 @@ class _Reader:
             is_descriptor = target == f"{base[0]}.data"
             self.function.add(values, Step.DESCRIBE if is_descriptor else Step.KEEP, base[0])
             return
-        self.function.add(values, Step.ESCAPE)
+        self.function.add(values, Step.RETAIN)
         for address in base:
             self.function.store(address, self._is_at_entry and target.startswith("*"))
 

@@ -76,7 +76,7 @@ class _Reader:
             step = Step.DESCRIBE if local in self._descriptors else Step.KEEP
             self.function.add(values, step, local)
             return
-        self.function.add(values, Step.ESCAPE)
+        self.function.add(values, Step.RETAIN)
         for address in addresses:
             self.function.store(address, is_at_entry)
 

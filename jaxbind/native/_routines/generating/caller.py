@@ -124,10 +124,19 @@ class _Call:
             saving, comparing = protection.comparison(parameter, own)
             self.before.append(saving)
             self.after.append(comparing)
+        if place == own and interface.must_outlast_call(parameter) and not parameter.is_indirect:
+            place = self._on_heap(kind, own)
         if name == RETURN and not self._is_fortran:
             self._result, self._assignment = kind, f"{place} = "
         elif name != ADDRESS:
             self._pass(parameter, kind, place)
+
+    def _on_heap(self, kind: str, own: str) -> str:
+        """Makes a copy of the local variable `own` that is never freed, and returns its name."""
+        self.before.append(f"{kind}* const {own}_kept = ({kind}*)__builtin_malloc(sizeof {own});")
+        self.before.append(f"*{own}_kept = {own};")
+        self.after.insert(0, f"{own} = *{own}_kept;")
+        return f"*{own}_kept"
 
     def _pass(self, parameter: Parameter, kind: str, place: str) -> None:
         by_value = parameter.by_value and not self._is_fortran

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..declaration import CALLBACK, NULL, RETURN, STRING, STRUCT, Declaration, Parameter
+from ..declaration import CALLBACK, NULL, RETURN, STRING, STRUCT, Answer, Declaration, Parameter
 from ..describing import structures
 from ..describing.callbacks import Callback
 from ..interface import Interface
@@ -41,8 +41,11 @@ class _Subroutine:
         elif parameter.dtype == STRUCT:
             # A large local variable would be static, and so shared by threads.
             is_large = _count_fixed_elements(parameter) > _MOST_ON_STACK
-            self.declarations.append(f"type({name}_type){', allocatable' * is_large} :: {name}")
-            self.before += [f"allocate({name})"] * is_large
+            attribute = ", allocatable" * is_large
+            if parameter.is_retained is Answer.YES and self._interface.must_outlast_call(parameter):
+                attribute = ", pointer"  # it is never deallocated
+            self.declarations.append(f"type({name}_type){attribute} :: {name}")
+            self.before += [f"allocate({name})"] * bool(attribute)
             for i, (path, field) in enumerate(structures.leaves(parameter)):
                 self._add_component(field, f"{parameter.name}.{path}", name, f"{name}_{i}")
         else:

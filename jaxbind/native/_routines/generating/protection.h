@@ -50,6 +50,34 @@ INLINE void require_unchanged(State* state, const char* name, const void* own, c
   if (own != given && bytes && memcmp(own, given, bytes)) fail_as_written(state, name);
 }
 
+typedef struct Retained {
+  struct Retained* newer;
+  Block* blocks;
+  size_t bytes;
+} Retained;
+
+/* Keeps the call's memory, since a set-up routine may have stored addresses in it. One that is
+ * called again and again must not fill the memory, so the oldest calls' is freed in the end. */
+RARE void retain(State* state, size_t bytes) {
+  enum { MOST_BYTES = 256 << 20, LEAST_BYTES_OF_A_CALL = 16 << 10 };
+  static struct { char is_locked; Retained *oldest, *newest; size_t bytes; } jaxbind_retained;
+  Retained* const added = malloc(sizeof(Retained));
+  if (!added) return (void)fail(state, "there is no memory to keep its arguments");
+  *added = (Retained){0, state->blocks, bytes + LEAST_BYTES_OF_A_CALL};
+  state->blocks = 0;
+  __typeof__(jaxbind_retained)* const all = &jaxbind_retained;
+  while (__atomic_test_and_set(&all->is_locked, __ATOMIC_ACQUIRE)) {}
+  *(all->newest ? &all->newest->newer : &all->oldest) = added;
+  all->newest = added, all->bytes += added->bytes;
+  while (all->bytes > MOST_BYTES && all->oldest != added) {
+    Retained* const oldest = all->oldest;
+    all->oldest = oldest->newer, all->bytes -= oldest->bytes;
+    release(&(State){.blocks = oldest->blocks});
+    free(oldest);
+  }
+  __atomic_clear(&all->is_locked, __ATOMIC_RELEASE);
+}
+
 INLINE size_t band_size(size_t bytes) { return 4096 + (size_t)least(bytes, 1 << 20) / 64 * 64; }
 
 RARE void mark(char* start, size_t bytes) {

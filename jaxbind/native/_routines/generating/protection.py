@@ -45,6 +45,11 @@ class Protection:
             for k, var in self._banded.items()
             if var.name in interface.inferred_outputs and var.extents and var.storage.itemsize >= 4
         ]
+        self._is_retained = any(
+            interface.must_outlast_call(each)
+            for each in interface.parameters.values()
+            if each.extents or each.dtype == STRING
+        )
         self._compares = any(map(is_compared, interface.parameters.values()))
 
     def before(self) -> list[str]:
@@ -95,6 +100,10 @@ class Protection:
         ]
         first.append("if (is_tested && !state.failed) record_pass(signature);")
         return [*lines, *_if_first(first)]
+
+    def at_end(self) -> list[str]:
+        total = " + ".join(["0", *(f"bytes{k}" for k in self._banded)])
+        return [f"retain(&state, {total});"] * self._is_retained
 
     def _about(self, k: int, pointer: str = "") -> str:
         return f"&state, var{k}.name, {f'{pointer}{k}' if pointer else f'p[{k}]'}, bytes{k}"

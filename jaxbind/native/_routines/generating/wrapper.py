@@ -65,7 +65,7 @@ def kernel_source(interface: Interface, tag: str) -> str:
     for position, var in enumerate(interface.outputs):
         k = variables.index(var)
         lines.append(f"store(&state, var{k}, p[{k}], &call->out[{position}]);")
-    body = "\n  ".join(lines)
+    body = "\n  ".join([*lines, *protection.at_end()])
     n_args = "call->n_args" if interface.callbacks else len(interface.inputs)
     by_rows = "TRANSPOSED" if interface.declaration.is_fortran else "AS_IS"
     return f"""#include "arrays.h"

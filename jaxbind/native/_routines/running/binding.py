@@ -18,7 +18,7 @@ from ...._kernels.spec import KernelSpec
 from ..declaration import Answer
 from ..interface import Interface
 from . import supervisor
-from .state import Setup, State, lock
+from .state import Setup, State, all_states, lock
 from .usage import Evidence, Usage, evidence
 from .variables import Variable, named
 
@@ -45,18 +45,31 @@ class Binding:
     """
 
     def __init__(
-        self, state: State, interface: Interface, flags: Iterable[str], is_fresh: bool
+        self,
+        state: State,
+        interface: Interface,
+        flags: Iterable[str],
+        is_fresh: bool,
+        shared_libraries: Iterable[str],
     ) -> None:
         if is_fresh and sys.platform != "linux":
             raise Refusal("fresh=True needs Linux.")
         declaration = interface.declaration
         self.state, self.is_fresh, self._setup = state, is_fresh, None
         self._label = f"jaxbind routine {declaration.name!r}"
-        computes = any(var.dtype.kind in "fc" for var in interface.outputs)
         name = (
             f"{declaration.module} {declaration.name} {declaration.symbol} {declaration.overload}"
         )
-        self.usage = state.usages.setdefault(name, Usage(declaration, computes))
+        usage = Usage(
+            declaration, interface.computes, bool(interface.outputs), frozenset(shared_libraries)
+        )
+        self.usage = state.usages.setdefault(name, usage)
+        if is_fresh and usage.is_prebuilt:
+            raise Refusal(
+                f"fresh=True cannot put back the variables of {min(usage.shared_libraries)}, which "
+                "is a shared library. Give its source instead, or a static library."
+            )
+        state.has_callbacks |= bool(interface.callbacks)
         state.has_fresh_routines |= is_fresh
         self._caller = supervisor.Caller(
             run=_run_address(),
@@ -112,6 +125,8 @@ class Binding:
                 self.usage.is_in_setup = True
             else:
                 self.usage.is_called_directly = True
+                if self.usage.shared_libraries and not self.usage.computes:
+                    self.usage.is_called_by_hand |= not any(e.is_held_here for e in all_states())
                 if self.state.has_fresh_routines and not self.is_fresh:
                     self.state.library.epoch += 1  # they warn if they undo this call
 

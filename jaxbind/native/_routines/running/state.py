@@ -26,6 +26,11 @@ def state_of(base: str) -> "State":
         return _states.get(base) or _states.setdefault(base, State())
 
 
+def all_states() -> list["State"]:
+    with lock:
+        return list(_states.values())
+
+
 def hook(name: str) -> None:
     """Puts a library under supervision if it is loaded, though not its variables."""
     with lock:
@@ -42,6 +47,7 @@ class State:
         latest_setup: That of the routine that was bound last with one.
         usages: By name, each routine that has been bound.
         has_fresh_routines: Whether one has been bound with `fresh=True`.
+        has_callbacks: Whether one that has been bound takes a callback.
     """
 
     def __init__(self) -> None:
@@ -54,7 +60,7 @@ class State:
         self.setup: Setup | None = None
         self.latest_setup: Setup | None = None
         self.usages: dict[str, Usage] = {}
-        self.has_fresh_routines = False
+        self.has_fresh_routines = self.has_callbacks = False
         self._parts: set[str] = set()
         self._as_loaded: Digests = {}
         self._at_start: Digests = {}

@@ -18,16 +18,27 @@ class Usage:
     Attributes:
         declaration: It has the compiler's verdicts.
         computes: It has a result that is no integer, so it is more than a set-up routine.
+        has_results: It has any result.
+        shared_libraries: The paths of those, already built, that it uses. See prebuilt.py.
         is_called: An op or the user has called it, outside any setup.
         is_called_directly: The user has, on NumPy arrays, since the library last started.
+        is_called_by_hand: The user has at any time, outside the setup of any library.
         is_in_setup: A setup has called it.
     """
 
     declaration: Declaration
     computes: bool
+    has_results: bool
+    shared_libraries: frozenset[str]
     is_called: bool = False
     is_called_directly: bool = False
+    is_called_by_hand: bool = False
     is_in_setup: bool = False
+
+    @property
+    def is_prebuilt(self) -> bool:
+        """Whether its own code is in a shared library."""
+        return bool(self.shared_libraries) and not self.declaration.is_defined
 
     @functools.cached_property
     def _by_symbol(self) -> dict[str, dict[str, Access]]:
