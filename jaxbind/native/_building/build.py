@@ -105,6 +105,8 @@ def _compile(objects: Mapping[Unit, str], folder: str) -> None:
 
     fortran_units = [unit for unit in objects if unit.language == "fortran"]
     fortran.in_module_order(fortran_units, compile, folder)
+    for unit in fortran_units:
+        fortran.require_whole_lines(unit, folder)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         runs = {unit: pool.submit(compile, unit) for unit in objects if unit not in fortran_units}
     for unit, done in runs.items():

@@ -1,6 +1,7 @@
 """Fortran's module files. A source can only be compiled after the modules that it uses."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -52,6 +53,31 @@ def in_module_order(units: Sequence[Unit], compile: Callable[[Unit], object], fo
         # that case compile everything again, until the module files stop changing.
         if (after := modules_in(folder)) == before or not foreign & after.keys():
             return
+
+
+def require_whole_lines(unit: Unit, folder: str) -> None:
+    """Refuses a unit that has compiled in `folder`, if the compiler may have dropped some code.
+
+    Fixed form ends at column 72. What follows is a card's number in old code, and the rest of the
+    statement in code that is built with longer lines. Only the latter also compiles with those.
+    """
+    command = unit.command()
+    if "-ffixed-form" not in command or any("fixed-line-length" in word for word in command):
+        return
+    for number, line in enumerate(Path(unit.path).read_bytes().splitlines(), 1):
+        code = re.sub(rb"^[ \d]{0,5}\t[1-9]?", b" " * 6, line)
+        code = code[:6] + re.sub(rb"""('[^']*'|"[^"]*")|!.*""", rb"\1", code[6:])
+        if re.match(rb"[ \d]{5}", code) and code[72:].strip(b" \t&"):
+            longer = unit._replace(flags=(*unit.flags, "-ffixed-line-length-none"))
+            try:
+                run([*longer.command(), "-fsyntax-only"], folder)
+            except CompileError:
+                return
+            raise ValueError(
+                f"{unit.path}:{number} has text after column 72, which the compiler would drop. If "
+                'it is code, pass flags=["-ffixed-line-length-none"]. If it is not, pass '
+                'flags=["-ffixed-line-length-72"].'
+            )
 
 
 def files_read(unit: Unit, folder: str) -> list[str] | None:

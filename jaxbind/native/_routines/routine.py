@@ -245,11 +245,16 @@ class Routine(Code):
         return kernel_symbol(self.variant(spec).tag, spec.column_major)
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
+        return self.build_kernel(traits, spec, is_callback=False)
+
+    def build_kernel(
+        self, traits: _extension.KernelTraits, spec: KernelSpec, is_callback: bool
+    ) -> _extension.Kernel:
         routine = self.variant(spec)
         address = routine._library._address_of(self.symbol(spec))
         assert address
         spec, owner = callback_kernels.with_addresses(routine, spec)
-        spec, owner = routine.binding.with_caller(spec), (owner, routine.binding)
+        spec, owner = routine.binding.with_caller(spec, is_callback), (owner, routine.binding)
         return _extension.native_kernel(traits, native_signature(spec, self.label), address, owner)
 
 

@@ -240,3 +240,23 @@ def test_old_fortran_compiles_or_the_error_names_the_flag(tmp_path):
     with pytest.raises(RuntimeError, match=r'flags=\["-fdec-char-conversions"\]') as caught:
         routine(tmp_path / "b", "first")
     assert "Warning" not in str(caught.value)
+
+
+def test_a_weak_default_is_not_taken_in_place_of_a_definition(tmp_path):
+    default = "__attribute__((weak)) double source(double x) { return 0; }"
+    (tmp_path / "model.c").write_text(default + "double f(double x) { return source(x); }")
+    assert routine(tmp_path, "f")(1.0) == 0
+    (tmp_path / "user.c").write_text("double source(double x) { return 2 * x; }")
+    with pytest.raises(ValueError, match=r"`source` in both.*list of the files"):
+        routine(tmp_path, "f")
+
+
+def test_code_after_column_72_is_not_dropped_in_silence(tmp_path):
+    file, lines = tmp_path / "f.f", ["      FUNCTION F(X)", "      F = X", "      END"]
+    file.write_text(f"{lines[0]}\n{lines[1]:72}+ 100*X\n{lines[2]}\n")
+    for source in (file, tmp_path):
+        with pytest.raises(ValueError, match=r"f\.f:2 has text after column 72"):
+            routine(source, "f")
+    assert routine(file, "f", flags=["-ffixed-line-length-none"])(1.0) == 101
+    file.write_text("".join(f"{line:72}FUN{i:05}\n" for i, line in enumerate(lines)))
+    assert routine(file, "f")(1.0) == 1

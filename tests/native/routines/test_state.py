@@ -328,6 +328,33 @@ def test_the_state_of_a_shared_library(tmp_path):
     assert jaxbind.bind(density(setup=lambda: set_unit(5.0)), timeout=60)(2.0) == 10
 
 
+def test_a_callback_of_the_same_library_never_runs_in_the_wrong_state():
+    c = library(C + "double twice(double f(double), double x) { return f(x) + f(2 * x); }", "c")
+    set_unit, add = c("set_unit"), c("add", fresh=True)
+    setups = [lambda u=u: set_unit(u) for u in (10.0, 100.0)]
+    ten, hundred = (c("density", setup=setup) for setup in setups)
+    assert c("twice")(1.0, f=hundred) == 300
+    for routine, message in [(ten, "Give the same setup="), (add, "`total` cannot be put back")]:
+        for f in (routine, lambda x, routine=routine: routine(x)):
+            with pytest.raises(RuntimeError, match=message):
+                c("twice", setup=setups[1])(1.0, f=f)
+    assert c("twice", setup=setups[0])(1.0, f=ten) == 30
+
+
+def test_a_routine_is_a_callback_on_the_threads_of_its_own_library():
+    source = """
+    double gain = 3;
+    double scaled(double x) { return gain * x; }
+    double total(double f(double), double x) {
+      double sum = 0;
+      #pragma omp parallel for reduction(+:sum) num_threads(2) schedule(static, 1)
+      for (int i = 1; i < 3; ++i) sum += f(i * x);
+      return sum;
+    }"""
+    total, scaled = (native.routine(source, e, flags=["-fopenmp"]) for e in ("total", "scaled"))
+    assert total(1.0, f=scaled) == 9
+
+
 def test_a_callback_may_call_its_own_library_in_a_program_that_jax_would_run_in_the_background():
     source = "double u; double set(double x) { return u = x; }"
     source += "double apply(double f(double), double x) { return f(x) + u; }"

@@ -16,7 +16,7 @@ from ..toolchain import CompileError
 from ..undefined import with_sections
 from .index import Index
 
-_FORMAT = 1  # of the records in the cache
+_FORMAT = 2  # of the records in the cache
 
 
 class Symbol(NamedTuple):
@@ -173,6 +173,8 @@ def _cached_or_new(unit: Unit, modules: Mapping[str, bytes], has_includes: bool)
             listing = [] if is_fortran else ["-MD", "-MF", str(rule)]
             toolchain.run([*command, *listing, "-c", "-o", str(output)], folder)
             own = {k: v for k, v in fortran.modules_in(folder).items() if k not in modules}
+            if is_fortran:
+                fortran.require_whole_lines(unit, folder)
             read: list[str] | None = []
             if not is_fortran:
                 read = toolchain.prerequisites(rule.read_bytes())

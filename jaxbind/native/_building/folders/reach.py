@@ -42,6 +42,7 @@ class Reach:
             for path, pairs in wanted.items():
                 files = [*(self._homes[name] for name, _ in pairs), *self._module_files(path)]
                 files += self._initialisers_of(path)
+                self._require_no_overrides(path)
                 self.needs[path] = {file for file in files if file and file != path}
             waiting = sorted(set().union(*self.needs.values()) - self.needs.keys())
         self.objects: dict[str, Object] = {}
@@ -87,6 +88,15 @@ class Reach:
         ]
         self.initialisers.update(users)
         return users
+
+    def _require_no_overrides(self, path: str) -> None:
+        """Only the project's own build knows whether another file replaces a weak default."""
+        for name in self._object(path).named("VW"):
+            if not name.startswith("_Z"):  # C++'s weak symbols are all alike
+                groups = self._index.candidates(_source_names(name), with_programs=False)
+                home = self._home_of(name, groups, is_common=False)
+                if home and self._object(home).symbols[name].kind not in "VWu":
+                    raise defined_twice(f"the symbol `{name}`", [path, home])
 
     def _add_after_its_modules(self, path: str) -> None:
         if path in self.needs and path not in self.objects:

@@ -33,7 +33,9 @@ class Routine(Protocol):
 
     def resolve(self, inputs: Sequence[ArrayType], kwargs: Mapping[str, Any]) -> sizes.Shapes: ...
 
-    def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel: ...
+    def build_kernel(
+        self, traits: _extension.KernelTraits, spec: KernelSpec, is_callback: bool
+    ) -> _extension.Kernel: ...
 
 
 class _Route(NamedTuple):
@@ -134,9 +136,12 @@ def _routine_kernel(
                 f"{routine.label} gives {var.title} the shape {shapes[var]}, not {wanted.shape}."
             )
     # The outer call holds its own library's lock, perhaps on another thread.
-    locks = [routine.lock] if routine.lock and routine.lock is not outer.lock else []
+    is_same_library = routine.lock is outer.lock
+    locks = [routine.lock] if routine.lock and not is_same_library else []
     spec = KernelSpec(F, capture(kwargs, routine.label), count)
-    return routine.build(_extension.KernelTraits(routine.label, locks), spec)
+    return routine.build_kernel(
+        _extension.KernelTraits(routine.label, locks), spec, is_same_library
+    )
 
 
 def _route_of_routine(callback: Callback, routine: Routine, n_extras: int, subject: str) -> _Route:

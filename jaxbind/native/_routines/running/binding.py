@@ -78,6 +78,10 @@ class Binding:
             is_fresh=is_fresh,
             runs_alone=is_fresh or self._has_static_locals("-fno-automatic" in flags),
         )
+        self._in_callback = supervisor.Caller.from_buffer_copy(self._caller)
+        self._in_callback.run = supervisor.address_of(
+            supervisor.functions().jaxbind_run_in_callback
+        )
         _bindings[self._caller.id] = self
 
     def _has_static_locals(self, are_all_static: bool) -> bool:
@@ -110,10 +114,14 @@ class Binding:
         with self.state.held():
             return self.state.library.epoch, tuple(self.state.digests(self.set_by_hand()).values())
 
-    def with_caller(self, spec: KernelSpec) -> KernelSpec:
-        """The spec for a kernel that is about to be built, whose calls the supervisor then runs."""
+    def with_caller(self, spec: KernelSpec, is_callback: bool = False) -> KernelSpec:
+        """The spec for a kernel that is about to be built, whose calls the supervisor then runs.
+
+        With `is_callback`, only routines of the same library will call it.
+        """
+        caller = self._in_callback if is_callback else self._caller
         self.usage.is_called |= not self.state.is_held_here
-        address = capture({CALLER: ctypes.addressof(self._caller)}, self._label)
+        address = capture({CALLER: ctypes.addressof(caller)}, self._label)
         return spec.replace(kwargs=(*address, *spec.kwargs))
 
     @contextlib.contextmanager
@@ -205,18 +213,41 @@ class Binding:
         message = f"{self._label} {text} {named(variables)}. {REMEDY}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
-    def _prepare(self, is_about_to_run: bool) -> None:
+    def _require_suitable_state(self) -> None:
+        """In a callback of its own library, whose variables cannot be changed meanwhile."""
+        state = self.state
+        if state.is_held and state.setup is None:  # as while the setup runs
+            return
+        if self.is_fresh and (written := self.usage.written(state.variables)):
+            raise Refusal(
+                f"it has fresh=True, but {named(written)} cannot be put back in a callback of the "
+                'same library. Bind it with other flags, such as ["-DCALLBACK"], so that it has '
+                "a library of its own."
+            )
+        if self.setup == state.setup:
+            self._caller.epoch = self._in_callback.epoch = state.library.epoch
+        elif self.own_setup is not None:
+            raise Refusal(
+                "it is called in a callback of the same library, which is not in its setup. Give "
+                "the same setup= to the routine that takes the callback."
+            )
+
+    def _prepare(self, occasion: int) -> None:
+        if occasion == supervisor.IN_CALLBACK:
+            return self._require_suitable_state()
         with self.state.held():
             self._recover()
-            if is_about_to_run:
+            if occasion == supervisor.BEFORE_CALL:
                 self._set_up()
                 self._caller.epoch = self.state.library.epoch
 
 
 @supervisor.Prepare
-def _prepare(caller: int, is_about_to_run: int) -> int | None:
+def _prepare(caller: int, occasion: int) -> int | None:
     try:
-        _bindings[caller]._prepare(bool(is_about_to_run))
+        _bindings[caller]._prepare(occasion)
+    except Refusal as refusal:
+        text = str(refusal)
     except Warning as warning:  # the user has made warnings errors
         text = f"{type(warning).__name__}: {warning}"
     except BaseException as error:

@@ -78,6 +78,10 @@ class State:
             self._c.jaxbind_release()
 
     @property
+    def is_held(self) -> bool:
+        return bool(self._holders)
+
+    @property
     def is_held_here(self) -> bool:
         return threading.get_ident() in self._holders
 

@@ -15,6 +15,7 @@ _HERE = Path(__file__).parent
 _FLAGS = ("-std=gnu11", "-O2", "-fexceptions", "-fvisibility=hidden", "-U_FORTIFY_SOURCE")
 
 Prepare = ctypes.CFUNCTYPE(c_void_p, c_int64, c_int)
+AFTER_STOP, BEFORE_CALL, IN_CALLBACK = range(3)  # the occasions on which calls.c calls that
 
 
 class Library(ctypes.Structure):

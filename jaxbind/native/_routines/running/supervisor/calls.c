@@ -6,8 +6,9 @@ __thread Call* current;
 static __thread char reason[700 + MAX_PRINTED];
 
 /* Python's. It recovers from a stop, and if the caller is about to run, gets the library ready for
- * it. Returns NULL, or why it failed. */
-static const char* (*prepare)(int64_t caller, int is_about_to_run);
+ * it. In a callback it can only tell whether the state suits. Returns NULL, or why it failed. */
+static const char* (*prepare)(int64_t caller, int occasion);
+enum { AFTER_STOP, BEFORE_CALL, IN_CALLBACK }; /* as in __init__.py */
 
 uint64_t next_serial(void) {
   static uint64_t last;
@@ -95,21 +96,37 @@ static const char* attempt_behind_gate(Caller* caller, void (*work)(void*), void
   lock(&holding, caller->runs_alone);
   if (caller->epoch != library->epoch || has_stopped(library)) {
     lock(&holding, 1);
-    const char* const failure = prepare(caller->id, 1);
+    const char* const failure = prepare(caller->id, BEFORE_CALL);
     if (failure) return failure;
   }
   if (caller->is_fresh) jaxbind_restore(library->start);
   const char* const stopped = attempt(caller, work, job);
   if (!stopped) return 0;
   lock(&holding, 1);
-  const char* const failure = prepare(caller->id, 0);
+  const char* const failure = prepare(caller->id, AFTER_STOP);
   const size_t used = strlen(reason);
   if (failure) snprintf(reason + used, sizeof reason - used, "\n%s", failure);
   return reason;
 }
 
-/* Returns why `work` stopped, or NULL. A call from a setup or a callback finds the state as is. */
+/* For a call in a callback of the same library. The outer call holds the gate, perhaps on another
+ * thread, and is using the variables, so they must stay as they are. */
+EXPORTED const char* jaxbind_run_in_callback(Caller* caller, void (*work)(void*), void* job) {
+  const int may_not_suit = caller->is_fresh || caller->epoch != caller->library->epoch;
+  const char* const failure = may_not_suit ? prepare(caller->id, IN_CALLBACK) : 0;
+  return failure ? failure : attempt(caller, work, job);
+}
+
+static int is_in_callback(const Library* library) {
+  for (const Call* call = current; call; call = call->outer)
+    if (call->library == library && (call->kind == RUNNING || call->kind == PAUSED)) return 1;
+  return 0;
+}
+
+/* Returns why `work` stopped, or NULL. A call from a setup finds the state as it is. */
 EXPORTED const char* jaxbind_run(Caller* caller, void (*work)(void*), void* job) {
+  if (caller->library->is_gated && is_in_callback(caller->library))
+    return jaxbind_run_in_callback(caller, work, job);
   const int is_direct = !caller->library->is_gated || is_inside(caller->library);
   return (is_direct ? attempt : attempt_behind_gate)(caller, work, job);
 }
