@@ -20,7 +20,7 @@ from ..interface import Interface
 from . import supervisor
 from .state import Setup, State, all_states, lock
 from .usage import Evidence, Usage, evidence
-from .variables import Variable, named
+from .variables import LibraryVariable, named
 
 CALLER = "jaxbind_caller"  # the kwarg with the address of the supervisor's record; see arrays.h
 REMEDY = "Make those calls in a function, and pass it to jaxbind.native.routine as setup=."
@@ -153,13 +153,13 @@ class Binding:
             reset(set(self.state.variables) - set(() if self.is_fresh else self.set_by_hand()))
             yield
 
-    def set_by_hand(self, least: Evidence = Evidence.CLEAR) -> list[Variable]:
+    def set_by_hand(self, least: Evidence = Evidence.CLEAR) -> list[LibraryVariable]:
         """The variables that it reads, and that other routines have changed since the setup."""
         return self.set_for([self.usage], self.state.usages.values(), least)
 
     def set_for(
         self, readers: Iterable[Usage], writers: Iterable[Usage], least: Evidence
-    ) -> list[Variable]:
+    ) -> list[LibraryVariable]:
         pairs = [(a, b) for b in list(writers) if b.is_called for a in readers if a is not b]
         return self.state.changed(
             each
@@ -209,7 +209,7 @@ class Binding:
                 "has stopped, so its library starts afresh. That undoes other calls to", lost
             )
 
-    def _warn(self, text: str, variables: Iterable[Variable]) -> None:
+    def _warn(self, text: str, variables: Iterable[LibraryVariable]) -> None:
         message = f"{self._label} {text} {named(variables)}. {REMEDY}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from ..._external.library import Library
 from . import supervisor
 from .usage import Usage
-from .variables import Variable, symbols_of
+from .variables import LibraryVariable, symbols_of
 
 Setup = Callable[[], object]
-Digests = dict[Variable, int]
+Digests = dict[LibraryVariable, int]
 
 # Guards the list of states and the hooks. A thread that has it never waits for a library.
 lock = threading.RLock()
@@ -56,7 +56,7 @@ class State:
         self.library: supervisor.Library = self._pointer.contents
         self.library.epoch = 1
         self.library.loaded = self.library.start = self._c.jaxbind_new_snapshot(self._pointer)
-        self.variables: list[Variable] = []
+        self.variables: list[LibraryVariable] = []
         self.setup: Setup | None = None
         self.latest_setup: Setup | None = None
         self.usages: dict[str, Usage] = {}
@@ -119,11 +119,11 @@ class State:
                 ctypes.c_void_p.from_address(place).value = supervisor.address_of(handler)
         return loaded
 
-    def digests(self, variables: Iterable[Variable]) -> Digests:
+    def digests(self, variables: Iterable[LibraryVariable]) -> Digests:
         digest = self._c.jaxbind_digest
         return {each: digest(self._pointer, each.address, each.size) for each in variables}
 
-    def changed(self, variables: Iterable[Variable]) -> list[Variable]:
+    def changed(self, variables: Iterable[LibraryVariable]) -> list[LibraryVariable]:
         """Those that are not as they were after the setup."""
         return [
             each for each, now in self.digests(variables).items() if now != self._at_start[each]
@@ -152,7 +152,7 @@ class State:
             self.setup, self._at_start = setup, self.digests(self.variables)
 
     @contextlib.contextmanager
-    def trial(self) -> Iterator[Callable[[Iterable[Variable]], None]]:
+    def trial(self) -> Iterator[Callable[[Iterable[LibraryVariable]], None]]:
         """Undoes what happens in the block.
 
         It gives a function that undoes it so far, and puts some variables back as they were after
@@ -160,7 +160,7 @@ class State:
         """
         before, stopped_by = self._snapshot(), self.library.stopped_by
 
-        def reset(variables: Iterable[Variable]) -> None:
+        def reset(variables: Iterable[LibraryVariable]) -> None:
             self._c.jaxbind_restore(before)
             for each in variables:
                 self._c.jaxbind_restore_variable(self.library.start, each.address, each.size)

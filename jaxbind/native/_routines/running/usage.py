@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable
 
 from ..declaration import UNKNOWN, Access, Answer, Declaration
-from .variables import Variable
+from .variables import LibraryVariable
 
 _UNTOUCHED = Access(Answer.NO, Answer.NO)
 
@@ -47,7 +47,7 @@ class Usage:
             found.setdefault(symbol, {})[file] = access
         return found
 
-    def access(self, variable: Variable) -> Access:
+    def access(self, variable: LibraryVariable) -> Access:
         by_file = self._by_symbol.get(variable.symbol, {})
         # Several files may each have a private variable of this name. flang names no files.
         is_private = "." in variable.file
@@ -56,7 +56,7 @@ class Usage:
             return _UNTOUCHED if self.declaration.names_all_variables else UNKNOWN
         return Access(max(each.reads for each in found), max(each.writes for each in found))
 
-    def written(self, variables: Iterable[Variable]) -> list[Variable]:
+    def written(self, variables: Iterable[LibraryVariable]) -> list[LibraryVariable]:
         return [each for each in variables if self.access(each).writes is not Answer.NO]
 
 
@@ -68,7 +68,7 @@ class Evidence(enum.IntEnum):
     CLEAR = 2
 
 
-def evidence(reader: Usage, writer: Usage, variable: Variable) -> Evidence:
+def evidence(reader: Usage, writer: Usage, variable: LibraryVariable) -> Evidence:
     own, others = reader.access(variable), writer.access(variable)
     if reader is writer or not writer.is_called or Answer.NO in (own.reads, others.writes):
         return Evidence.NONE

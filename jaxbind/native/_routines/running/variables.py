@@ -13,7 +13,7 @@ _RUNTIME = re.compile(r"_Z[A-Z]*7Fortran|_QQ")
 _MAX_NAMED = 5
 
 
-class Variable(NamedTuple):
+class LibraryVariable(NamedTuple):
     """Memory that lasts from call to call.
 
     Attributes:
@@ -32,7 +32,7 @@ class Variable(NamedTuple):
 
 
 class Symbols(NamedTuple):
-    variables: list[Variable]
+    variables: list[LibraryVariable]
     has_state: bool  # it has variables, or its runtime has, or it was stripped of its symbols
     has_thread_locals: bool
 
@@ -57,7 +57,7 @@ def _read(path: str) -> Symbols:
         has_state |= kind != "TLS"
         if kind != "TLS" and not _RUNTIME.match(symbol):
             place = (int(offset, 16), int(size, 16))
-            variables.append(Variable(symbol, file * letter.islower(), _title(name), *place))
+            variables.append(LibraryVariable(symbol, file * letter.islower(), _title(name), *place))
     return Symbols(variables, has_state, has_thread_locals)
 
 
@@ -71,7 +71,7 @@ def _title(name: str) -> str:
     return "`{}`".format(re.sub(r"^_Q\w*E(?=[a-z])|(\.\d+)+$|^guard variable for ", "", name))
 
 
-def named(variables: Iterable[Variable]) -> str:
+def named(variables: Iterable[LibraryVariable]) -> str:
     titles = list(dict.fromkeys(each.title for each in variables))
     more = f" and {len(titles) - _MAX_NAMED} more" * (len(titles) > _MAX_NAMED)
     return ", ".join(titles[:_MAX_NAMED]) + more
