@@ -18,6 +18,8 @@ int jaxbind_most_columns = 64; /* the most forward passes that may replace a rev
  * so all of the multiples are tried before the modes are said to disagree. */
 static const double kRoundings = 100, kNoiseFactor = 30;
 static const double kMultiples[] = {0.7, 1.3, 0.9, 1.1, 0.6, 1.7};
+/* In the test that decides a failure, an element moves by at most this many times its own size. */
+static const double kMostGrowth = 4;
 
 typedef struct {
   long double total, squares;
@@ -79,8 +81,9 @@ static Arrays arguments_of(const Request* r) {
 
 /* A direction that moves each element by about its own size. An element that is small or zero
  * would then go untested, so it moves as far as the largest one, but never so far that its term
- * of <g, v> exceeds the other terms and hides their errors. `g` may be NULL. */
-static Arrays random_direction(const Request* r, Arrays g, double size_of_values, int raises_small) {
+ * of <g, v> exceeds the other terms and hides their errors. Unless it is zero, it also moves by no
+ * more than `growth` times its size. `g` may be NULL. */
+static Arrays random_direction(const Request* r, Arrays g, double size_of_values, double growth) {
   const Arrays v = arguments_of(r);
   double largest_term = size_of_values;
   if (g) EACH_ARGUMENT(k) EACH_ELEMENT(i, k) {
@@ -93,7 +96,7 @@ static Arrays random_direction(const Request* r, Arrays g, double size_of_values
     EACH_ELEMENT(i, k) {
       const double own = fabs(get(r, v, k, i)), slope = g ? fabs(get(r, g, k, i)) : 0;
       const double raised = largest_term && slope * most > largest_term ? largest_term / slope : most;
-      const double size = g && raised > own && (raises_small || !own) ? raised : own;
+      const double size = g && raised > own ? (own ? fmin(raised, growth * own) : raised) : own;
       const double move = size * random_factor(&state);
       const int fits_type = fabs(move) < (is_single(r, k) ? FLT_MAX : DBL_MAX) / 2;
       set(r, v, k, i, fits_type && isfinite(slope) ? move : 0);
@@ -119,7 +122,7 @@ static int values_agree(const Request* r, Arrays a, Arrays b, Arrays tangents) {
 
 int has_values(const Request* r, Seeds seeds, Pass pass, Arrays values) {
   if (values_agree(r, values, pass.copies[0], 0)) return 1;
-  const Pass probe = forward_pass(r, seeds, random_direction(r, 0, 0, 0), 1);
+  const Pass probe = forward_pass(r, seeds, random_direction(r, 0, 0, 1), 1);
   return values_agree(r, values, pass.copies[0], probe.copies[r->order]);
 }
 
@@ -142,11 +145,11 @@ static long double squares_of_values(const Request* r, Seeds seeds, Pass forward
 }
 
 /* Returns 0 if the modes agree, and otherwise their gap as a fraction of the terms' size. */
-static double disagreement(const Request* r, Seeds seeds, Pass reverse, int raises_small) {
+static double disagreement(const Request* r, Seeds seeds, Pass reverse, double growth) {
   const Arrays w = seeds.cotangent, g = derivative_of(r, reverse);
   const Arrays values = reverse.copies[r->order == 1 ? 0 : 2];
   const double size_of_values = (double)sqrtl(finite_squares(r, w, values));
-  const Arrays v = random_direction(r, g, size_of_values, raises_small);
+  const Arrays v = random_direction(r, g, size_of_values, growth);
   Pass forward = forward_pass(r, seeds, v, 1);
   if (!values_agree(r, forward.copies[0], reverse.copies[0], forward.copies[r->order])) return 1;
   Sum by_forward = dot(r, w, derivative_of(r, forward));
@@ -219,11 +222,11 @@ Pass checked_reverse_pass(const Request* r, Seeds seeds) {
   /* An element of g that is not finite cannot be checked, and forward mode may do better. */
   if (is_affordable && !is_finite && isfinite(dot(r, w, reverse.copies[0]).total))
     return by_columns(r, seeds);
-  if (!disagreement(r, seeds, reverse, 1)) return reverse;
+  if (!disagreement(r, seeds, reverse, INFINITY)) return reverse;
   if (is_affordable) return by_columns(r, seeds);
   /* Right code can lose the slope of a tiny element among terms of size 1 / x that cancel. So before
-   * it fails the call, the test is repeated with only the zeros moving further than their size. */
-  const double gap = disagreement(r, seeds, reverse, 0);
+   * it fails the call, the test is repeated with the tiny elements moving less far. */
+  const double gap = disagreement(r, seeds, reverse, kMostGrowth);
   if (!gap) return reverse;
   char cause[100] = "which gives NaN or infinity", message[500];
   if (isfinite(gap)) snprintf(cause, sizeof cause, "by %.1e of the derivative's size", gap);
