@@ -63,8 +63,14 @@ class _Run(Run):
         self._window = _FIRST_WINDOW
         self._supplied: dict[str, float] = {}  # by worker, until when its payloads are awaited
         self._n_with_payloads = 0
+        self._suspects: list[range] = []  # rows that are to run again, each with no other in flight
+        self._is_alone = False  # whether the latest task was sent with no other in flight
 
     def hand_out(self) -> None:
+        if self._suspects:
+            if not self._sent:
+                self._send(self._suspects.pop(0), has_payloads=True)
+            return
         while self._batch.has_waiting_rows() and len(self._sent) < self._window:
             n_workers = max(_ASSUMED_WORKERS, self._batch.n_threads_seen())
             self._send(self._batch.take(n_workers, _TASK_SECONDS), has_payloads=False)
@@ -89,6 +95,7 @@ class _Run(Run):
     def _send(self, rows: range, *, has_payloads: bool) -> None:
         task = self._batch.task(rows, frozenset() if has_payloads else None, _TASK_SECONDS)
         future = _submit(self._executor, task)
+        self._is_alone = not self._sent
         self._sent[future] = _Sent(rows, has_payloads)
         self._n_with_payloads += has_payloads
         future.add_done_callback(self._finished.put)
@@ -114,7 +121,9 @@ class _Run(Run):
                 f"lost a task in its executor ({error!r}). Its workers need the same jaxbind as "
                 "this process. To survive crashes, pass a number as workers=."
             )
-        if len(rows) == 1:
-            self._batch.lose(rows, rows[0], f"crashed its worker ({error})")
-        else:
+        if len(rows) > 1:
             self._batch.retry_singly(rows)
+        elif self._is_alone:
+            self._batch.lose(rows, rows[0], f"crashed its worker ({error})")
+        else:  # Dask also blames the tasks that were only waiting on the worker that died
+            self._suspects.append(rows)

@@ -64,6 +64,24 @@ def test_the_setting_of_a_module(client, monkeypatch):
     assert jaxbind.bind(support.workers.scaled, workers=client.get_executor())(2.0) == 6
 
 
+def test_rows_that_wait_behind_a_crash_keep_their_results():
+    def f(x):
+        if x == 0:
+            os._exit(1)
+        return 2 * x
+
+    options = dict(host="127.0.0.1", n_workers=1, threads_per_worker=1, dashboard_address=None)
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(**options) as cluster,
+        Client(cluster) as client,
+        pytest.warns(jaxbind.FailedCallWarning),
+    ):
+        op = jaxbind.bind(f, workers=client.get_executor(), on_error="nan")
+        values = run(jax.vmap(op), np.arange(4.0))
+    np.testing.assert_array_equal(values, [np.nan, 2, 4, 6])
+
+
 def test_failures(client):
     def f(x):
         if x == 5:
