@@ -38,7 +38,7 @@ _FLANG = (
 # This pipeline does not vectorise. Enzyme's wheel does that after differentiating.
 # Nothing catches an exception, since Enzyme's reverse mode fails on the code that cleans up after
 # one. It fails the call, and memory.c does the cleaning up.
-_SIMPLIFY = (
+SIMPLIFY = (
     "-S",
     "-passes=function(lower-invoke),thinlto-pre-link<O2>",
     "-inline-threshold=1000",
@@ -77,14 +77,19 @@ def module_of(routine: Routine) -> Module:
         text = _reached(whole, visible | used)  # again, and this time they keep their layout
     if (moved := externals.with_memmove_substituted(text)) != text:
         text = _with_substitutes_linked(moved)
-    text = tools.filtered("opt", _SIMPLIFY, global_variables.with_visible(text, used))
+    text = tools.filtered("opt", SIMPLIFY, global_variables.with_visible(text, used))
     screening.require_defined_variables(text, whole)
     screening.require_known_calls(text)
     read_only = global_variables.read_only_parameters(text)[driver.PRIMAL][1:]
-    epsilon = 2.0**-23 if re.search(r"^  .*\bfloat\b", text, re.M) else 2.0**-52
+    epsilon = epsilon_of(text)
     text, variables = global_variables.with_table(text, whole)
     text = workarounds.for_both_modes(externals.with_attributes(text))
-    return Module(_with_types(text, routine), variables, tuple(read_only), epsilon)
+    text = with_types(text, driver.contents_of(routine.interface))
+    return Module(text, variables, tuple(read_only), epsilon)
+
+
+def epsilon_of(text: str) -> float:
+    return 2.0**-23 if re.search(r"^  .*\bfloat\b", text, re.M) else 2.0**-52
 
 
 def _linked(routine: Routine) -> str:
@@ -104,20 +109,20 @@ def _linked(routine: Routine) -> str:
 
 
 def _with_substitutes_linked(text: str) -> str:
-    return tools.filtered(
-        "llvm-link", ["-S", "--only-needed", "--internalize", _substitutes()], text
-    )
+    substitutes = shared_bitcode(SUPPORT / "substitutes.c")
+    return tools.filtered("llvm-link", ["-S", "--only-needed", "--internalize", substitutes], text)
 
 
-def _substitutes() -> str:
-    """The path of the bitcode of support/substitutes.c, which all routines share."""
+def shared_bitcode(source: Path) -> str:
+    """The path of the bitcode of one of our own C files, which may include those in support/."""
 
     def compile() -> bytes:
         with cache.scratch() as folder:
-            (path,) = _compile([Unit(str(SUPPORT / "substitutes.c"), "c")], folder).values()
+            (path,) = _compile([Unit(str(source), "c")], folder).values()
             return Path(path).read_bytes()
 
-    key = cache.digest(cache.code_version(SUPPORT), _CLANG, toolchain.version(tools.compiler("c")))
+    versions = cache.code_version(SUPPORT), toolchain.version(tools.compiler("c"))
+    key = cache.digest(source.read_bytes(), _CLANG, versions)
     return cache.stored(cache.remembered(key, compile), ".bc")
 
 
@@ -127,7 +132,7 @@ def _reached(whole: str, visible: Collection[str]) -> str:
     The other routines are removed last, so that a variable becomes a constant only if none of them
     writes it.
     """
-    text = tools.filtered("opt", _SIMPLIFY, global_variables.with_visible(whole, visible))
+    text = tools.filtered("opt", SIMPLIFY, global_variables.with_visible(whole, visible))
     text = re.sub(r"^@llvm\.(global_[cd]tors|(compiler\.)?used) = .*", "", text, flags=re.M)
     return tools.filtered("opt", _ONLY_PRIMAL, text)
 
@@ -153,9 +158,8 @@ def _compile(units: Sequence[Unit], folder: str) -> dict[Unit, str]:
     return paths
 
 
-def _with_types(text: str, routine: Routine) -> str:
-    own = driver.pointers(routine.interface, (), 0)
-    kinds = iter(driver.type_attributes(routine.interface, own))
+def with_types(text: str, contents: driver.Contents) -> str:
+    kinds = iter(driver.type_attributes(contents, driver.pointers(contents, (), 0)))
     return re.sub(
         rf"^define .*@{driver.PRIMAL}\(.*",
         lambda line: re.sub(r"%[\w.]+(?=[,)])", lambda name: f"{next(kinds)} {name[0]}", line[0]),

@@ -9,12 +9,16 @@ written d(...), they are x, dx, d(x), d(dx).
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._kernels.role import Role
 from .._routines.generating import caller
 from .._routines.interface import Interface
 
 PRIMAL = "jaxbind_primal"
 DERIVATIVE = "jaxbind_derivative"  # a variable that points to `void (const int64_t* v, void** p)`
+
+Contents = Sequence[np.dtype]  # what each pointer of the primal function points to
 
 _TYPES = {"float32": "Float@float", "float64": "Float@double"}
 _MARKERS = ("const", "dup", "strong_zero", "runtime_activity")
@@ -36,8 +40,12 @@ def active_variables(interface: Interface, diff_arguments: Sequence[int]) -> tup
     )
 
 
-def pointers(interface: Interface, active: Sequence[int], order: int) -> list[Pointer]:
-    own = [Pointer(k, 0) for k in range(len(caller.pointer_types(interface)))]
+def contents_of(interface: Interface) -> Contents:
+    return [var.storage for var in interface.variables] + [np.dtype("S1")] * len(interface.strings)
+
+
+def pointers(contents: Contents, active: Sequence[int], order: int) -> list[Pointer]:
+    own = [Pointer(k, 0) for k in range(len(contents))]
     return own + [Pointer(k, copy) for copy in range(1, 2**order) for k in active]
 
 
@@ -51,22 +59,19 @@ def primal_source(interface: Interface, tag: str) -> str:
     )
 
 
-def type_attributes(interface: Interface, given: Sequence[Pointer]) -> list[str]:
+def type_attributes(contents: Contents, given: Sequence[Pointer]) -> list[str]:
     """For `v` and each pointer. Enzyme cannot copy memory without knowing what it holds."""
-    kinds = dict(enumerate(_TYPES.get(var.storage.name) for var in interface.variables))
-    contents = ["Integer", *(kinds.get(each.var) or "Integer" for each in given)]
-    return [f'"enzyme_type"="{{[-1]:Pointer, [-1,-1]:{kind}}}"' for kind in contents]
+    kinds = ["Integer", *(_TYPES.get(contents[each.var].name, "Integer") for each in given)]
+    return [f'"enzyme_type"="{{[-1]:Pointer, [-1,-1]:{kind}}}"' for kind in kinds]
 
 
-def requests(
-    interface: Interface, active: Sequence[int], role: Role, runtime_activity: bool
-) -> str:
+def requests(contents: Contents, active: Sequence[int], role: Role, runtime_activity: bool) -> str:
     """The LLVM IR that asks Enzyme for a derivative.
 
     Reverse mode is applied first, so that a second derivative is forward over reverse.
     """
     lines = [
-        f"declare void @{PRIMAL}(ptr{', ptr' * len(pointers(interface, active, 0))})",
+        f"declare void @{PRIMAL}(ptr{', ptr' * len(pointers(contents, active, 0))})",
         *(f"@enzyme_{word} = external global i32" for word in _MARKERS),
         "declare void @__enzyme_fwddiff(ptr, ...)",
         "declare ptr @__enzyme_augmentfwd(ptr, ...)",
@@ -79,7 +84,7 @@ def requests(
         # happens to be zero.
         options = ["strong_zero"] * (order == role.order) + ["runtime_activity"] * runtime_activity
         arguments = [f"ptr @{inner}", *map(_marker, options), _marker("const"), "ptr %v"]
-        for each in pointers(interface, active, order - 1):
+        for each in pointers(contents, active, order - 1):
             shadow = Pointer(each.var, each.copy + 2 ** (order - 1))
             is_active = each.var in active
             arguments += [_marker("dup" if is_active else "const"), f"ptr {_name(each)}"]
@@ -93,8 +98,8 @@ def requests(
                 f"%tape = call ptr (ptr, ...) @__enzyme_augmentfwd({listed})",
                 f"call void (ptr, ...) @__enzyme_reverse({listed}, ptr %tape)",
             ]
-        inner, own = f"jaxbind_order{order}", pointers(interface, active, order)
-        typed = zip(type_attributes(interface, own), ["%v", *map(_name, own)])
+        inner, own = f"jaxbind_order{order}", pointers(contents, active, order)
+        typed = zip(type_attributes(contents, own), ["%v", *map(_name, own)])
         parameters = ", ".join(f"ptr noalias {kind} {name}" for kind, name in typed)
         lines += [
             f"define internal void @{inner}({parameters}) {_ANY_CPU} {{",
@@ -103,7 +108,7 @@ def requests(
             "}",
         ]
 
-    names = [_name(each) for each in pointers(interface, active, role.order)]
+    names = [_name(each) for each in pointers(contents, active, role.order)]
     lines.append(f"define internal void @jaxbind_unpack(ptr %v, ptr %p) {_ANY_CPU} {{")
     for i, name in enumerate(names):
         lines += [f"%at{i} = getelementptr ptr, ptr %p, i64 {i}", f"{name} = load ptr, ptr %at{i}"]

@@ -80,33 +80,37 @@ def library_of(routine: Routine, wanted: kernel.Wanted, is_standalone: bool = Fa
     active = driver.active_variables(interface, wanted.diff_arguments)
 
     def object_file(role: Role) -> str:
-        make = functools.partial(_generate, routine, module.text, active, role)
+        make = functools.partial(generate, module.text, driver.contents_of(interface), active, role)
         return cache.stored(_cached(routine, (active, role), make), ".o")
 
-    with _notice(f"the {wanted.role} of {routine.name!r}"):
+    with notice(f"the {wanted.role} of {routine.name!r}"):
         module = module_of(routine)
         if wanted.role.order > 1:
             _require_no_shadows(module)
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as threads:
             libraries = list(threads.map(object_file, wanted.roles))
-    units = [Unit.of_text(kernel.kernel_source(interface, module, wanted), "c", ["-O1", *_FLAGS])]
-    units += _RUNTIME if is_standalone else ()
-    libraries += [] if is_standalone else [runtime()]
     called = set(screening.declared_functions(module.text)) - set(externals.ENDINGS)
     if any(name.startswith("_Fortran") for name in called):
         libraries += [tools.fortran_runtime(), "-lstdc++"]
     elif any(unit.language == "c++" for unit in routine.project.sources.units):
         libraries += ["-lstdc++"]
+    path = linked(kernel.kernel_source(interface, module, wanted), libraries, is_standalone)
+    cpu_features.record(path, routine.project.sources.units)
+    return Library(path, None)
+
+
+def linked(source: str, libraries: Sequence[str], is_standalone: bool = False) -> str:
+    """Builds a library from the C source of kernels and from object files, and returns its path."""
+    units = [Unit.of_text(source, "c", ["-O1", *_FLAGS]), *(_RUNTIME if is_standalone else ())]
+    libraries = [*libraries, *([] if is_standalone else [runtime()])]
     # A JIT's code is not position independent, so the loader must patch it.
     flags = ("-pthread", *linker_flags("-z", "notext", "-z", "defs", "-S"))
     try:
-        path = build(Sources(tuple(units), flags, tuple(libraries))).path
+        return build(Sources(tuple(units), flags, tuple(libraries))).path
     except toolchain.CompileError as error:
         if missing := re.search(r"undefined reference to `(.*)'", str(error)):
             raise Refusal(f"its derivative calls `{missing[1]}`, which has no source.") from None
         raise
-    cpu_features.record(path, routine.project.sources.units)
-    return Library(path, None)
 
 
 def module_of(routine: Routine) -> Module:
@@ -144,7 +148,7 @@ def _require_no_shadows(module: Module) -> None:
 
 
 @contextlib.contextmanager
-def _notice(subject: str) -> Iterator[None]:
+def notice(subject: str) -> Iterator[None]:
     text = f"jaxbind: Enzyme is building {subject}. That can take minutes, and is done only once."
     timer = threading.Timer(_NOTICE_SECONDS, print, [text], {"file": sys.stderr, "flush": True})
     if sys.stderr and sys.stderr.isatty():
@@ -156,6 +160,10 @@ def _notice(subject: str) -> Iterator[None]:
 
 
 def _cached(routine: Routine, subject: object, make: Callable[[], T]) -> T:
+    return cached((routine.project.parts, routine.tag, subject), make)
+
+
+def cached(subject: object, make: Callable[[], T]) -> T:
     """Returns `make()` through the build cache, which also stores a `Refusal` that it raises."""
 
     def attempt() -> tuple[T | None, str]:
@@ -167,7 +175,7 @@ def _cached(routine: Routine, subject: object, make: Callable[[], T]) -> T:
             return None, str(refusal)
 
     versions = (tools.WHEEL_VERSION, _code_version())
-    key = cache.digest("enzyme", routine.project.parts, routine.tag, subject, versions)
+    key = cache.digest("enzyme", subject, versions)
     made, reason = cache.remembered(key, attempt)
     if made is None:
         raise Refusal(reason)
@@ -179,7 +187,7 @@ def _code_version() -> str:
     return cache.code_version(_HERE) + cache.code_version(_ROUTINES)
 
 
-def _generate(routine: Routine, module: str, active: Sequence[int], role: Role) -> bytes:
+def generate(module: str, contents: driver.Contents, active: Sequence[int], role: Role) -> bytes:
     """Runs Enzyme, and returns the contents of an object file with the derivative."""
     extension = tools.wheel()
     # Enzyme and the code generator add calls of their own, into the last two.
@@ -187,16 +195,16 @@ def _generate(routine: Routine, module: str, active: Sequence[int], role: Role) 
     if role.is_reverse:
         module = workarounds.with_phis_shielded(module)
     with cache.scratch() as folder:
-        primal, requests, linked, output = (
+        primal, requests, whole, output = (
             Path(folder, name) for name in ("primal.ll", "requests.ll", "linked.bc", "output.o")
         )
         primal.write_text(module, "latin-1")
         # Checking at run time whether a pointer has a shadow is slower, and seldom needed.
         for runtime_activity in (False, True):
-            requests.write_text(driver.requests(routine.interface, active, role, runtime_activity))
-            toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(linked)])
+            requests.write_text(driver.requests(contents, active, role, runtime_activity))
+            toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(whole)])
             settings = workarounds.settings(module, role, runtime_activity)
-            arguments = [extension, _symbol_offsets(extension), settings, str(linked), str(output)]
+            arguments = [extension, _symbol_offsets(extension), settings, str(whole), str(output)]
             status, messages = _run_wheel([*arguments, *libraries])
             if "Mismatched activity" not in messages:
                 break
