@@ -28,7 +28,6 @@ def pages(suite=None):
 def run_page(page, folder):
     """In order, in one namespace. A text block straight after an example is its output."""
     examples = _EXAMPLE.findall(page.read_text())
-    (folder / "demos").symlink_to(ROOT / "demos")  # the README's example runs in a clone
     script = folder / "page.py"
     script.write_text("".join(code + _PRINT_END for code, _ in examples))
     printed = run_script(script, cwd=folder, timeout=300).stdout.split(_END)
