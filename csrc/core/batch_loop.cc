@@ -43,27 +43,11 @@ void finish_outputs(const Plan& plan, void* const* buffers, std::vector<double>&
 }
 
 void run_to_end(Kernel& kernel, Rows& rows) {
-  const Plan& plan = rows.plan;
-  const std::vector<std::string>& names = kernel.traits.operand_names;
   do {
     try {
       return kernel.run(rows);
-    } catch (const RowFailure& failure) {
-      if (kernel.traits.on_failure && rows.width() > 1) {  // only the rows that fail get NaN
-        rows.takes_single_rows = true;
-        continue;
-      }
-      const std::string message = failure.what() + describe_row(rows, names);
-      if (!kernel.traits.on_failure) throw std::runtime_error(message);
-      fill_with_nan(rows);
-      kernel.traits.on_failure(rows.index(), kernel.traits.label + " " + message);
-      if (rows.counters) ++rows.counters->failures;
-      rows.advance(rows.width());
-    } catch (const WholeMessage& failure) {
-      throw WholeMessage(failure.what() + plan.outer_row_line);
-    } catch (const std::exception& failure) {
-      const std::string where = rows.done() ? plan.outer_row_line : describe_row(rows, names);
-      throw std::runtime_error(failure.what() + where);
+    } catch (const std::exception&) {
+      handle_failure(kernel, rows);
     }
   } while (!rows.done());
 }
@@ -236,9 +220,8 @@ void run_blocks(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPo
 
 void run_rows(Kernel& kernel, const Plan& plan, void* const* buffers, ThreadPool* pool,
               const Placement& placement) {
-  if (kernel.counter) kernel.counter->count.fetch_add(1, std::memory_order_relaxed);
-  const bool is_counted = open_monitors.load(std::memory_order_relaxed) > 0;
-  Counters* const counters = is_counted ? kernel.traits.counters.get() : nullptr;
+  kernel.count_call();
+  Counters* const counters = is_monitored() ? kernel.traits.counters.get() : nullptr;
   if (counters) counters->queue(plan.rows);
 
   const bool may_spread = kernel.traits.parallel_rows && plan.rows > 1;

@@ -10,6 +10,8 @@ namespace jaxbind {
 // While this is zero, nothing is counted.
 inline std::atomic<int> open_monitors{0};
 
+inline bool is_monitored() { return open_monitors.load(std::memory_order_relaxed) > 0; }
+
 // Each row that is queued ends up either finished or dropped.
 struct Counters {
   std::atomic<int64_t> queued{0};

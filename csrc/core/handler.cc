@@ -82,7 +82,8 @@ XLA_FFI_Error* register_state_type(const XLA_FFI_Api* api, XLA_FFI_TypeId& state
   return api->XLA_FFI_Type_Register(&args);
 }
 
-XLA_FFI_Error* instantiate(const XLA_FFI_CallFrame& frame, XLA_FFI_TypeId& state_type) {
+[[gnu::cold]] XLA_FFI_Error* instantiate(const XLA_FFI_CallFrame& frame,
+                                         XLA_FFI_TypeId& state_type) {
   if (XLA_FFI_Error* error = register_state_type(frame.api, state_type)) return error;
   const auto& key = attribute<XLA_FFI_ByteSpan>(frame.attrs, "kernel", XLA_FFI_AttrType_STRING);
   const auto& layout = attribute<XLA_FFI_Array>(frame.attrs, "layout", XLA_FFI_AttrType_ARRAY);
@@ -100,26 +101,29 @@ XLA_FFI_Error* instantiate(const XLA_FFI_CallFrame& frame, XLA_FFI_TypeId& state
 
 }  // namespace
 
-const Plan& CallSite::plan(const XLA_FFI_CallFrame& frame) {
-  if (planned_.load(std::memory_order_acquire)) return *plan_;
+void CallSite::make_plan(const XLA_FFI_CallFrame& frame) {
   const std::lock_guard<std::mutex> guard(planning_);
-  if (!plan_) {
-    std::vector<BufferType> types;
-    for (int64_t i = 0; i < frame.args.size + frame.rets.size; ++i) {
-      const XLA_FFI_Buffer& buffer = buffer_at(frame, i);
-      types.push_back({buffer.dtype, {buffer.dims, buffer.dims + buffer.rank}});
-    }
-    plan_.emplace(layout_, types, frame.args.size);
-    planned_.store(true, std::memory_order_release);
+  if (planned_) return;
+  std::vector<BufferType> types;
+  for (int64_t i = 0; i < frame.args.size + frame.rets.size; ++i) {
+    const XLA_FFI_Buffer& buffer = buffer_at(frame, i);
+    types.push_back({buffer.dtype, {buffer.dims, buffer.dims + buffer.rank}});
   }
-  return *plan_;
+  plan_.emplace(layout_, types, frame.args.size);
+  small_call_ = SmallCall::prepare(*kernel, *plan_);
+  planned_.store(true, std::memory_order_release);
+}
+
+void CallSite::run_with_buffers(XLA_FFI_CallFrame& frame, Execute execute) {
+  SmallArray<void*> buffers(plan_->arrays.size());
+  for (size_t i = 0; i < plan_->arrays.size(); ++i) buffers[i] = buffer_at(frame, i).data;
+  execute(frame, *kernel, *plan_, buffers.data());
 }
 
 void CallSite::run(XLA_FFI_CallFrame& frame, Execute execute) {
-  const Plan& call_plan = plan(frame);
-  SmallArray<void*> buffers(call_plan.arrays.size());
-  for (size_t i = 0; i < call_plan.arrays.size(); ++i) buffers[i] = buffer_at(frame, i).data;
-  execute(frame, *kernel, call_plan, buffers.data());
+  if (!planned_.load(std::memory_order_acquire)) make_plan(frame);
+  if (small_call_ && execute == execute_on_host && !is_monitored()) return small_call_->run(frame);
+  run_with_buffers(frame, execute);
 }
 
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, XLA_FFI_TypeId& state_type, Execute execute) {

@@ -9,6 +9,7 @@
 
 #include "core/kernel.h"
 #include "core/rows/plan.h"
+#include "core/small_call.h"
 #include "xla/ffi/api/c_api.h"
 
 namespace jaxbind {
@@ -29,12 +30,14 @@ class CallSite {
 
  private:
   // Sizes come from the buffers, since the partitioner changes them after lowering.
-  const Plan& plan(const XLA_FFI_CallFrame& frame);
+  [[gnu::cold]] void make_plan(const XLA_FFI_CallFrame& frame);
+  [[gnu::noinline]] void run_with_buffers(XLA_FFI_CallFrame& frame, Execute execute);
 
   const std::vector<int64_t> layout_;
   std::mutex planning_;
   std::atomic<bool> planned_{false};
   std::optional<Plan> plan_;
+  std::unique_ptr<const SmallCall> small_call_;  // may be null
 };
 
 // Serves both the instantiate and the execute stage. Each XLA binary in the process numbers state

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -45,9 +46,20 @@ struct WholeMessage : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// How many calls the kernels that share it have begun.
-struct CallCounter {
-  std::atomic<uint64_t> count{0};
+// Tells whether the kernels that share it have begun a call since it was last read. All calls between
+// two readings count as one, since an atomic addition would slow a small call by several percent.
+class CallCounter {
+ public:
+  void note_call() { has_new_call_.store(true, std::memory_order_relaxed); }
+  uint64_t read() {
+    const std::lock_guard<std::mutex> guard(reading_);
+    return count_ += has_new_call_.exchange(false);
+  }
+
+ private:
+  std::atomic<bool> has_new_call_{false};
+  std::mutex reading_;
+  uint64_t count_ = 0;
 };
 
 class Kernel {
@@ -60,6 +72,10 @@ class Kernel {
 
   // Whether it takes the GIL, so that more threads need not be faster.
   virtual bool is_python() const { return false; }
+
+  void count_call() const {
+    if (counter) counter->note_call();
+  }
 
   bool needs(size_t output) const {
     return output >= traits.needed.size() || traits.needed[output];

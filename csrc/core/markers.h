@@ -32,11 +32,16 @@ inline bool stand(const char* data, size_t bytes, uint64_t marker) {
          std::memcmp(data + ((bytes - sizeof marker) & ~size_t{1}), &marker, sizeof marker) == 0;
 }
 
+// `i` counts the arguments too.
+inline bool is_checked(const Kernel& kernel, const Plan& plan, size_t i) {
+  return plan.arrays[i].row_bytes > 0 && kernel.needs(i - plan.n_args);
+}
+
 template <typename Visit>
 void for_each_checked(const Kernel& kernel, Rows& rows, Visit visit) {
   const Plan& plan = rows.plan;
   for (size_t i = plan.n_args; i < rows.n_arrays; ++i)
-    if (plan.arrays[i].row_bytes > 0 && kernel.needs(i - plan.n_args))
+    if (is_checked(kernel, plan, i))
       visit(i - plan.n_args, static_cast<char*>(rows.arrays()[i].data), rows.bytes(i));
 }
 
@@ -68,7 +73,7 @@ template <typename Compute>
 template <typename Compute>
 void compute_checked(const Kernel& kernel, Rows& rows, Compute compute) {
   using namespace markers;
-  if (skip_if_seeds_are_zero(kernel, rows)) return;
+  if (skip_if_seeds_are_zero(kernel, rows.plan, rows.arrays(), rows.width())) return;
   if (kernel.traits.unwritten_remedy.empty()) return compute();
   for_each_checked(kernel, rows, [](size_t, char* data, size_t bytes) { set(data, bytes, kFirst); });
   compute();

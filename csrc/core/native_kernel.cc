@@ -10,10 +10,6 @@
 namespace jaxbind {
 namespace {
 
-struct CallWithError : jaxbind_call {
-  std::string error;
-};
-
 // The length of the UTF-8 character at `text`, or 0 if there is none.
 size_t character_length(const unsigned char* text) {
   const unsigned lead = text[0];
@@ -48,25 +44,6 @@ int record_failure(jaxbind_call* call, const char* message) {
   return 1;
 }
 
-[[noreturn, gnu::cold]] void report(const CallWithError& call, int status) {
-  throw RowFailure(call.error.empty() ? "failed with status " + std::to_string(status) : call.error);
-}
-
-template <typename Enter>
-[[gnu::always_inline]] inline void invoke(Enter enter, CallWithError& call) {
-  int status;
-  try {
-    status = enter();
-  } catch (const WholeMessage&) {
-    throw;
-  } catch (const std::exception& exception) {
-    throw RowFailure("threw a C++ exception: " + valid_utf8(exception.what()));
-  } catch (...) {
-    throw RowFailure("threw a C++ exception that is not a std::exception");
-  }
-  if (status != 0 || !call.error.empty()) report(call, status);
-}
-
 }  // namespace
 
 CallKernel::CallKernel(KernelTraits kernel_traits, NativeSignature signature)
@@ -83,7 +60,7 @@ CallKernel::CallKernel(KernelTraits kernel_traits, NativeSignature signature)
   }
 }
 
-void CallKernel::run(Rows& rows) {
+jaxbind_call CallKernel::describe(Rows& rows) const {
   const size_t n_args = rows.plan.n_args, n_out = rows.n_arrays - n_args;
   jaxbind_array* arrays = rows.arrays();
   for (size_t i = 0; i < n_args && i < signature_.batch_axes.size(); ++i) {
@@ -93,7 +70,7 @@ void CallKernel::run(Rows& rows) {
   if (!traits.needed.empty())
     for (size_t i = 0; i < n_out; ++i) arrays[n_args + i].needed = needs(i);
 
-  CallWithError call;
+  jaxbind_call call;
   call.abi_version = JAXBIND_ABI_VERSION;
   call.n_args = static_cast<int32_t>(n_args);
   call.n_out = static_cast<int32_t>(n_out);
@@ -107,9 +84,30 @@ void CallKernel::run(Rows& rows) {
   call.kwargs = kwargs_.data();
   call.stream = rows.placement.stream;
   call.fail = record_failure;
+  return call;
+}
+
+void CallKernel::report_exception() {
+  try {
+    throw;
+  } catch (const WholeMessage&) {
+    throw;
+  } catch (const std::exception& exception) {
+    throw RowFailure("threw a C++ exception: " + valid_utf8(exception.what()));
+  } catch (...) {
+    throw RowFailure("threw a C++ exception that is not a std::exception");
+  }
+}
+
+void CallKernel::report_status(const CallWithError& call, int status) {
+  throw RowFailure(call.error.empty() ? "failed with status " + std::to_string(status) : call.error);
+}
+
+void CallKernel::run(Rows& rows) {
+  CallWithError call{describe(rows), {}};
   while (!rows.done()) {
     const int64_t count = signature_.elementwise ? rows.widen_to_run() : 1;
-    compute_checked(*this, rows, [&] { invoke([&] { return enter(&call); }, call); });
+    compute_checked(*this, rows, [&] { invoke(call); });
     rows.advance(count);
   }
   embedder().throw_pending_error();

@@ -26,6 +26,10 @@ struct NativeSignature {
   bool elementwise = false;  // rows are single elements, handed over in runs as 1-D arrays
 };
 
+struct CallWithError : jaxbind_call {
+  std::string error;  // what the kernel has passed to `fail`
+};
+
 // Presents each row as a jaxbind_call.
 class CallKernel : public Kernel {
  public:
@@ -34,7 +38,24 @@ class CallKernel : public Kernel {
   CallKernel(KernelTraits traits, NativeSignature signature);
   void run(Rows& rows) final;
 
+  bool is_elementwise() const { return signature_.elementwise; }
+  // Completes the arrays of `rows` for this kernel, and returns a call that points to them.
+  jaxbind_call describe(Rows& rows) const;
+
+  // Throws if the kernel fails in any way.
+  [[gnu::always_inline]] void invoke(CallWithError& call) {
+    int status;
+    try {
+      status = enter(&call);
+    } catch (...) {
+      report_exception();
+    }
+    if (status != 0 || !call.error.empty()) report_status(call, status);
+  }
+
  private:
+  [[noreturn, gnu::cold]] static void report_exception();
+  [[noreturn, gnu::cold]] static void report_status(const CallWithError& call, int status);
   virtual int enter(jaxbind_call* call) = 0;
 
   const NativeSignature signature_;

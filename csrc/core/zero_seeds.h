@@ -8,7 +8,8 @@
 #include <cstring>
 
 #include "core/kernel.h"
-#include "core/rows/rows.h"
+#include "core/rows/plan.h"
+#include "jaxbind/kernel.h"
 
 namespace jaxbind {
 namespace zero_seeds {
@@ -37,16 +38,19 @@ inline bool is_zero(const jaxbind_array& array, size_t bytes) {
 
 }  // namespace zero_seeds
 
-// If one group of the row's seeds is all zero, this fills its outputs with zeros and returns true.
-inline bool skip_if_seeds_are_zero(const Kernel& kernel, Rows& rows) {
-  size_t end = rows.plan.n_args;
+// If one group of the seeds is all zero, this fills the outputs with zeros and returns true.
+// `arrays` show `width` rows.
+inline bool skip_if_seeds_are_zero(const Kernel& kernel, const Plan& plan,
+                                   const jaxbind_array* arrays, int64_t width) {
+  const auto bytes = [&](size_t i) { return plan.arrays[i].row_bytes * static_cast<size_t>(width); };
+  size_t end = plan.n_args;
   const auto& starts = kernel.traits.seed_starts;
   for (auto start = starts.rbegin(); start != starts.rend(); end = *start++) {
     size_t i = *start;
-    while (i < end && zero_seeds::is_zero(rows.arrays()[i], rows.bytes(i))) ++i;
+    while (i < end && zero_seeds::is_zero(arrays[i], bytes(i))) ++i;
     if (i < end || *start >= end) continue;
-    for (i = rows.plan.n_args; i < rows.n_arrays; ++i)
-      if (rows.bytes(i)) std::memset(rows.arrays()[i].data, 0, rows.bytes(i));
+    for (i = plan.n_args; i < plan.arrays.size(); ++i)
+      if (bytes(i)) std::memset(arrays[i].data, 0, bytes(i));
     return true;
   }
   return false;

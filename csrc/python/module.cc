@@ -144,7 +144,7 @@ void bind_kernels(py::module_& module) {
   py::class_<Lock, std::shared_ptr<Lock>>(module, "Lock").def(py::init<>());
   py::class_<CallCounter, std::shared_ptr<CallCounter>>(module, "CallCounter")
       .def(py::init<>())
-      .def_property_readonly("count", [](const CallCounter& calls) { return calls.count.load(); });
+      .def_property_readonly("count", &CallCounter::read);
   py::class_<Kernel, KernelPtr>(module, "Kernel").def_readwrite("counter", &Kernel::counter);
   py::class_<std::weak_ptr<Kernel>>(module, "WeakKernel")
       .def(py::init<const KernelPtr&>())

@@ -58,7 +58,7 @@ class Definition:
         calls_jax: The `calls_jax=`: whether its functions call JAX, or None if nobody has said.
         on_failure: If set, a row that fails gives NaN, and this gets its index and message.
         workers: If set, rows run there.
-        calls_of_f: Counts the calls of `f` that programs make. Probes are not counted.
+        calls_of_f: Its count changes after a program has called `f`. Probes do not change it.
         activity: Its counters, for `jaxbind.monitor`.
     """
 

@@ -72,16 +72,7 @@ uint64_t nan_bits(int32_t dtype) {
   }
 }
 
-}  // namespace
-
-std::string row_line(int64_t row, const std::vector<int64_t>& batch_shape) {
-  if (batch_shape.empty()) return "";
-  std::vector<int64_t> index(batch_shape.size());
-  for (size_t loop = index.size(); loop-- > 0; row /= batch_shape[loop])
-    index[loop] = row % batch_shape[loop];
-  return "\nThis was row " + listed(index) + " of " + listed(batch_shape) + ".";
-}
-
+// The end of an error message: which row it is, and the first elements of its operands.
 std::string describe_row(Rows& rows, const std::vector<std::string>& names) {
   const Plan& plan = rows.plan;
   if (rows.in_runs) return plan.outer_row_line;  // any element of the run may be the cause
@@ -93,6 +84,7 @@ std::string describe_row(Rows& rows, const std::vector<std::string>& names) {
   return text + (plan.n_args > kShownOperands ? "; ..." : "");
 }
 
+// NaN in every float of the row's outputs, and 0 in the other types.
 void fill_with_nan(Rows& rows) {
   for (size_t i = rows.plan.n_args; i < rows.n_arrays; ++i) {
     const jaxbind_array& array = rows.arrays()[i];
@@ -100,6 +92,39 @@ void fill_with_nan(Rows& rows) {
     const uint64_t bits = nan_bits(array.dtype);  // every platform of JAX's is little-endian
     for (size_t at = 0; at < rows.bytes(i); at += step)
       std::memcpy(static_cast<char*>(array.data) + at, &bits, step);
+  }
+}
+
+}  // namespace
+
+std::string row_line(int64_t row, const std::vector<int64_t>& batch_shape) {
+  if (batch_shape.empty()) return "";
+  std::vector<int64_t> index(batch_shape.size());
+  for (size_t loop = index.size(); loop-- > 0; row /= batch_shape[loop])
+    index[loop] = row % batch_shape[loop];
+  return "\nThis was row " + listed(index) + " of " + listed(batch_shape) + ".";
+}
+
+void handle_failure(const Kernel& kernel, Rows& rows) {
+  const std::vector<std::string>& names = kernel.traits.operand_names;
+  try {
+    throw;
+  } catch (const RowFailure& failure) {
+    if (kernel.traits.on_failure && rows.width() > 1) {  // only the rows that fail get NaN
+      rows.takes_single_rows = true;
+      return;
+    }
+    const std::string message = failure.what() + describe_row(rows, names);
+    if (!kernel.traits.on_failure) throw std::runtime_error(message);
+    fill_with_nan(rows);
+    kernel.traits.on_failure(rows.index(), kernel.traits.label + " " + message);
+    if (rows.counters) ++rows.counters->failures;
+    rows.advance(rows.width());
+  } catch (const WholeMessage& failure) {
+    throw WholeMessage(failure.what() + rows.plan.outer_row_line);
+  } catch (const std::exception& failure) {
+    const std::string where = rows.done() ? rows.plan.outer_row_line : describe_row(rows, names);
+    throw std::runtime_error(failure.what() + where);
   }
 }
 

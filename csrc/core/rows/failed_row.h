@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/kernel.h"
 #include "core/rows/rows.h"
 
 namespace jaxbind {
@@ -11,10 +12,8 @@ namespace jaxbind {
 // A new line for an error message, as in "This was row 3 of 5." Empty if there is no batch.
 std::string row_line(int64_t row, const std::vector<int64_t>& batch_shape);
 
-// The end of an error message: which row it is, and the first elements of its operands.
-std::string describe_row(Rows& rows, const std::vector<std::string>& names);
-
-// NaN in every float of the row's outputs, and 0 in the other types.
-void fill_with_nan(Rows& rows);
+// Call this while an exception from the current row is being handled. It throws that again, with the
+// row named, unless the kernel gives NaN for a failure. Then `rows` is ready to go on.
+void handle_failure(const Kernel& kernel, Rows& rows);
 
 }  // namespace jaxbind
