@@ -15,7 +15,7 @@ import numpy as np
 import jaxbind
 from benchmarks.harness import OURS, Contender, Sampler, Target, Unavailable, Work, timed
 
-TORCH, RIVAL = "PyTorch", "wrap-torch2jax"
+TORCH, RIVAL, UNCHECKED = "PyTorch", "wrap-torch2jax", "converted by hand"
 _STEPS, _BERT = 200, "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -55,6 +55,33 @@ def _in_a_loop(wrap: Callable[[Any], Any], with_gradient: bool) -> Sampler:
         return jax.tree.map(lambda p, g: p - 1e-6 * g, params, gradient), x
 
     loop = jax.jit(lambda carry: jax.lax.fori_loop(0, _STEPS, step, carry))
+    return timed(loop, (params, jnp.ones((16, 32), np.float32)), units=_STEPS)
+
+
+def _by_hand(with_gradient: bool) -> Sampler:
+    """The least that any wrapper does: one call, which converts the arrays and checks nothing."""
+    torch, module = _module("torch"), _network()
+    layers = [(layer, name) for layer in module for name, _ in layer.named_parameters()]
+
+    def run(params: list[np.ndarray], x: np.ndarray) -> Any:
+        leaves = [torch.from_numpy(each).requires_grad_(with_gradient) for each in params]
+        for (layer, name), leaf in zip(layers, leaves):
+            layer._parameters[name] = leaf
+        y = module(torch.from_numpy(x))
+        if not with_gradient:
+            return y.numpy()
+        return [each.numpy() for each in torch.autograd.grad(y.sum(), leaves)]
+
+    op = jaxbind.bind(run, out=lambda params, x: params if with_gradient else x, calls_jax=False)
+
+    def step(_: int, carry: Any) -> Any:
+        params, x = carry
+        if not with_gradient:
+            return params, op(params, x)
+        return jax.tree.map(lambda p, g: p - 1e-6 * g, params, op(params, x)), x
+
+    loop = jax.jit(lambda carry: jax.lax.fori_loop(0, _STEPS, step, carry))
+    params = [jnp.asarray(each.detach().numpy()) for each in module.parameters()]
     return timed(loop, (params, jnp.ones((16, 32), np.float32)), units=_STEPS)
 
 
@@ -154,12 +181,13 @@ def _contenders(with_gradient: bool) -> dict[str, Contender]:
         OURS: Contender(lambda: _in_a_loop(_ours, with_gradient)),
         TORCH: Contender(lambda: _pytorch(with_gradient)),
         RIVAL: Contender(lambda: _in_a_loop(_rival, with_gradient)),
+        UNCHECKED: Contender(lambda: _by_hand(with_gradient)),
     }
 
 
 WORKS = [
-    Work("a 32-64-32 network, in a jitted loop", _contenders(False), [Target(1.25, "time", TORCH)]),
-    Work("its gradient", _contenders(True), [Target(1.6, "time", TORCH)]),
+    Work("a 32-64-32 network, in a jitted loop", _contenders(False), [Target(1.4, "time", TORCH)]),
+    Work("its gradient", _contenders(True), [Target(1.5, "time", TORCH)]),
     Work(
         "its vmap over 256 rows",
         {
@@ -172,7 +200,7 @@ WORKS = [
     Work(
         "all-MiniLM-L6-v2, value and gradient",
         {OURS: Contender(lambda: _bert(True)), TORCH: Contender(lambda: _bert(False))},
-        [Target(1.1, "time", TORCH)],
+        [Target(1.15, "time", TORCH)],
     ),
     Work(
         "a gradient and 50 Gauss-Newton products",

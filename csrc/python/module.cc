@@ -10,6 +10,7 @@
 #include "core/threads/own_threads.h"
 #include "cuda/cuda_handler.h"
 #include "cuda/driver.h"
+#include "python/eager_callable.h"
 #include "python/host_function/python_kernel.h"
 #include "python/interrupts.h"
 #include "python/other_kernels/callback.h"
@@ -213,6 +214,9 @@ PYBIND11_MODULE(_extension, module, py::mod_gil_not_used()) {
   bind_kernels(module);
   bind_native_kernels(module);
   bind_cuda(module);
+  module.attr("EagerCallable") = py::handle(checked(make_eager_callable_type()).get());
+  module.def("set_eager_trace",
+             [](py::handle find, py::handle trace) { set_eager_trace(find.ptr(), trace.ptr()); });
   module.attr("ABI_VERSION") = JAXBIND_ABI_VERSION;
   module.def("host_handler", [] { return py::capsule(reinterpret_cast<void*>(host_handler)); });
   module.def("define_dtype", [](int32_t code, py::handle dtype) { define_dtype(code, dtype.ptr()); });

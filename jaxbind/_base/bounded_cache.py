@@ -83,9 +83,12 @@ class BoundedCache(Generic[V]):
     def forget_used(self, spare: int) -> None:
         """Drops the entries that `find` has returned, except for the `spare` most recent ones."""
         with self._writing:
-            used = [key for time, key in self._newest_first() if time != self._entries[key].added]
-            for key in used[spare:]:
-                self.pop(key)
+            entries = self._entries
+            used = [key for key, entry in entries.items() if entry.last_use != entry.added]
+            if len(used) > spare:
+                used.sort(key=lambda key: entries[key].last_use, reverse=True)
+                for key in used[spare:]:
+                    self.pop(key)
 
     def clear(self) -> None:
         with self._writing:

@@ -16,6 +16,9 @@ Aval = Any
 with jax.core.eval_context():
     _EAGER_TRACE = find_top_trace(())
 
+# What `is_eager` compares, for the extension to compare in the same way.
+EAGER_TEST = (find_top_trace, _EAGER_TRACE)
+
 
 def is_eager() -> bool:
     """Whether no transformation is under way on this thread."""

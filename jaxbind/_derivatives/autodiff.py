@@ -106,7 +106,9 @@ class LibraryFunction(UserFunction):
     def _leaves(
         self, f: Callable[..., Any], store: Store, spec: KernelSpec, arrays: Arrays
     ) -> list[Any]:
-        args = spec.argument_tree.unflatten(generators_for(arrays, spec.keys))
+        args = spec.argument_tree.unflatten(
+            generators_for(arrays, spec.keys) if spec.keys else arrays
+        )
         if self._batcher and spec.batch_rank:
             returned = call_batched(self._batcher, f, args, spec.batch_rank)
         else:
@@ -114,6 +116,8 @@ class LibraryFunction(UserFunction):
         return store.leaves(returned)
 
     def _wrapped(self, arrays: Arrays, spec: KernelSpec) -> list[Any]:
+        if not spec.keys:
+            return list(map(self._wrap, arrays))
         return [x if i in spec.keys else self._wrap(x) for i, x in enumerate(arrays)]
 
     def _flat(

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import inspect
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,8 +12,9 @@ import jax
 
 from .._base.array_types import ArrayType, Types, require_supported
 from .._base.bounded_cache import BoundedCache
-from .._base.jax_compat import is_eager
+from .._base.jax_compat import EAGER_TEST
 from .._base.kwargs import FrozenKwargs, capture
+from .._extension import EagerCallable, set_eager_trace
 from .._kernels.code import HasSignature
 from .._kernels.definition import Definition
 from .._primitive import sharding
@@ -21,6 +23,8 @@ from .._primitive.call import Call, as_runtime_error, call_p
 # The public function that made an op, with its arguments.
 Recipe = functools.partial[Any]
 Bind = Callable[[Call, Sequence[Any], Sequence[Any]], list[jax.Array]]
+
+set_eager_trace(*EAGER_TEST)
 
 
 class Op(abc.ABC):
@@ -85,8 +89,12 @@ class Op(abc.ABC):
         )
 
 
-class PreparedOp(Op):
-    """An op that binds one `Call` for each signature. Plain eager calls skip even looking it up."""
+class PreparedOp(EagerCallable, Op):
+    """An op that binds one `Call` for each signature.
+
+    Plain eager calls skip even looking it up: JAX flattens their arguments and finds their
+    executable in C++.
+    """
 
     def __init__(self, definition: Definition, recipe: Recipe) -> None:
         super().__init__(definition, recipe)
@@ -97,19 +105,26 @@ class PreparedOp(Op):
 
         run.__name__ = run.__qualname__ = definition.scope
         # An op that calls JAX takes the long way, on which `Call.evaluate` waits for its results.
-        self._eager: Callable[..., Any] | None = None if definition.calls_jax else jax.jit(run)
+        self._jitted: Callable[..., Any] | None = None if definition.calls_jax else jax.jit(run)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # JAX flattens the arguments and finds their executable in C++.
-        if not kwargs and (eager := self._eager) and is_eager():
-            try:
-                return eager(*args)
-            except ValueError as error:
-                raise as_runtime_error(error, self._definition.label) from None
-            except _IsSharded:
-                self._eager = None
-            except TypeError:  # it may be jit's, about an argument: ours below names the remedy
-                pass
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """`inspect` cannot read that of a compiled `__call__`."""
+        if hasattr(self, "__wrapped__"):
+            raise AttributeError("__signature__")  # so that it reads the wrapped function's
+        return inspect.signature(self._call)
+
+    def _recover(self, error: BaseException, args: tuple[Any, ...]) -> Any:
+        if isinstance(error, ValueError):
+            raise as_runtime_error(error, self._definition.label) from None
+        if isinstance(error, _IsSharded):
+            self._jitted = None
+        # A TypeError may be jit's, about an argument. An ordinary call names the remedy.
+        elif not isinstance(error, TypeError):
+            raise error
+        return self._call(*args)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = self._arranged(args, kwargs)
         frozen = capture(kwargs, self._definition.label) if kwargs else ()
         return self._apply(args, frozen, Call.bind)

@@ -28,6 +28,8 @@ class CallPlan:
     needed: Sequence[bool] = ()
 
     def run(self, operands: Arrays) -> list[jax.Array]:
+        if not self.sizes:  # without a `vmap` there is nothing to arrange
+            return self._bind(operands, Arrangement(self.operand_axes, self.result_axes))
         plan = self.form.slots[self.open_slot].plan
         strategy = plan.batching
         if plan.works_once_per_point and (strategy.loops or strategy.tells_levels):

@@ -32,11 +32,15 @@ class Store:
         self.otherwise = declared_by and f" Or describe what f returns with {declared_by}."
         self.kept = range(tree.num_leaves) if kept is None else kept
         self.keeps_all = list(self.kept) == list(range(tree.num_leaves))
+        self._keys = _keys_of_flat_dict(tree)
 
     def __call__(self, returned: Any, out: Sequence[np.ndarray]) -> None:
         self.fill(self.leaves(returned), out)
 
     def leaves(self, returned: Any) -> list[Any]:
+        # JAX would sort the keys in every call, which takes five times as long as this.
+        if type(returned) is dict and self._keys and returned.keys() == self._keys.keys():
+            return list(map(returned.__getitem__, self._keys))
         try:
             return self.tree.flatten_up_to(returned)
         except ValueError:
@@ -94,6 +98,13 @@ class Store:
         if may_overflow and not (on_host and np.array_equal(array.astype(target.dtype), array)):
             raise OverflowError(mismatch(came, "Its values do not fit: declare a wider dtype."))
         return array
+
+
+def _keys_of_flat_dict(tree: TreeDef) -> dict[Any, None]:
+    """In the order of the leaves. Empty unless the tree is a dict with an array for each key."""
+    node = tree.node_data()
+    is_flat_dict = node is not None and node[0] is dict and tree.num_nodes == tree.num_leaves + 1
+    return dict.fromkeys(node[1]) if is_flat_dict else {}
 
 
 def result_and_residuals(returned: Any) -> tuple[Any, Any]:

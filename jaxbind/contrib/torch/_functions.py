@@ -205,8 +205,9 @@ def _containers(layer: Any) -> list[Any]:
 
 def _fill(contents: Contents) -> None:
     for container, items in contents:
-        container.clear()
-        (container.extend if isinstance(container, list) else container.update)(items)
+        if container or items:  # most layers have no buffers
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(items)
 
 
 def _cloned(tree: Any) -> Any:
