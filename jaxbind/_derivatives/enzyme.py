@@ -29,7 +29,7 @@ class Enzyme(Source):
         if not (isinstance(f, HasSourceCode) and (code := f.generated_derivatives())):
             raise TypeError(
                 f'{definition.label}: autodiff="enzyme" needs the source of f. Make f with '
-                "jaxbind.native.routine."
+                "jaxbind.native.routine or jaxbind.native.numba."
             )
         self._code = code
 

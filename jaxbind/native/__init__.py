@@ -6,6 +6,7 @@ from ._building.sources import include_dir
 from ._compile import compile
 from ._external.ffi_target import ffi_target
 from ._external.library import load
+from ._external.numba import NumbaKernel as _NumbaKernel
 from ._external.numba import numba
 from ._external.pointer import kernel
 from ._external.tvm import tvm
@@ -22,6 +23,13 @@ def _derivatives_of(routine: _Routine) -> _GeneratedCode:
     return Derivatives(routine)
 
 
+def _numba_derivatives_of(code: _NumbaKernel) -> _GeneratedCode:
+    from ._enzyme.numba_functions.derivative import NumbaDerivatives  # only on use
+
+    return NumbaDerivatives(code)
+
+
 _Routine.derivatives_of = _derivatives_of
+_NumbaKernel.derivatives_of = _numba_derivatives_of
 
 __all__ = ["compile", "ffi_target", "include_dir", "kernel", "load", "numba", "routine", "tvm"]

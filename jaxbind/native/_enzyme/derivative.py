@@ -1,39 +1,29 @@
 """A routine's derivatives as code for an op."""
 
-import ctypes
 import functools
-import math
 import threading
-import time
 import warnings
 
-import numpy as np
-
 from ... import _extension
-from ..._base.array_types import DTYPE_CODES, Arrays, ArrayType, Types, is_inexact
+from ..._base.array_types import Arrays, ArrayType, Types, is_inexact
 from ..._base.errors import Refusal
 from ..._base.kwargs import Kwargs
 from ..._derivatives.differences import InexactDerivativeWarning
 from ..._derivatives.enzyme import GeneratedCode
 from ..._kernels.code import IgnoresResults, MemoryPlan, Origin, Ranked
-from ..._kernels.layout import invoke
-from ..._kernels.role import RESULTS, F, Role
+from ..._kernels.role import F, Role
 from ..._kernels.spec import KernelSpec
-from .._external import abi
-from .._external.kwargs import native_kwargs, native_signature
+from .._external.kwargs import native_signature
 from .._external.library import Library
 from .._external.linker import origin_of
 from .._routines.routine import Routine
-from . import generation, kernel, library_state, trial_run, verification
+from . import generation, kernel, library_state, runner, verification
 from .kernel import Wanted
 
 ALTERNATIVES = (
     'In place of autodiff="enzyme", you can pass jvp= and vjp=, or finite_differences=True. For a '
     "solver, use jaxbind.implicit."
 )
-_MAX_ELEMENTS = 1000  # an elementwise op is verified at no more elements than this
-# A trial run may take this many seconds, plus this factor times the longest run so far.
-_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 10, 1000
 
 
 class Derivatives(GeneratedCode, IgnoresResults):
@@ -124,10 +114,7 @@ class Derivatives(GeneratedCode, IgnoresResults):
         Returns True if it is verified, and False if this point cannot tell, so that the next call
         tries again. A string is an error message, with which the call fails.
         """
-        point = _primals(call)
-        if spec.elementwise:
-            chosen = slice(None, None, math.ceil(point[0].size / _MAX_ELEMENTS) or 1)
-            point = [array[chosen] for array in point]
+        point = runner.point_of(call, spec.elementwise)
         types = () if spec.elementwise else tuple(map(ArrayType.of, point))
         with self._verifying:
             try:
@@ -137,16 +124,10 @@ class Derivatives(GeneratedCode, IgnoresResults):
             key = (_subject(spec), spec.column_major, types, library, version)
             if key in self.verified:
                 return True
-            runner = _Runner(self._variant(spec), spec, library, starts)
-            outcome = verification.verify(runner, spec.role, point)
-            if outcome.fault:
-                return f"is refused: {outcome.fault}\n{ALTERNATIVES}"
-            if outcome.doubt:
-                advice = "Try jaxbind.check at another point."
-                warnings.warn(f"{outcome.doubt} {advice}", InexactDerivativeWarning, stacklevel=1)
-            if outcome.is_tested:
+            answer = verdict(_Runner(self._variant(spec), spec, library, starts), spec.role, point)
+            if answer is True:
                 self.verified.add(key)
-            return outcome.is_tested
+            return answer
 
     def _tell_globals(
         self, spec: KernelSpec, library: Library
@@ -169,19 +150,19 @@ def _subject(spec: KernelSpec) -> tuple[object, ...]:
     return spec.role, spec.variant, spec.kwargs, spec.diff_arguments
 
 
-def _primals(address: int) -> list[np.ndarray]:
-    """Copies of the arguments of the call at `address`."""
-    call, arrays = abi.CallStruct.from_address(address), []
-    for each in (abi.ArrayStruct * call.n_primals).from_address(call.args):
-        shape = tuple((ctypes.c_int64 * each.ndim).from_address(each.shape))
-        array = np.empty(shape, abi.DTYPES[each.dtype])
-        ctypes.memmove(array.ctypes.data, each.data, array.nbytes)
-        arrays.append(array)
-    return arrays
+def verdict(kernels: runner.Runner, role: Role, point: Arrays) -> bool | str:
+    """Runs the tests of a first call, and answers as a verifier does."""
+    outcome = verification.verify(kernels, role, point)
+    if outcome.fault:
+        return f"is refused: {outcome.fault}\n{ALTERNATIVES}"
+    if outcome.doubt:
+        advice = "Try jaxbind.check at another point."
+        warnings.warn(f"{outcome.doubt} {advice}", InexactDerivativeWarning, stacklevel=1)
+    return outcome.is_tested
 
 
-class _Runner(verification.KernelRunner):
-    """Runs the kernels on NumPy arrays, in the routine's own precision."""
+class _Runner(runner.Runner):
+    noun = "routine"
 
     def __init__(
         self,
@@ -190,63 +171,22 @@ class _Runner(verification.KernelRunner):
         library: Library,
         starts: list[library_state.Start],
     ) -> None:
-        self._routine, self._library, interface = routine, library, routine.interface
-        self._starts = starts
-        self._spec = spec.replace(n_results=0, needed=(), elementwise=False, batch_axes=None)
-        self._is_elementwise = spec.elementwise
-        # These kernels take no locks, since the call that is being verified holds them already.
-        self._traits = _extension.KernelTraits("it", [], False, [], "", False, [], "", None)
+        super().__init__(spec.replace(n_results=0), library, starts)
+        self._routine, interface = routine, routine.interface
         self.name, self.inputs, self.outputs = routine.name, interface.inputs, interface.outputs
-        self.diff_arguments, self.diff_results = spec.diff_arguments, spec.diff_results
         self.epsilon = generation.module_of(routine).epsilon
-        self._tried, self._seconds = {F}, 0.0
 
-    def run(self, role: Role, point: Arrays, seeds: Arrays) -> tuple[Arrays, Arrays]:
-        spec, routine = self._spec.replace(role=role), self._routine
-        values = [np.empty(*each) for each in self._result_types(point)]
-        if role == F:
-            built, out = routine.build(self._traits, spec), []
-        else:
-            signature = _signature(routine, spec)
-            address = self._library._address_of(kernel.symbol(role, spec.column_major)) or 0
-            built = _extension.native_kernel(self._traits, signature, address, None)
-            like = [values[k] for k in spec.diff_results]
-            if self._is_elementwise:  # its kernel writes a derivative for the integers too
-                like = values
-            elif role.open_slot != RESULTS:
-                like = [point[i] for i in spec.diff_arguments]
-            out = [np.empty(array.shape, array.dtype) for array in like]
-        if role not in self._tried:
-            self._try_in_subprocess(spec, [*point, *seeds], [*out, *values])
-            self._tried.add(role)
-        start = time.perf_counter()
-        invoke(built, [*point, *seeds], [*out, *values])
-        self._seconds = max(self._seconds, time.perf_counter() - start)
-        if role == F or self._is_elementwise:
-            out = [(out or values)[k] for k in spec.diff_results]
-        return out, values
+    def _own_kernel(self, spec: KernelSpec) -> _extension.Kernel:
+        return self._routine.build(self._traits, spec)
 
-    def _try_in_subprocess(self, spec: KernelSpec, args: Arrays, out: Arrays) -> None:
-        def plain(arrays: Arrays) -> list[trial_run.Array]:
-            return [(DTYPE_CODES[each.dtype], each.shape, each.tobytes()) for each in arrays]
-
-        place = self._library._path, kernel.symbol(spec.role, spec.column_major)
-        kwargs = {each.name: each[1:] for each in native_kwargs(spec.kwargs, self.name)}
-        call = (
-            plain(args),
-            spec.n_primals,
-            plain(out),
-            kwargs,
-            [each.copied() for each in self._starts],
-        )
-        timeout = _TIMEOUT_SECONDS + _TIMEOUT_FACTOR * self._seconds
-        if failure := trial_run.run(place, *call, timeout):
-            raise RuntimeError(f"tried in another process, its {spec.role} {failure}.")
+    def _signature(self, spec: KernelSpec) -> _extension.NativeSignature:
+        return _signature(self._routine, spec)
 
     def _result_types(self, point: Arrays) -> list[ArrayType]:
         if self._is_elementwise:
             return [ArrayType(point[0].shape, var.dtype) for var in self.outputs]
         order = -1 if self._spec.column_major else 1
         types = [ArrayType(array.shape[::order], array.dtype) for array in point]
+        outputs = self._routine.interface.outputs
         shapes = self._routine.resolve(types, Kwargs(self._spec.kwargs).fresh())
-        return [ArrayType(shapes[var][::order], var.dtype) for var in self.outputs]
+        return [ArrayType(shapes[var][::order], var.dtype) for var in outputs]

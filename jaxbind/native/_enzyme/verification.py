@@ -8,22 +8,33 @@ Reverse mode is compared with forward mode in every call, by support/check.c.
 import abc
 import dataclasses
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from ..._kernels.role import ARGUMENTS, RESULTS, F, Role
 from ..._numerics.curves import Curves, Samples
 from ..._numerics.slopes import first_step, slopes
-from .._routines.interface import Variable
 
 Arrays = Sequence[np.ndarray]
 
 _CERTAIN = 10  # a gap of this many times the estimated error counts as a real disagreement
 
 
+class Variable(Protocol):
+    """An argument or a result, with its name for messages."""
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
 class KernelRunner(abc.ABC):
     """A routine's kernels for one signature. `epsilon` is that of its arithmetic."""
 
+    noun: str  # what messages call the code: "routine" or "function"
     name: str
     inputs: Sequence[Variable]
     outputs: Sequence[Variable]
@@ -71,7 +82,7 @@ def verify(runner: KernelRunner, role: Role, point: Arrays) -> Outcome:
             tests = _Tests(runner, point, values, order, outcome)
             tests.run(with_reverse=role == Role(order, ARGUMENTS))
     except _Fault as fault:
-        outcome.fault = f"Enzyme's derivative of the routine {runner.name!r} {fault}"
+        outcome.fault = f"Enzyme's derivative of the {runner.noun} {runner.name!r} {fault}"
     return outcome
 
 
@@ -93,7 +104,7 @@ class _Tests:
         self, runner: KernelRunner, point: Arrays, values: Arrays, order: int, outcome: Outcome
     ) -> None:
         self.runner, self.point, self.values, self.outcome = runner, point, values, outcome
-        self.order, self.epsilon = order, runner.epsilon
+        self.order, self.epsilon, self.noun = order, runner.epsilon, runner.noun
         self.which = "" if order == 1 else " at second order"
         self.random = np.random.default_rng(order)
         self.along = [self._direction(i) for i in runner.diff_arguments] if order == 2 else []
@@ -125,7 +136,7 @@ class _Tests:
         try:
             return self.runner.run(role, self.point, seeds)
         except RuntimeError as error:
-            raise _Fault(f"fails where the routine does not: {error}") from None
+            raise _Fault(f"fails where the {self.noun} does not: {error}") from None
 
     def _direction(self, i: int) -> np.ndarray:
         """A random direction that moves each element in proportion to its size.
@@ -154,9 +165,9 @@ class _Tests:
             if not np.allclose(ours, plain, 0, allowed, equal_nan=True):
                 worst = np.argmin(np.isclose(ours, plain, 0, allowed, equal_nan=True))
                 raise _Fault(
-                    f"computes {ours.flat[worst]:.9g} in {var.title}, where the routine computes "
-                    f"{plain.flat[worst]:.9g}. The routine may read memory that it has not set, "
-                    "or depend on how it is compiled."
+                    f"computes {ours.flat[worst]:.9g} in {var.title}, where the {self.noun} "
+                    f"computes {plain.flat[worst]:.9g}. The {self.noun} may read memory that it "
+                    "has not set, or depend on how it is compiled."
                 )
 
     def _require_repeated(self, first: Arrays, again: Arrays) -> None:
@@ -209,12 +220,12 @@ class _Tests:
             )
         size = _largest(np.where(is_defined, tangent, 0))
         if (is_defined & ~(gap <= curve.rtol * size + rounding)).any():
-            self._doubt(i, "the routine has a kink, a jump, noise or an edge of its domain")
+            self._doubt(i, f"the {self.noun} has a kink, a jump, noise or an edge of its domain")
         return ""
 
     def _doubt(self, i: int, cause: str) -> None:
         self.outcome.doubt = self.outcome.doubt or (
-            f"jaxbind could not verify Enzyme's derivative of the routine {self.runner.name!r} "
+            f"jaxbind could not verify Enzyme's derivative of the {self.noun} {self.runner.name!r} "
             f"with respect to {self.runner.inputs[i].title}{self.which}: {cause} at this point."
         )
 

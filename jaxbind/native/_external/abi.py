@@ -1,10 +1,10 @@
 """The structs of jaxbind/kernel.h, as far as Python reads them. Pointers are plain integers."""
 
-from ctypes import CFUNCTYPE, Structure, c_char_p, c_int, c_int32, c_size_t
+from ctypes import CFUNCTYPE, Structure, c_char_p, c_int, c_int32, c_int64, c_size_t
 
 import numpy as np
 
-from ..._base.array_types import DTYPE_CODES
+from ..._base.array_types import DTYPE_CODES, ArrayType
 
 Kind = tuple[np.dtype, int]  # an array's dtype and rank
 
@@ -30,13 +30,22 @@ class CallStruct(Structure):
     )
 
 
-def kinds_of(address: int) -> tuple[list[Kind], list[Kind]]:
-    """The dtypes and ranks of the arguments and of the outputs of the call at `address`."""
+def type_of(array: ArrayStruct) -> ArrayType:
+    return ArrayType(tuple((c_int64 * array.ndim).from_address(array.shape)), DTYPES[array.dtype])
+
+
+def types_of(address: int) -> tuple[list[ArrayType], list[ArrayType]]:
+    """The types of the arguments and of the outputs of the call at `address`."""
     call = CallStruct.from_address(address)
     args, out = (
-        [(DTYPES[array.dtype], array.ndim) for array in (ArrayStruct * count).from_address(first)]
+        [type_of(array) for array in (ArrayStruct * count).from_address(first)]
         for first, count in ((call.args, call.n_args), (call.out, call.n_out))
     )
+    return args, out
+
+
+def kinds_of(address: int) -> tuple[list[Kind], list[Kind]]:
+    args, out = ([(dtype, len(shape)) for shape, dtype in types] for types in types_of(address))
     return args, out
 
 

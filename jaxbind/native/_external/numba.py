@@ -3,10 +3,11 @@
 import inspect
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ... import _extension
 from ..._base.extras import require
+from ..._derivatives.enzyme import GeneratedCode
 from ..._kernels.code import NativeCode, Ranked
 from ..._kernels.spec import KernelSpec
 from . import abi
@@ -24,8 +25,11 @@ class NumbaKernel(NativeCode):
         "that parameter is meant as a kwarg, pass it to the op or give it a default."
     )
 
+    # jaxbind.native sets this, since Enzyme's package imports this one.
+    derivatives_of: ClassVar[Callable[["NumbaKernel"], GeneratedCode]]
+
     def __init__(self, dispatcher: Any) -> None:
-        self._dispatcher = dispatcher
+        self.dispatcher = dispatcher
         self._entries: dict[Specialisation, Entry] = {}
         self._compiling = threading.RLock()
         self.name, self.lock = dispatcher.py_func.__qualname__, _extension.Lock()
@@ -34,7 +38,7 @@ class NumbaKernel(NativeCode):
         return f"<jaxbind.native.numba of {self.name}>"
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any]]:
-        return (numba, (self._dispatcher,))
+        return (numba, (self.dispatcher,))
 
     def prepare(self, spec: KernelSpec, args: Ranked, out: Ranked, label: str) -> None:
         native_kwargs(spec.kwargs, label)
@@ -46,11 +50,14 @@ class NumbaKernel(NativeCode):
     def entry(self, spec: KernelSpec, args: Sequence[Kind], out: Sequence[Kind]) -> "Entry":
         from .numba_entry import Entry
 
-        signature = signature_of(self._dispatcher.py_func, spec, args, out)
+        signature = signature_of(self.dispatcher.py_func, spec, args, out)
         with self._compiling:
             if signature not in self._entries:
-                self._entries[signature] = Entry(self._dispatcher, signature)
+                self._entries[signature] = Entry(self.dispatcher, signature)
             return self._entries[signature]
+
+    def generated_derivatives(self) -> GeneratedCode:
+        return NumbaKernel.derivatives_of(self)
 
     def build(self, traits: _extension.KernelTraits, spec: KernelSpec) -> _extension.Kernel:
         signature = native_signature(spec, self.name)
@@ -85,7 +92,8 @@ def numba(function: Callable[..., Any], /) -> NativeCode:
 
     The function takes the kernel's flat list of arrays, a 0-d argument as a number, and the op's
     kwargs by name. Either it returns its results, as `def f(x, y)` does, or it has a further
-    parameter for each and fills them, as `def f(x, y, out)` does.
+    parameter for each and fills them, as `def f(x, y, out)` does. An op of it can take its
+    derivatives from `autodiff="enzyme"`.
 
     Args:
         function: A Python function, or one under `numba.njit`, whose options are kept.

@@ -65,7 +65,7 @@ class Entry:
     """One compiled signature of a function. Raises TypeError if there can be none."""
 
     def __init__(self, dispatcher: Any, signature: Specialisation) -> None:
-        writer = _EntryWriter(dispatcher, signature)
+        writer = EntryWriter(dispatcher, signature)
         exec(writer.text(), writer.names)
         run = self._run = numba.njit(types.void(types.uintp))(writer.names["run"])
 
@@ -91,7 +91,7 @@ class Entry:
         return "it raised an exception, which a second run did not repeat."
 
 
-class _EntryWriter:
+class EntryWriter:
     """Writes the Python source of the entry point.
 
     No text of the user's goes into it. The function and its constants are passed in `names`.
@@ -109,6 +109,9 @@ class _EntryWriter:
         ]
 
     def text(self) -> str:
+        return "\n    ".join(["def run(address):", *self.body()])
+
+    def body(self) -> list[str]:
         signature = self._signature
         arrays = [self._input(f"a{i}", f"args[{i}]", kind) for i, kind in enumerate(signature.args)]
         outputs = [self._array(f"o{i}", f"out[{i}]", kind) for i, kind in enumerate(signature.out)]
@@ -120,18 +123,23 @@ class _EntryWriter:
         elif not (signature.elementwise and self._loop_over_numbers(arrays, kwargs)):
             call, result = self._call(arrays + kwargs)
             self._lines += [f"result = {call}", *self._stores(result, signature.out, "()")]
-        return "\n    ".join(["def run(address):", *self._lines])
+        return self._lines
+
+    def _locate(self, name: str, struct: str, rank: int) -> list[str]:
+        """Defines `{name}_data`, the pointer to an array's elements, and returns its extents."""
+        self._lines += [
+            f"{name}_data = pointer({struct}.data)",
+            f"sizes = carray(pointer({struct}.shape), {rank}, np.intp)",
+        ]
+        return [f"sizes[{axis}]" for axis in range(rank)]
 
     def _array(self, name: str, struct: str, kind: Kind) -> Expression:
         dtype, rank = kind
         if dtype.kind not in "biufc" or (dtype.kind == "f" and dtype.itemsize < 4):
             raise TypeError(f"Numba has no {dtype}. Convert the array to float32 with astype.")
         self.names[f"{name}_dtype"] = dtype
-        sizes = "".join(f"sizes[{axis}], " for axis in range(rank))
-        self._lines += [
-            f"sizes = carray(pointer({struct}.shape), {rank}, np.intp)",
-            f"{name} = carray(pointer({struct}.data), ({sizes}), {name}_dtype)",
-        ]
+        sizes = "".join(f"{size}, " for size in self._locate(name, struct, rank))
+        self._lines.append(f"{name} = carray({name}_data, ({sizes}), {name}_dtype)")
         return name, types.Array(numba.from_dtype(dtype), rank, "C")
 
     def _input(self, name: str, struct: str, kind: Kind) -> Expression:
@@ -220,7 +228,7 @@ class _EntryWriter:
                 continue
             yield f"if {text}.shape != o{k}.shape:"
             yield f"    raise WrongShape({k}, {text}.shape, o{k}.shape)"
-            yield f"flat{k} = carray(pointer(out[{k}].data), o{k}.size, o{k}.dtype)"
+            yield f"flat{k} = carray(o{k}_data, o{k}.size, o{k}.dtype)"
             # Far quicker to compile than an assignment to a slice.
             yield f"for j, value{k} in enumerate({text}.flat):"
             for line in _assignment(f"flat{k}[j]", f"value{k}{part}", may_overflow):

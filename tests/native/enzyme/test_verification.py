@@ -9,7 +9,7 @@ from support.enzyme import X, in_c, spoil
 from support.process import run_python
 
 import jaxbind
-from jaxbind.native._enzyme import derivative, generation, tools
+from jaxbind.native._enzyme import generation, runner, tools
 
 SQUARES = "for (int i = 0; i < n; i++) y[i] = x[i] * x[i];"
 
@@ -34,8 +34,8 @@ def test_a_spoilt_derivative_is_an_error(name, monkeypatch):
     modes, code, message = SPOILT[name]
     macros = "\n#define P(k) ((double*)p[k])\n#define EACH for (int k = 0; k < v[0]; k++)\n"
     spoil(monkeypatch, macros + code, modes)
-    monkeypatch.setattr(derivative, "_TIMEOUT_SECONDS", 1)
-    monkeypatch.setattr(derivative, "_TIMEOUT_FACTOR", 0)
+    monkeypatch.setattr(runner, "_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(runner, "_TIMEOUT_FACTOR", 0)
     op = in_c(SQUARES, on_error="nan")  # which must not hide it
     for _ in range(2):
         with pytest.raises(jax.errors.JaxRuntimeError, match=f"(?s)'f'.*{message}.*jvp= and vjp="):
