@@ -16,6 +16,7 @@ TOPICS = [
     "routines",
     "projects",
     "enzyme",
+    "gradient_cost",
     "scaling",
     "gpu",
     "contrib",

@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks import TOPICS
 from benchmarks.harness.earlier_commit import EarlierCommit
 from benchmarks.harness.measure import Settings, measure
-from benchmarks.harness.plot import save_plot
 from benchmarks.harness.table import format_table
+from benchmarks.plots import save_plots
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("topics", nargs="*", help=f"any of {', '.join(TOPICS)}; by default, all")
     parser.add_argument("--peer", metavar="PYTHON", help="a Python that has PyPI's jaxbind 1.3.1")
     parser.add_argument("--rounds", type=int, default=20, help="samples of each contender")
-    parser.add_argument("--plot", type=Path, metavar="SVG", help="draw the comparison there")
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="draw the docs' plots there")
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="the works with this in the title"
     )
@@ -44,8 +44,8 @@ def main() -> None:
         f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}.\n"
     )
     print(format_table(results))
-    if args.plot:
-        save_plot(results, args.plot)
+    if args.plots:
+        save_plots(results, args.plots)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ end subroutine
 Function = Callable[..., Any]
 
 
-def _bound(routine: Any) -> Function:
+def with_enzyme(routine: Any) -> Function:
     if not (
         importlib.util.find_spec("enzyme_ad") and all(map(shutil.which, ["clang-22", "flang-22"]))
     ):
@@ -61,7 +61,7 @@ def _bound(routine: Any) -> Function:
 
 
 def _stencil(language: str) -> Function:
-    op = _bound(
+    op = with_enzyme(
         lambda: jaxbind.native.routine(SOURCES[language], "react", language=language.lower())
     )
     return lambda u: op(u, steps=STEPS)
@@ -124,7 +124,7 @@ def _flux_gradient(flux: Function) -> Sampler:
 
 
 def _generated_flux() -> Function:
-    op = _bound(lambda: kh.flux_routine("rusanov"))
+    op = with_enzyme(lambda: kh.flux_routine("rusanov"))
     return lambda cells, slopes, axis: op(jnp.stack(cells), jnp.stack(slopes), axis=axis)
 
 

@@ -47,6 +47,17 @@ def test_lfilter_to_second_order(nb, na, n, dtype):
     assert_trees_close(found, to_second_order(recurrence, b, a, x, zi))
 
 
+def test_the_pullback_of_a_signal_that_spans_several_chunks():
+    b, a, x, zi, weights = arrays(complex, (3,), (3,), (20001,), (2,), (20001,))
+    a[0] += 5
+
+    def pullback(f):
+        return jax.jit(lambda *args: jax.vjp(f, *args)[1]((weights, zi)))(b, a, x, zi)
+
+    found = pullback(lambda b, a, x, zi: signal.lfilter(b, a, x, zi=zi))
+    assert_trees_close(found, pullback(recurrence))
+
+
 def test_sosfilt_to_second_order():
     sos, x, zi = arrays(float, (3, 6), (5,), (3, 2))
     sos[:, 3] += 3

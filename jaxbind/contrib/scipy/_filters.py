@@ -28,6 +28,7 @@ Filtered = tuple[jax.Array, jax.Array]
 
 _NAME = "jaxbind.contrib.scipy.signal"
 _CHUNK = 1 << 15  # samples of one SciPy call: its result stays in the cache until it is copied
+_CORRELATION_CHUNK = 1 << 13  # so that the products stay in the cache, and BLAS wakes no threads
 
 
 def _in_chunks(step: Callable[..., Any], x: Array, state: Array, y: Array) -> Array:
@@ -81,8 +82,19 @@ def _convolve_on_host(out: list[Array], args: list[Array], _: Any) -> None:
 
 
 def _correlate_on_host(out: list[Array], args: list[Array], _: Any) -> None:
-    other, cotangent = args
-    out[0][...] = np.correlate(cotangent, other.conj(), "valid")
+    (other, cotangent), (result,) = args, out
+    if len(other) <= len(result):
+        for start in range(0, len(result), _CORRELATION_CHUNK):
+            stop = start + _CORRELATION_CHUNK
+            part = cotangent[start : stop + len(other) - 1]
+            result[start:stop] = np.correlate(part, other.conj(), "valid")
+        return
+    total = double(np.zeros_like(result))
+    for start in range(0, len(other), _CORRELATION_CHUNK):
+        stop = start + _CORRELATION_CHUNK
+        part = cotangent[start : stop + len(result) - 1]
+        total += np.correlate(part, other[start:stop].conj(), "valid")
+    result[...] = total
 
 
 def _all_pole_block(a: Array, columns: Array, *, transposed: bool) -> Array:
@@ -114,7 +126,8 @@ def _convolve(p: jax.Array, q: jax.Array, length: int) -> jax.Array:
 def _lfilter_jvp(args: Any, out: Filtered, tangents: Any) -> Filtered:
     (b, a, x, zi), (y, zf), (db, da, dx, dzi) = args, out, tangents
     n, length = len(x), len(x) + len(zi)
-    right = _convolve(db, x, length) + _convolve(b, dx, length) - _convolve(da, y, length)
+    # Subtracting the last term instead would cost reverse mode one more pass over the signal.
+    right = _convolve(db, x, length) + _convolve(b, dx, length) + _convolve(-da, y, length)
     right += jnp.concatenate([a[0] * dzi + da[0] * zi, jnp.zeros_like(x)])
     dy = _all_pole(lambda a, y: _convolve(a, y, n), [a], right[:n])
     last = dy[-len(a) :]  # no earlier output reaches the final state
