@@ -46,6 +46,21 @@ def test_four_printed_digits_give_a_rough_slope_and_a_warning(x):
     assert abs(slope - np.cos(x)) < 0.3
 
 
+@pytest.mark.parametrize("kind", ["hessian", "forward twice", "elementwise", "sparse"])
+@pytest.mark.parametrize("digits", [6, 8])
+def test_the_second_derivative_of_a_printed_result(digits, kind):
+    def f(x):
+        return printed(np.exp(-x) * np.cos(2 * x), digits)
+
+    op, _ = box(f, sparsity=np.ones((1, 1), bool) if kind == "sparse" else None)
+    if kind == "elementwise":
+        op = jaxbind.elementwise(f, finite_differences=True)
+    second = jax.jacfwd(jax.jacfwd(op)) if kind == "forward twice" else jax.hessian(op)
+    x = np.array([0.1, 0.5, 1.0, 1.4])
+    found, _ = with_warnings(jax.vmap(second), x)  # it may warn, since it has about three digits
+    np.testing.assert_allclose(found, np.exp(-x) * (4 * np.sin(2 * x) - 3 * np.cos(2 * x)), 2e-2)
+
+
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 @pytest.mark.parametrize("rounded", [functools.partial(printed, digits=6), np.float32])
 def test_a_rounded_term_beside_an_exact_one(mode, rounded):

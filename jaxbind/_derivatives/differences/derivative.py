@@ -18,8 +18,8 @@ _WELL_WITHIN = 0.01  # a product with this fraction of the allowed error needs n
 class Derivative:
     """Seeds and derivatives are packed. Their axes are the points, the seeds and the columns.
 
-    The `errors` of a derivative are those that rounding and noise cause. Here an array `totals`
-    holds the first four fields of `Slopes`: the slope, its error, the allowed error and rounding.
+    Here an array `totals` holds the first four fields of `Slopes`: the slope, its error, the
+    allowed error and rounding.
     """
 
     def __init__(
@@ -38,8 +38,7 @@ class Derivative:
         self._search = Search(space, centre, outermost=on_doubt is not None)
 
     def jvp(self, tangents: Array) -> Values:
-        slope, error, allowed, rounding = self.slopes_along(tangents)
-        return Values(slope, rounding, error > allowed)
+        return Values.of_slopes(*self.slopes_along(tangents))
 
     def slopes_along(self, tangents: Array) -> Array:
         """The `totals`, each with an entry for each point, tangent and element of the results."""
@@ -90,8 +89,8 @@ class Derivative:
                 at, severity = worst
                 column, is_sum = sums.source_of_error(*at)
                 self._report(at[0], at[1], column, slope[at], error[at], severity, is_sum)
-        slope, rounding, is_inexact = (a.swapaxes(1, 2) for a in (slope, rounding, error > allowed))
-        return Values(space.arguments.conjugate(slope), rounding, is_inexact)
+        slope, error, allowed, rounding = sums.totals.swapaxes(2, 3)
+        return Values.of_slopes(space.arguments.conjugate(slope), error, allowed, rounding)
 
     def along_first_column(self) -> Values:
         """The partial derivative of a function of scalars, with a row for each point."""
@@ -108,7 +107,7 @@ class Derivative:
             if worst := worst_entry(slope[:, None], error[:, None], allowed[:, None], ones, ones):
                 (point, _, k), severity = worst
                 self._report(point, 0, k, slope[point, k], error[point, k], severity)
-        return Values(slope, rounding, error > allowed)
+        return Values.of_slopes(slope, error, allowed, rounding)
 
     def _jvp_of_shared_jacobian(self, tangents: Array, is_wanted: Array) -> Array | None:
         shared = self._slot and self._slot.find()

@@ -18,6 +18,9 @@ Array = np.ndarray
 
 _LEAST_ROUNDINGS = 100  # a shorter fixed step, in units of epsilon, is wrong by a percent or more
 _MOST_BANDS = 6
+# A slope with less than this fraction of the allowed error is that of a smooth function. To count
+# its error as noise would only add probes to the search for a second derivative.
+_SMOOTH_ERROR = 1e-4
 BATCH_ELEMENTS = 2**18  # of the arguments and results of one batch of lines: bounds the memory
 
 
@@ -32,6 +35,19 @@ class Values(NamedTuple):
     values: Array
     errors: Array | None = None
     is_inexact: Array | None = None
+
+    @classmethod
+    def of_slopes(cls, slope: Array, error: Array, allowed: Array, rounding: Array) -> "Values":
+        """First derivatives, as the values that the search for a second derivative looks at.
+
+        Their whole estimated error counts as noise, and not only their rounding. The slope of a
+        printed result is rough, but it changes smoothly while all its probes stay on the same
+        stairs. A search that trusted it would shorten its step that far, and return the slope of
+        that artefact with no warning.
+        """
+        is_rough = np.isfinite(error) & (error > _SMOOTH_ERROR * allowed)
+        noise = np.maximum(rounding, np.where(is_rough, error, 0))
+        return cls(slope, noise, error > allowed)
 
 
 class Target(abc.ABC):

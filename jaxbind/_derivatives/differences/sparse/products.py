@@ -53,7 +53,7 @@ def vjp(
         jacobian.product(name, sizes, True, size)[:, columns]
         for name in ("error", "allowed", "rounding")
     )
-    values = Values(slope, rounding, error > allowed)
+    values = Values.of_slopes(slope, error, allowed, rounding)
     x, unit = np.abs(space.x[:, columns]), space.unit[:, columns]
     if not (worst := worst_entry(slope.T[None], error.T[None], allowed.T[None], x, unit)):
         return values, None
