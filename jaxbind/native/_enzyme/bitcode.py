@@ -78,6 +78,7 @@ def module_of(routine: Routine) -> Module:
     if (moved := externals.with_memmove_substituted(text)) != text:
         text = _with_substitutes_linked(moved)
     text = tools.filtered("opt", SIMPLIFY, global_variables.with_visible(text, used))
+    text = workarounds.with_long_functions_inlined(text)
     screening.require_defined_variables(text, whole)
     screening.require_known_calls(text)
     read_only = global_variables.read_only_parameters(text)[driver.PRIMAL][1:]

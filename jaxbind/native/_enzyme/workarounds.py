@@ -8,6 +8,8 @@ from . import driver, tools
 
 _LOCAL_ARRAY = re.compile(r"^  (%\S+) = alloca (\[.*\]), align (?:[1248]|16)$", re.M)
 _MOST_ON_STACK = 256  # elements
+_MOST_IN_CALLEE = 2000  # instructions
+_ALWAYS_INLINE = ("-S", "-passes=always-inline")
 _INTEGER = '!{!"Unknown", i32 -1, !{!"Integer"}}'  # how Enzyme writes that type
 
 # A peeled loop writes to a growing tape through the pointer from before the tape's `realloc`.
@@ -25,6 +27,10 @@ def settings(module: str, role: Role, runtime_activity: bool) -> str:
     # Otherwise both modes skip a call that gets no active argument, though it works on a global.
     if "!enzyme_shadow" in module:
         words.append("-enzyme-global-activity")
+    # The wheel would inline every derivative into one function, which can take LLVM many minutes.
+    # A second derivative needs that, since Enzyme cannot tell the types in a tape that is passed on.
+    if role.order == 1:
+        words.append("-enzyme-always-inline=false")
     if role.is_reverse:
         words += [NO_PEELING, NO_NEW_LOADS]
     # These derivatives compare pointers on the tape that may never have been set, which LLVM may
@@ -45,6 +51,32 @@ def for_both_modes(text: str) -> str:
 def without(attributes: str, text: str) -> str:
     group = r"^attributes #\d+ = .*"
     return re.sub(group, lambda m: re.sub(rf" ({attributes})\b", "", m[0]), text, flags=re.M)
+
+
+def with_long_functions_inlined(text: str) -> str:
+    """In reverse mode a called function returns its tape as one struct, with a field for each value.
+
+    LLVM's time grows with the square of that struct's size. The outermost function's tape is in
+    memory, which costs no such time.
+    """
+
+    def marked(function: re.Match[str]) -> str:
+        is_long = function[0].count("\n  ") > _MOST_IN_CALLEE
+        return (
+            re.sub(r" #\d+", r" alwaysinline\g<0>", function[0], count=1)
+            if is_long
+            else function[0]
+        )
+
+    # A function may become long by what is inlined into it.
+    while True:
+        callee = r"^define internal [^\n]*? #\d+.*?^}"
+        if (with_marks := re.sub(callee, marked, text, flags=re.M | re.S)) == text:
+            return text
+        before = text.count("\ndefine ")
+        text = without("alwaysinline", tools.filtered("opt", _ALWAYS_INLINE, with_marks))
+        if text.count("\ndefine ") == before:  # the rest are recursive, or called through pointers
+            return text
 
 
 def with_phis_shielded(text: str) -> str:
