@@ -11,7 +11,7 @@ from .._building import cache, fortran, toolchain
 from .._building.sources import Unit
 from .._building.toolchain import CompileError, run
 from .._routines.routine import Routine
-from . import driver, externals, global_variables, screening, tools, workarounds
+from . import driver, externals, global_variables, indirect_calls, screening, tools, workarounds
 from .global_variables import GlobalVariable
 
 SUPPORT = Path(__file__).with_name("support")
@@ -26,7 +26,12 @@ _DROPPED = re.compile(
 # which type a `memcpy` copies.
 _NO_MEMCPY = "-disable-loop-idiom-all"
 _COMMON = ("-O2", "-w", "-gline-tables-only", "-ffp-contract=off", "-emit-llvm", "-c")
-_CLANG = (*_COMMON, "-fno-math-errno", "-U_FORTIFY_SOURCE", "-Xclang", "-disable-llvm-passes")
+_CLANG = (
+    *_COMMON,
+    *("-fno-math-errno", "-U_FORTIFY_SOURCE", "-Xclang", "-disable-llvm-passes"),
+    # A pass constructs its own copy of a function's static object, and memory.c frees that.
+    *("-fno-threadsafe-statics", "-fno-c++-static-destructors"),
+)
 _FLANG = (
     *_COMMON,
     *("-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops", "-mllvm", _NO_MEMCPY),
@@ -77,7 +82,8 @@ def module_of(routine: Routine) -> Module:
         text = _reached(whole, visible | used)  # again, and this time they keep their layout
     if (moved := externals.with_memmove_substituted(text)) != text:
         text = _with_substitutes_linked(moved)
-    text = tools.filtered("opt", SIMPLIFY, global_variables.with_visible(text, used))
+    text = indirect_calls.with_direct_calls(global_variables.with_visible(text, used))
+    text = tools.filtered("opt", SIMPLIFY, text)
     text = workarounds.with_long_functions_inlined(text)
     screening.require_defined_variables(text, whole)
     screening.require_known_calls(text)

@@ -33,6 +33,7 @@ _EXCEPTIONS = (
 ENDINGS = (
     *("exit", "abort", "__assert_fail", "jaxbind_stop", "_FortranAExit", "_FortranAAbort"),
     *("_FortranAStopStatement", "_FortranAStopStatementText", "_FortranAReportFatalUserError"),
+    "__cxa_pure_virtual",
 )
 # No derivative flows through these functions: no float that they get affects a result.
 _INACTIVE = (

@@ -129,10 +129,10 @@ def pointer_refusal(variable: GlobalVariable) -> Refusal:
 
 
 def _type_at_start(contents: str) -> str:
-    return next(_outside_brackets(contents, " "))
+    return next(outside_brackets(contents, " "))
 
 
-def _outside_brackets(text: str, separator: str) -> Iterator[str]:
+def outside_brackets(text: str, separator: str) -> Iterator[str]:
     """Splits `text` where no bracket or quotation is open, up to a bracket that it never opened."""
     depth = start = 0
     for found in re.finditer(rf'"[^"]*"|[][(){{}}<>{separator}]', text):
@@ -157,7 +157,7 @@ def read_only_parameters(text: str) -> dict[str, list[bool]]:
     return {
         name: [
             bool(re.search(r"\bread(only|none)\b", each)) and "captures(none)" in each
-            for each in _outside_brackets(parameters, ",")
+            for each in outside_brackets(parameters, ",")
         ]
         for name, parameters in re.findall(rf"^de(?:fine|clare) .*?{NAME}\((.*)", text, re.M)
     }
@@ -184,7 +184,7 @@ def _written(text: str) -> set[str]:
             uses = [line]
             if call := re.match(rf"  (?:%\S+ = )?(?:\w+ )?(?:call|invoke) [^@]*{NAME}\((.*)", line):
                 flags = dict(enumerate(read_only.get(call[1], ())))
-                arguments = enumerate(_outside_brackets(call[2], ","))
+                arguments = enumerate(outside_brackets(call[2], ","))
                 uses = [each for i, each in arguments if not flags.get(i)]
             written |= _pointed_into(" ".join(uses), targets)
     return written

@@ -28,7 +28,7 @@ def settings(module: str, role: Role, runtime_activity: bool) -> str:
     if "!enzyme_shadow" in module:
         words.append("-enzyme-global-activity")
     # The wheel would inline every derivative into one function, which can take LLVM many minutes.
-    # A second derivative needs that, since Enzyme cannot tell the types in a tape that is passed on.
+    # At second order that stays, so that forward mode does not follow tapes from call to call.
     if role.order == 1:
         words.append("-enzyme-always-inline=false")
     if role.is_reverse:
@@ -54,7 +54,7 @@ def without(attributes: str, text: str) -> str:
 
 
 def with_long_functions_inlined(text: str) -> str:
-    """In reverse mode a called function returns its tape as one struct, with a field for each value.
+    """In reverse mode a callee returns its tape as one struct, with a field for each value.
 
     LLVM's time grows with the square of that struct's size. The outermost function's tape is in
     memory, which costs no such time.

@@ -144,3 +144,14 @@ def test_a_result_that_depends_on_earlier_calls(fresh):
     op(2.0)
     with pytest.raises(FAILED, match=r"earlier calls.*`c`.*fresh=True"):
         jax.grad(op)(3.0).block_until_ready()
+
+
+def test_static_objects_that_a_function_constructs():
+    op = in_c(
+        "static const std::vector<double> w{2, 3, 4, 5}; static const double scale = exp(n);"
+        f"{EACH} y[i] = scale * w[i] * x[i] * x[i];",
+        "#include <vector>\n",
+        "c++",
+    )
+    op(X)  # the routine's own library has constructed them by now
+    assert_derivatives(op, lambda x: np.exp(4) * jnp.arange(2, 6) * x * x)

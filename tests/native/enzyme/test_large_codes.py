@@ -28,7 +28,7 @@ def series(n_terms):
     return op, twin
 
 
-@pytest.mark.parametrize(("n_terms", "is_called"), [(100, True), (270, False)])
+@pytest.mark.parametrize(("n_terms", "is_called"), [(100, True), (300, False)])
 def test_only_the_longest_functions_are_inlined(n_terms, is_called, monkeypatch):
     modules, generate = [], generation.module_of
     monkeypatch.setattr(

@@ -36,6 +36,13 @@ void jaxbind_inactive_derived_type(const char* file, int line) {
          "Allocate and assign its components one by one");
 }
 
+/* indirect_calls.py calls this if a pointer names no function that it knows. */
+void jaxbind_inactive_unknown_callee(void) {
+  fail(current, "the derivative has reached a call through a pointer, to a function that has no "
+                "source or takes other types than the call passes. Enzyme cannot follow that");
+  leave_failed();
+}
+
 static size_t bytes_of(const Request* r, int k) {
   return (size_t)length(r, k) * r->operands[k].var.item_size;
 }
