@@ -80,7 +80,7 @@ def bind(
             unless that cache is on.
         workers: A number of processes (-1: one for each core), or a
             `concurrent.futures.Executor`. The rows of a `vmap` and the points of finite
-            differences run on them, with the same results.
+            differences run on them.
         on_error: With `"nan"`, a row that raises, crashes its worker or times out gives NaN (0 for
             integers, False for booleans), and the other rows stand.
         timeout: Seconds for one row, after which its process and that process's children are
