@@ -17,4 +17,4 @@ SCRIPT
 done
 
 export CC=$gcc/wrapped/gcc CXX=$gcc/wrapped/g++ FC=$gcc/wrapped/gfortran LD_LIBRARY_PATH=$gcc/lib
-JAXBIND_TEST_FC=$FC make test-routines TESTS='tests/native/routines -k "not flang"'
+JAXBIND_TEST_FC=$FC make test-routines TESTS='tests/native/routines -k "not flang and not clang"'

@@ -46,6 +46,8 @@ class Parameter:
         refusal: What it is, if that is out of scope.
         access: What the routine's code does with it, whatever is declared.
         is_retained: The routine stores its address outside its own local variables.
+        is_indexed: It points to a C struct, and the routine takes that for the first of several.
+        item_size: That of a C struct, in bytes.
         is_pointer: It is a C pointer, and so may be null.
         is_character: It is one C `char`, for which a string of one character can stand.
         container: "vector", "span" or "array" in C++, and "allocatable" for a Fortran component.
@@ -76,11 +78,18 @@ class Parameter:
     attributes: tuple[str, ...] = ()
     signature: "Declaration | None" = None
     condition: str = ""
+    is_indexed: Answer = Answer.MAYBE
+    item_size: int = 0
 
     @property
     def is_indirect(self) -> bool:
         """Whether it holds the address of its numbers, and not the numbers themselves."""
         return self.container not in ("", "array") or any(f.is_indirect for f in self.fields)
+
+    @property
+    def points_to_struct(self) -> bool:
+        """Whether it is a C pointer to what may be one struct, or the first of an array."""
+        return self.dtype == STRUCT and self.is_pointer and self.extents == ()
 
     @property
     def is_integer(self) -> bool:

@@ -101,6 +101,8 @@ class Interface:
         self.keywords: list[str] = []
         self.computed: dict[str, Expression] = {}
         self._order_integers()
+        mentioned = {key.partition(".")[0] for key in (*self._given, *absent)}
+        refusals.require_single_structs(declaration, mentioned, self.keywords)
         passed = (*self.positions, *self.keywords, *self.callbacks)
         self.optional = {name for name in passed if self.parameters[name].is_optional}
         self.optional |= {

@@ -115,6 +115,9 @@ def _values(declaration: Declaration, names: Sequence[str]) -> dict[str, str]:
 
 def _with_verdicts(program: Program, place: Place, value: str, parameter: Parameter) -> Parameter:
     relation = Relation.DESCRIPTOR if parameter.is_assumed_shape else Relation.POINTER
+    if parameter.points_to_struct:
+        is_indexed = program.is_indexed((place, value, relation), parameter.item_size)
+        parameter = dataclasses.replace(parameter, is_indexed=is_indexed)
     return dataclasses.replace(
         parameter,
         access=_access(program, place, value, parameter),

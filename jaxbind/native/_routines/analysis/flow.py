@@ -24,6 +24,10 @@ class Step(enum.Enum):
     PASS = enum.auto()  # it is an argument of the target
     RETAIN = enum.auto()  # it is stored in memory that may outlast the function
     ESCAPE = enum.auto()  # it goes where it cannot be followed
+    # These only tell how far an address reaches, and come beside one of the steps above.
+    INDEX = enum.auto()  # it moves by whole structs
+    OFFSET = enum.auto()  # the memory at `position` bytes from it is used
+    RANGE = enum.auto()  # a varying number of bytes is copied from or to it
 
 
 class Use(NamedTuple):
@@ -132,6 +136,21 @@ class Program:
             if use.step is Step.RETAIN and relation is Relation.POINTER:
                 return Answer.YES
             if "?" in self._effects(place, use, relation):
+                answer = Answer.MAYBE
+        return answer
+
+    def is_indexed(self, start: tuple[Place, str, Relation], item_size: int) -> Answer:
+        """Whether the address of a struct of this size is used for those that would follow it.
+
+        No struct that is in scope has an array of structs in it.
+        """
+        answer = Answer.NO
+        for place, use, relation in self._uses([start]):
+            is_beyond = use.step is Step.OFFSET and use.position >= item_size
+            if (is_beyond or use.step is Step.INDEX) and relation is Relation.POINTER:
+                return Answer.YES
+            is_unseen = use.step is Step.PASS and not self.places(use.target, place[0])
+            if is_unseen or use.step in (Step.INDEX, Step.RANGE, Step.ESCAPE, Step.RETAIN):
                 answer = Answer.MAYBE
         return answer
 

@@ -15,6 +15,8 @@ _NUMBER = re.compile(
     r"((real|integer|logical|complex|character)\(kind=\d+\)|(complex |long )?(double|float)"
     r"|int|char|_Bool|bool)"
 )
+# C++'s complex numbers are structs too, but they may be the elements of a field.
+_TO_STRUCT = re.compile(r"(const |volatile )*struct (?!complex\b)[^*]+\*[\w ]*")
 # Strings, types in angle brackets or in a cast, and remarks in braces. None of them holds a value.
 _NOISE = re.compile(
     r'"(?:\\.|[^"\\])*"|(?<=MEM) <.*?>(?= \[)|\{[^{}]*\}|\(ab\)|\(kind=\d+\)'
@@ -22,6 +24,7 @@ _NOISE = re.compile(
 )
 _PARTS = ("REALPART_EXPR", "IMAGPART_EXPR", "BIT_FIELD_REF")
 _CONTROL = re.compile(r"(if|switch) \(|else$|goto |<L\d+>|[\w.]+:$|resx |// |# DEBUG")
+_AT_OFFSET = re.compile(r"(?<!&)MEM ?\[\([^\[\]]*?\)([\w.$]+(?:\(D\))?) \+ (\d+)B\]")
 _CAST = re.compile(r"(?:^|(?<=MEM\[)|(?<=MEM \[))\((?:[^()]|\([^()]*\))*\) ?(?=[\w&])")
 
 
@@ -90,6 +93,8 @@ class _Reader:
         add = self.function.add
         if not text or _CONTROL.match(text):
             return
+        for address, offset in _AT_OFFSET.findall(text):
+            add(self._values(address), Step.OFFSET, position=int(offset))
         if found := re.fullmatch(r"# (\S+) = PHI <(.*)>", text):
             return add(self._values(found[2]), Step.COPY, found[1])
         target, is_assignment, source = text.partition(" = ")
@@ -111,8 +116,10 @@ class _Reader:
         add = self.function.add
         source = re.sub(r"^VIEW_CONVERT_EXPR<.*>\((.*)\)$", r"\1", source)
         values = self._values(source)
+        type_ = self._types.get(target) or self._types.get(target.rpartition("_")[0], "")
+        if re.fullmatch(r"\S+ \+ \S+", source) and _TO_STRUCT.fullmatch(type_):
+            add(values[:1], Step.INDEX)
         if self._is_memory(source):
-            type_ = self._types.get(target) or self._types.get(target.rpartition("_")[0], "")
             is_base = re.search(r"(\.|->)(data|base_addr)$", source)
             step = Step.LOAD_BASE if is_base else Step.LOAD
             add(values[:1], Step.LOAD_NUMBER if _NUMBER.fullmatch(type_) else step, target)

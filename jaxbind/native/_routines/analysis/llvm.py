@@ -8,6 +8,7 @@ from .flow import Function, Step, Unit, split_arguments
 _FUNCTION = re.compile(r'^define [^@\n]*@"?([^"(\n]+)"?\(([^\n]*)\)[^\n]*\{\n(.*?)^\}', re.M | re.S)
 _VALUE = re.compile(r'[%@](?:"[^"]*"|[-\w.$]+)')
 _DESCRIPTOR = "alloca { ptr, i64, i32, i8"
+_ACCESSES = (Step.LOAD, Step.LOAD_BASE, Step.LOAD_NUMBER, Step.STORE)
 _HARMLESS = re.compile(r"icmp|fcmp|br|switch|unreachable|mul|[su]div|[su]rem|f(add|sub|mul|div)")
 _COPIES = re.compile(
     r"phi|select|bitcast|freeze|ptrtoint|ptrtoaddr|inttoptr|add|and|or|xor|[sz]ext|trunc|shl"
@@ -34,10 +35,18 @@ class _Reader:
         self._locals: dict[str, str] = {}  # for an address in local memory, that memory's name
         self._descriptors: set[str] = set()
         self._is_at_entry = True
+        self._offsets: list[
+            tuple[str, str, int]
+        ] = []  # an address, its base, and the bytes between
         for line in body.splitlines():
             found = re.match(r"  (?:(%\S+) = )?(?:(?:must|no)?tail )?([a-z_]+) ?(.*)", line)
             if found:
                 self._statement(found[1] or "", found[2], found[3])
+        # An address that is only compared with others may lie past the end of its memory.
+        for address, base, offset in self._offsets:
+            uses = self.function.uses.get(address, ())
+            if any(use.step in _ACCESSES or use.target == base for use in uses):
+                self.function.add([base], Step.OFFSET, position=offset)
         self.function.uses = dict(self.function.uses)
 
     def _statement(self, target: str, opcode: str, rest: str) -> None:
@@ -48,8 +57,11 @@ class _Reader:
             self._locals[target] = target
             self._descriptors.update([target] * f"alloca {rest}".startswith(_DESCRIPTOR))
         elif opcode == "getelementptr":
-            base = _last_value(split_arguments(rest)[1])
+            element, pointer, *indices = split_arguments(rest)
+            base = _last_value(pointer)
             add(base, Step.COPY, target)
+            if base and indices:
+                self._index(target, base[0], element, indices[0].split()[-1])
             self._locals.update((target, self._locals[b]) for b in base if b in self._locals)
         elif opcode == "load":
             type_, address, *_ = split_arguments(rest)
@@ -71,6 +83,14 @@ class _Reader:
         elif not _HARMLESS.fullmatch(opcode):
             add(_VALUE.findall(rest), Step.ESCAPE)
 
+    def _index(self, target: str, base: str, element: str, index: str) -> None:
+        if index != "0" and re.search(r'%"?(struct|class)\.(?!std::complex)[^\]]*$', element):
+            self.function.add([base], Step.INDEX)
+        elif index != "0" and (stride := re.search(r"\[(\d+) x i8\]$", element)):
+            self.function.add([base], Step.OFFSET, position=int(stride[1]))
+        elif index.isdigit() and element.endswith("i8"):
+            self._offsets.append((target, base, int(index)))
+
     def _store(self, addresses: list[str], values: list[str], is_at_entry: bool) -> None:
         if addresses and (local := self._locals.get(addresses[0])):
             step = Step.DESCRIBE if local in self._descriptors else Step.KEEP
@@ -88,6 +108,8 @@ class _Reader:
         callee, operands = call[1], [_last_value(each) for each in split_arguments(call[2])]
         self.function.uses.setdefault(f"@{callee}", [])
         if callee.startswith(("llvm.memcpy", "llvm.memmove")):
+            if operands[2]:
+                self.function.add(operands[0] + operands[1], Step.RANGE)
             self.function.add(operands[1], Step.LOAD, copied := f"copy of {operands[1]}")
             return self._store(operands[0], [copied], False)
         for position, values in enumerate(operands):

@@ -1,10 +1,17 @@
 """The errors for what is out of scope, each with what users can do instead."""
 
 import json
+import re
+from collections.abc import Collection
 
 from ...._base.errors import Refusal
-from ..declaration import CALLBACK, NULL, RETURN, STRUCT, Declaration, Parameter
+from ..declaration import CALLBACK, NULL, RETURN, STRUCT, Answer, Declaration, Parameter
 from . import structures
+
+_COUNT = "n|num|count|len|length|size"
+_BY_FIELDS = (
+    "a routine that takes an array for each field, fills in the structs, and calls this one."
+)
 
 
 def noun(parameter: Parameter) -> str:
@@ -33,7 +40,33 @@ def require_in_scope(parameter: Parameter, declaration: Declaration) -> None:
         advice = (
             f"If the routine can do without it, pass {advice}. Otherwise bind" if nulls else "Bind"
         )
-    raise Refusal(f"{subject} is {what}, and that is out of scope. {advice} {shim(declaration)}")
+    is_array = structures.refusal_of(parameter) == structures.ARRAY and not declaration.is_fortran
+    remedy = _BY_FIELDS if is_array else shim(declaration)
+    raise Refusal(f"{subject} is {what}, and that is out of scope. {advice} {remedy}")
+
+
+def require_single_structs(
+    declaration: Declaration, mentioned: Collection[str], keywords: Collection[str]
+) -> None:
+    """Asks about a pointer to a struct that stands beside a count, if the code does not tell.
+
+    The count is a keyword, so it is not the extent of any other array.
+    """
+    parameters = declaration.parameters
+    for i, each in enumerate(parameters):
+        if not each.points_to_struct or each.is_indexed is Answer.NO or each.name in mentioned:
+            continue
+        # The count of `points` may be called n, npoints or points_count, for example.
+        own = re.escape(each.name)
+        count = rf"(?i)({_COUNT})(_?{own})?|{own}_?({_COUNT})"
+        for other in parameters[max(i - 1, 0) : i + 2]:
+            if other.name in keywords and re.fullmatch(count, other.name):
+                entry = json.dumps({each.name: "in"})
+                raise Refusal(
+                    f"its {noun(each)} may point to {other.name} structs, and an array of structs "
+                    f"is out of scope. If it points to one, pass parameters={entry}. Otherwise "
+                    f"bind {_BY_FIELDS}"
+                )
 
 
 def about_written_string(parameter: Parameter, is_fortran: bool) -> str:

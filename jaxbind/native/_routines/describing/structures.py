@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from ...._base.errors import Refusal
-from ..declaration import NULL, STRUCT, Parameter
+from ..declaration import NULL, STRUCT, Answer, Parameter
 from . import entries
+
+ARRAY = "an array of structs"
 
 
 def leaves(parameter: Parameter) -> Iterator[tuple[str, Parameter]]:
@@ -61,6 +63,5 @@ def may_be_null(field: Parameter, is_fortran: bool) -> bool:
 
 def refusal_of(parameter: Parameter) -> str:
     """What it is, if that is out of scope. Its fields are not looked at."""
-    return parameter.refusal or "an array of structs" * (
-        parameter.dtype == STRUCT and bool(parameter.extents)
-    )
+    is_array = bool(parameter.extents) or parameter.is_indexed is Answer.YES
+    return parameter.refusal or ARRAY * (parameter.dtype == STRUCT and is_array)

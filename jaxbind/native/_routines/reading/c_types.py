@@ -171,7 +171,7 @@ def _struct(name: str, type_: Any) -> Parameter:
     function = next((each for each in fields if each.dtype == CALLBACK), None)
     if function and len(fields) == 2 and any(each.refusal == VOID_POINTER for each in fields):
         return Parameter(name, CALLBACK, fields=fields, signature=function.signature)
-    return Parameter(name, STRUCT, fields=fields)
+    return Parameter(name, STRUCT, fields=fields, item_size=type_.get_size())
 
 
 def _field(member: Any) -> Parameter:
