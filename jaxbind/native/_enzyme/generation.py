@@ -187,8 +187,13 @@ def _code_version() -> str:
     return cache.code_version(_HERE) + cache.code_version(_ROUTINES)
 
 
-def generate(module: str, contents: driver.Contents, active: Sequence[int], role: Role) -> bytes:
-    """Runs Enzyme, and returns the contents of an object file with the derivative."""
+def generate(
+    module: str, contents: driver.Contents, active: Sequence[int], role: Role, options: str = ""
+) -> bytes:
+    """Runs Enzyme, and returns the contents of an object file with the derivative.
+
+    `options` are further settings for LLVM.
+    """
     extension = tools.wheel()
     # Enzyme and the code generator add calls of their own, into the last two.
     libraries = [*_placeholders(module), "libgcc_s.so.1", "libstdc++.so.6"]
@@ -203,7 +208,7 @@ def generate(module: str, contents: driver.Contents, active: Sequence[int], role
         for runtime_activity in (False, True):
             requests.write_text(driver.requests(contents, active, role, runtime_activity))
             toolchain.run([tools.llvm("llvm-link"), str(primal), str(requests), "-o", str(whole)])
-            settings = workarounds.settings(module, role, runtime_activity)
+            settings = f"{workarounds.settings(module, role, runtime_activity)} {options}"
             arguments = [extension, _symbol_offsets(extension), settings, str(whole), str(output)]
             status, messages = _run_wheel([*arguments, *libraries])
             if "Mismatched activity" not in messages:
@@ -215,9 +220,9 @@ def generate(module: str, contents: driver.Contents, active: Sequence[int], role
         exported = {
             s: kernel.suffixed(s, role) for s in (driver.DERIVATIVE, global_variables.TABLE)
         }
-        options = [f"--redefine-sym={old}={new}" for old, new in (_REDIRECTED | exported).items()]
-        options += [f"--keep-global-symbol={name}" for name in exported]
-        toolchain.run([tools.llvm("llvm-objcopy"), *options, str(output)])
+        edits = [f"--redefine-sym={old}={new}" for old, new in (_REDIRECTED | exported).items()]
+        edits += [f"--keep-global-symbol={name}" for name in exported]
+        toolchain.run([tools.llvm("llvm-objcopy"), *edits, str(output)])
         return output.read_bytes()
 
 

@@ -1,10 +1,12 @@
 """Makes the LLVM module of a Numba function, as Enzyme needs it. Imports Numba."""
 
+import collections
 import functools
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llvmlite import binding
 from numba.core.errors import NumbaError
 
 from ...._base.errors import Refusal
@@ -14,10 +16,20 @@ from .. import bitcode, driver, externals, screening, tools, workarounds
 from . import internals
 from .primal import PrimalWriter
 
+# These are for the passes that the wheel runs. Unswitching copies Numba's loops once for each way
+# in which their arrays might broadcast. And in a stencil's reverse mode, pairing two neighbouring
+# stores makes the next iteration's load wait for memory.
+OPTIONS = "-unswitch-threshold=0 -slp-threshold=9999"
+
 _PRUNE = ("-S", "-passes=internalize,globaldce", f"-internalize-public-api-list={driver.PRIMAL}")
+# Jump threading comes first, since it turns Numba's iterators into loops that LLVM can count.
+_CLEAN_UP = "function(sroa,instsimplify,jump-threading,simplifycfg)"
 # Without the names of values, the same function gives the same text in every process.
-_INLINE = ("-S", "-passes=cgscc(inline,function(sroa,simplifycfg,instsimplify)),globaldce")
-_UNNAME = ("-S", "-passes=strip-nondebug")
+_INLINE = ("-S", f"-passes=cgscc(inline,{_CLEAN_UP}),globaldce,strip-nondebug")
+_SIMPLIFY = (
+    *(f"{each},strip-nondebug" if "-passes=" in each else each for each in bitcode.SIMPLIFY),
+    *workarounds.NO_NEW_LOADS.split(),
+)
 
 
 class Module(NamedTuple):
@@ -43,21 +55,18 @@ def module_of(dispatcher: Any, signature: Specialisation) -> Module:
         text = internals.lowered(*PrimalWriter(dispatcher, signature).function(), driver.PRIMAL)
     except (NumbaError, NotImplementedError) as error:
         raise Refusal(f"Numba cannot compile it in the form that Enzyme needs.\n{error}") from None
-    forward, reverse = (
-        _prepared(each, contents_of(signature)) for each in (text, internals.without_frees(text))
-    )
+    forward, reverse = (_prepared(t, signature) for t in (text, internals.without_frees(text)))
     return Module(forward, reverse, bitcode.epsilon_of(forward))
 
 
-def _prepared(text: str, contents: driver.Contents) -> str:
+def _prepared(text: str, signature: Specialisation) -> str:
     options = ["-S", "--only-needed", "--internalize", _runtime_in(cache.folder())]
     text = tools.filtered("llvm-link", options, externals.with_substitutes(text))
     text = tools.filtered("opt", _INLINE, _with_all_inlined(tools.filtered("opt", _PRUNE, text)))
-    text = tools.filtered("opt", bitcode.SIMPLIFY, text)
-    text = tools.filtered("opt", _UNNAME, text)
+    text = tools.filtered("opt", _SIMPLIFY, _with_early_stops(text))
     _require_known_symbols(text)
     text = workarounds.for_both_modes(externals.with_attributes(text))
-    return bitcode.with_types(text, contents)
+    return bitcode.with_types(_with_inputs_invariant(text, signature), contents_of(signature))
 
 
 @functools.cache
@@ -75,9 +84,73 @@ def _with_all_inlined(text: str) -> str:
         if f"@{driver.PRIMAL}(" not in head:
             return f"{head} alwaysinline{rest} {{"
         head = re.sub(r"ptr (%[\w.]+)", r"ptr noalias \1", head)
-        return f'{head} "target-cpu"="x86-64"{rest} {{'
+        return f'{head} "target-cpu"="{_instruction_set()}"{rest} {{'
 
     return re.sub(r"^(define .*\))[^()!\n]*?( !dbg !\d+)? {$", with_attributes, text, flags=re.M)
+
+
+def _instruction_set() -> str:
+    """The best that this CPU has, as in Numba's own code. It is a part of the key in the cache."""
+    features = binding.get_host_cpu_features()
+    if not all(map(features.get, ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"))):
+        return "x86-64"
+    has_avx512 = all(features.get(f"avx512{part}") for part in ("f", "bw", "cd", "dq", "vl"))
+    return "x86-64-v4" if has_avx512 else "x86-64-v3"
+
+
+def _with_early_stops(text: str) -> str:
+    """Stops as soon as an exception has become certain, and not where it is raised.
+
+    In between, Numba formats the message. That code is often most of a module, and its strings make
+    Enzyme test at run time which memory has derivatives.
+    """
+
+    def shortened(function: re.Match[str]) -> str:
+        entry, *blocks = function[0].split("\n\n")
+        returning = [block for block in blocks if "\n  ret " in block]
+        labels = {block.partition(":")[0]: block for block in blocks}
+        predecessors = collections.defaultdict(list)
+        for label, block in labels.items():
+            for successor in re.findall(r"label %(\d+)", block):
+                predecessors[successor].append(label)
+        found = [block.partition(":")[0] for block in returning]
+        while found:
+            if labels.pop(label := found.pop(), None):
+                found += predecessors[label]
+        doomed, after_phis = set(labels.values()), r"^(?=  (?!%\d+ = phi ))"
+        stop = f"  call void @{internals.STOP}()\n"
+        blocks = [
+            re.sub(after_phis, stop, b, count=1, flags=re.M) if b in doomed else b for b in blocks
+        ]
+        return "\n\n".join([entry, *blocks])
+
+    if f"@{internals.STOP}(" not in text:
+        return text
+    return re.sub(r"^define .*?^}", shortened, text, flags=re.M | re.S)
+
+
+def _with_inputs_invariant(text: str, signature: Specialisation) -> str:
+    """Lets reverse mode load an argument or a kwarg again, since Numba forbids writing to those.
+
+    That shortens the tape. And if a stored value bounds a loop, as the row starts of a sparse
+    matrix do, Enzyme writes invalid code.
+    """
+    first = 1 + len(signature.args)  # after `v` and the arguments
+    results = range(first, first + len(signature.out))
+    inputs = {f"%{i}" for i in range(1 + len(contents_of(signature))) if i not in results}
+
+    def marked(function: re.Match[str]) -> str:
+        steps = re.findall(r"^  (%\d+) = getelementptr .*?, ptr (%\d+),", function[0], re.M)
+        while derived := {name for name, base in steps if base in inputs} - inputs:
+            inputs.update(derived)
+
+        def load(found: re.Match[str]) -> str:
+            return f"{found[1]}!invariant.load !{{}}" if found[2] in inputs else found[0]
+
+        loads = r"^(  %\d+ = load .*?, ptr (%\d+),.*)!enzyme_mustcache !{}"
+        return re.sub(loads, load, function[0], flags=re.M)
+
+    return re.sub(rf"^define [^\n]*@{driver.PRIMAL}\(.*?^}}", marked, text, flags=re.M | re.S)
 
 
 def _require_known_symbols(text: str) -> None:

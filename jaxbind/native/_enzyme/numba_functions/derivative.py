@@ -139,7 +139,7 @@ class NumbaDerivatives(GeneratedCode):
 
         def object_file(role: Role) -> str:
             text = module.reverse if role.is_reverse else module.forward
-            request = (text, contents, active, role)
+            request = (text, contents, active, role, bitcode.OPTIONS)
             make = functools.partial(generation.generate, *request)
             return cache.stored(generation.cached(request, make), ".o")
 

@@ -13,12 +13,11 @@ __attribute__((noreturn)) void jaxbind_stop(void);
 typedef struct {
   int64_t references;
   void* data;
-  int64_t bytes;
 } Owner;
 
 Owner* NRT_MemInfo_alloc(int64_t bytes) {
   Owner* owner = malloc(sizeof *owner);
-  owner->references = 1, owner->data = malloc(bytes), owner->bytes = bytes;
+  owner->references = 1, owner->data = malloc(bytes);
   return owner;
 }
 
@@ -32,6 +31,7 @@ Owner* NRT_MemInfo_new_varsize_dtor(int64_t bytes, void* destructor) {
 }
 
 void* NRT_MemInfo_data_fast(Owner* owner) { return owner->data; }
+void* jaxbind_replace_data(Owner* owner, int64_t bytes) { return owner->data = malloc(bytes); }
 void* NRT_Allocate(int64_t bytes) { return malloc(bytes); }
 void NRT_Free(void* memory) { free(memory); }
 

@@ -30,7 +30,7 @@ RUNTIME = Path(__file__).with_name("internals.c")
 
 _TARGET = "jaxbind_enzyme"
 _NUMBA_FOLDER = os.path.dirname(numba.__file__) + os.sep
-_STOP = "jaxbind_stop"  # generation.py makes it fail the call
+STOP = "jaxbind_stop"  # generation.py makes it fail the call
 _ADDRESS = "jaxbind.address"  # stands for any address in this process
 # These options change what a function computes. The others, such as `parallel`, `fastmath` and
 # `cache`, only change how quickly it does that.
@@ -106,7 +106,7 @@ def _c_function(compiled: Any, symbol: str) -> ir.Module:
 
 
 def _stop(builder: ir.IRBuilder) -> None:
-    stop = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), _STOP)
+    stop = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), STOP)
     stop.attributes.add("noreturn")
     builder.call(stop, [])
 
@@ -121,8 +121,8 @@ class _Library(codegen.CodeLibrary):
 
     def add_ir_module(self, ir_module: ir.Module) -> None:
         for function in list(ir_module.functions):
+            _type_copies(function)
             for block in function.blocks:
-                _type_copies(block)
                 _keep_pointers(block)
         self._texts.append(cgutils.normalize_ir_text(str(ir_module)))
 
@@ -157,15 +157,20 @@ class _Library(codegen.CodeLibrary):
         raise NotImplementedError("the library has no machine code")
 
 
-def _type_copies(block: ir.Block) -> None:
+def _calls(function: ir.Function) -> Iterator[tuple[ir.CallInstr, str]]:
+    for block in function.blocks:
+        for each in block.instructions:
+            if isinstance(each, ir.CallInstr) and isinstance(each.callee, ir.Function):
+                yield each, each.callee.name
+
+
+def _type_copies(function: ir.Function) -> None:
     """Replaces `memcpy` and `memset` of arrays by loops, in which Enzyme can see the type.
 
     Numba casts their pointers to bytes just before the call, so here the type is still known.
     """
-    for call in block.instructions:
-        if not isinstance(call, ir.CallInstr) or not isinstance(call.callee, ir.Function):
-            continue
-        name = re.match(r"llvm\.(memcpy|memset)\.", call.callee.name)
+    for call, callee in _calls(function):
+        name = re.match(r"llvm\.(memcpy|memset)\.", callee)
         if not name or not isinstance(call.args[0], ir.CastInstr):
             continue
         element = getattr(call.args[0].operands[0].type, "pointee", None)
@@ -174,7 +179,39 @@ def _type_copies(block: ir.Block) -> None:
         is_zero = name[1] == "memset" and getattr(call.args[1], "constant", None) == 0
         if str(element) in ("double", "float", "i32", "i64") and (name[1] == "memcpy" or is_zero):
             loop = f"jaxbind_{name[1]}_{element}"
-            call.callee = cgutils.get_or_insert_function(block.module, call.callee.ftype, loop)
+            call.callee = cgutils.get_or_insert_function(function.module, call.callee.ftype, loop)
+
+
+def _list_mover(module: ir.Module, kind: ir.FunctionType, payload: ir.Type) -> ir.Function:
+    """A `realloc` for a list that copies each field with its type, which Enzyme must see.
+
+    The payload is the list's length, other integers, and last the first of its items.
+    """
+    function = ir.Function(module, kind, module.get_unique_name("move_list"))
+    function.linkage = "internal"
+    builder, (owner, size) = ir.IRBuilder(function.append_basic_block()), function.args
+
+    def call(name: str, result: ir.Type, *values: Any) -> Any:
+        kind = ir.FunctionType(result, [value.type for value in values])
+        return builder.call(cgutils.get_or_insert_function(module, kind, name), values)
+
+    old = call("NRT_MemInfo_data_fast", cgutils.voidptr_t, owner)
+    new = call("jaxbind_replace_data", cgutils.voidptr_t, owner, size)
+    sources, targets = (
+        [cgutils.gep_inbounds(builder, typed, 0, i) for i in range(len(payload.elements))]
+        for typed in (builder.bitcast(each, payload.as_pointer()) for each in (old, new))
+    )
+    for source, target in zip(sources[:-1], targets):
+        builder.store(builder.load(source), target)
+    # A list that shrinks still has its old length here.
+    item_size = cgutils.sizeof(builder, sources[-1].type)
+    header = builder.sub(cgutils.sizeof(builder, payload.as_pointer()), item_size)
+    length, room = builder.load(sources[0]), builder.udiv(builder.sub(size, header), item_size)
+    count = builder.select(builder.icmp_signed("<", length, room), length, room)
+    cgutils.memcpy(builder, targets[-1], sources[-1], count)  # a loop, despite its name
+    call("NRT_Free", ir.VoidType(), old)
+    builder.ret(new)
+    return function
 
 
 def _keep_pointers(block: ir.Block) -> None:
@@ -247,7 +284,20 @@ class _TargetContext(cpu.CPUContext):
     def get_function(self, fn: Any, sig: Any, *args: Any, **kwargs: Any) -> Any:
         if fn is print:  # a checked derivative runs the code several times, so it prints nothing
             return lambda builder, values, loc=None: self.get_dummy_value()
-        return super().get_function(fn, sig, *args, **kwargs)
+        implementation = super().get_function(fn, sig, *args, **kwargs)
+        subject = next(iter(sig.as_function().args), None) if sig else None
+        if not isinstance(subject, types.List):
+            return implementation
+
+        def with_typed_growth(builder: ir.IRBuilder, *args: Any, **kwargs: Any) -> Any:
+            result = implementation(builder, *args, **kwargs)
+            for call, name in _calls(builder.function):
+                if name == "NRT_MemInfo_varsize_realloc":
+                    payload = self.get_data_type(types.ListPayload(subject))
+                    call.callee = _list_mover(builder.module, call.callee.ftype, payload)
+            return result
+
+        return with_typed_growth
 
     def add_dynamic_addr(self, builder: ir.IRBuilder, intaddr: int, info: str) -> Any:
         """Most such addresses are never used. bitcode.py refuses those that are left."""
