@@ -61,7 +61,7 @@ CASES = {
     "sizes far apart": (9, 0, lambda rng, shape: 10 ** rng.uniform(-12, 3, shape), 500),
     "huge slopes that cancel": (10, 0, lambda rng, shape: 10 ** rng.uniform(-12, 3, shape), 500),
 }
-# The second derivative of a / (a + a) at a = 1e-10 has terms of 1e20, and they do spoil the result.
+# At second order huge slopes do spoil reverse mode, so there the alarm is right. See the next test.
 RUNS = [(case, dtype, 1) for dtype in ("float64", "float32") for case in CASES]
 RUNS += [(case, "float64", 2) for case in CASES if case != "huge slopes that cancel"]
 
@@ -90,6 +90,20 @@ def test_no_false_alarm(case, dtype, order):
         with unchecked():
             np.testing.assert_array_equal(checked, compiled(x, w, u))
     assert np.isfinite(checked).any()
+
+
+def test_forward_mode_takes_over_where_cancellation_spoils_reverse_mode():
+    # The first result is sin(a * b) + a / (a + a). The quotient is constant, but at a = 1e-10 its
+    # second derivative has terms of 1e20, and reverse mode adds the sine's term to one of those.
+    a, b, u = 1e-10, 2.0, np.array([0.4, -0.7, 0, 0, 0, 0, 0, 0])
+    x = np.array([a, b, 1, 1, 1, 1, 1, 1])
+    gradient = jax.grad(lambda x: hard("float64")(x, kind=10, steps=0)[0])
+    second = jax.jit(lambda x: jax.jvp(gradient, (x,), (u,))[1][:2])
+    expected = u[1::-1] * np.cos(a * b) - x[1::-1] * np.sin(a * b) * (b * u[0] + a * u[1])
+    with unverified():
+        np.testing.assert_allclose(second(x), expected, rtol=1e-12)
+        with unchecked():
+            assert abs(second(x)[0] - expected[0]) > 0.1
 
 
 @pytest.fixture
