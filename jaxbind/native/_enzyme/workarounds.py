@@ -28,8 +28,9 @@ def settings(module: str, role: Role, runtime_activity: bool) -> str:
     if "!enzyme_shadow" in module:
         words.append("-enzyme-global-activity")
     # The wheel would inline every derivative into one function, which can take LLVM many minutes.
-    # At second order that stays, so that forward mode does not follow tapes from call to call.
-    if role.order == 1:
+    # A routine that is one function gains nothing from calls, and its second derivative would have
+    # to follow the tape from one pass to the other.
+    if role.order == 1 or module.count("\ndefine ") > 1:
         words.append("-enzyme-always-inline=false")
     if role.is_reverse:
         words += [NO_PEELING, NO_NEW_LOADS]

@@ -35,5 +35,5 @@ def test_only_the_longest_functions_are_inlined(n_terms, is_called, monkeypatch)
         generation, "module_of", lambda r: modules.append(generate(r)) or modules[-1]
     )
     with unchecked():
-        assert_derivatives(*series(n_terms))
+        assert_derivatives(*series(n_terms), order=2 if is_called else 1)
     assert bool(re.search(r"call .*@add\(", modules[0].text)) == is_called
