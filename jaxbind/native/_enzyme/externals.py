@@ -111,4 +111,6 @@ def _without_files(text: str) -> str:
 def with_attributes(text: str) -> str:
     """Tells Enzyme which calls it need not follow."""
     declaration = rf"^(declare .*@(?:{_INACTIVE})\(.*)$"
-    return re.sub(declaration, r'\1 nobuiltin nofree "enzyme_inactive"', text, flags=re.M)
+    # Without the last one, Enzyme fears that the call allocates memory for a global variable.
+    attributes = 'nobuiltin nofree "enzyme_inactive" "enzyme_no_escaping_allocation"'
+    return re.sub(declaration, rf"\1 {attributes}", text, flags=re.M)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import gammaln
 from support.enzyme import X, assert_derivatives, in_c, in_fortran
 
 import jaxbind
@@ -155,3 +156,12 @@ def test_static_objects_that_a_function_constructs():
     )
     op(X)  # the routine's own library has constructed them by now
     assert_derivatives(op, lambda x: np.exp(4) * jnp.arange(2, 6) * x * x)
+
+
+def test_library_calls_beside_a_variable_that_is_written():
+    op = in_c(
+        f"{EACH} y[i] = w[i] = lgamma(x[i]); memmove(y + 1, y, (n - 1) * sizeof *y);"
+        "y[0] *= w[n - 1];",
+        "#include <string.h>\ndouble w[9];",
+    )
+    assert_derivatives(op, lambda x: jnp.append(gammaln(x[0]) * gammaln(x[-1]), gammaln(x[:-1])))
