@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad
 
 import jaxbind
 from benchmarks import workloads
@@ -23,6 +25,17 @@ def _sine_vjp(args: Any, out: np.ndarray, cotangent: np.ndarray) -> tuple[np.nda
 
 def _sine() -> workloads.Op:
     return jaxbind.bind(np.sin, vjp=_sine_vjp)
+
+
+def _bare_primitive() -> workloads.Op:
+    """The least that a primitive's public rules can do. `jnp.sin` has a quicker, private rule."""
+    sine, product = Primitive("sine"), Primitive("product")
+    sine.def_impl(jnp.sin)
+    product.def_impl(jax.jit(lambda x, t: jnp.cos(x) * t))
+    product.def_abstract_eval(lambda x, t: t)
+    ad.primitive_jvps[sine] = lambda x, t: (sine.bind(*x), product.bind(*x, *t))
+    ad.primitive_transposes[product] = lambda cotangent, x, _: [None, product.bind(x, cotangent)]
+    return sine.bind
 
 
 def _repeated(f: Callable[..., Any], *args: Any, calls: int) -> Sampler:
@@ -112,6 +125,7 @@ WORKS = [
         {
             OURS: _eager(lambda: jaxbind.bind(_negate_leaves), _LEAVES, 500),
             "jit": _eager(lambda: jax.jit(_negate_leaves), _LEAVES, 500),
+            "the function": Contender(lambda: _repeated(_negate_leaves, _LEAVES, calls=500)),
         },
         [Target(1.3, "time", "jit")],
         is_small=True,
@@ -121,6 +135,7 @@ WORKS = [
         {
             OURS: _eager(lambda: _gradient(_sine()), np.ones(8), 50),
             "jnp.sin": _eager(lambda: _gradient(jnp.sin), np.ones(8), 50),
+            "a bare primitive": _eager(lambda: _gradient(_bare_primitive()), np.ones(8), 50),
         },
         [Target(1.3, "time", "jnp.sin")],
         is_small=True,

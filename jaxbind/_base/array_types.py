@@ -1,5 +1,6 @@
 """Shapes and element types, and which of them a kernel can take."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,7 @@ class ArrayType(NamedTuple):
 Types = tuple[ArrayType, ...]
 
 
+@functools.cache
 def is_inexact(dtype: Any) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.inexact))
 

@@ -96,7 +96,7 @@ def _transpose(raw_cotangents: Sequence[Any], *operands: Any, call: Call) -> lis
 
     seeds, seed_axes = [], []
     avals = [x.aval if i in unknown else jax.typeof(x) for i, x in enumerate(operands)]
-    result_avals = sharding.result_avals(call, avals, call.result_types)
+    result_avals = sharding.result_avals(call, avals)
     for cotangent, array, aval, axes in zip(
         cotangents, call.result_types, result_avals, call.result_axes
     ):

@@ -91,6 +91,11 @@ class Call:
     def result_types(self) -> Types:
         return self._batched(self.form.slots[self.open_slot].types, self.result_axes, "result")
 
+    @functools.cached_property
+    def result_avals_without_mesh(self) -> tuple[Aval, ...]:
+        """Read this only while no mesh is set, since a new aval takes on the current one."""
+        return tuple(jax.core.ShapedArray(*array) for array in self.result_types)
+
     def _batched(self, types: Types, axes: Sequence[Axes], noun: str) -> Types:
         label = self.form.definition.label
         return tuple(

@@ -29,7 +29,8 @@ class CallPlan:
 
     def run(self, operands: Arrays) -> list[jax.Array]:
         if not self.sizes:  # without a `vmap` there is nothing to arrange
-            return self._bind(operands, Arrangement(self.operand_axes, self.result_axes))
+            no_axes = (self.operand_axes, self.result_axes)
+            return make_call(self.form, self.open_slot, (), *no_axes, self.needed)(*operands)
         plan = self.form.slots[self.open_slot].plan
         strategy = plan.batching
         if plan.works_once_per_point and (strategy.loops or strategy.tells_levels):

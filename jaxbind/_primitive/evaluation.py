@@ -26,7 +26,7 @@ def _result_avals(*avals: Aval, call: Call) -> list[Aval]:
             f"{call.form.definition.label} was traced for {list(map(str, call.operand_types))}, "
             f"but got {list(map(str, given))}. Trace it again for these types."
         )
-    return sharding.result_avals(call, avals, call.result_types)
+    return list(sharding.result_avals(call, avals))
 
 
 def _vmap(

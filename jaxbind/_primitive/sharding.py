@@ -9,7 +9,6 @@ from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from .._base import jax_compat
-from .._base.array_types import Types
 from .._base.jax_compat import Aval
 from .axes import Axes, positions
 
@@ -44,14 +43,14 @@ def level_shardings(call: Batched, operands: Sequence[Any]) -> list[NamedShardin
     return [spec and NamedSharding(mesh, PartitionSpec(spec)) for spec in level_specs(call, avals)]
 
 
-def result_avals(call: Batched, avals: Sequence[Aval], types: Types) -> list[Aval]:
+def result_avals(call: Batched, avals: Sequence[Aval]) -> Sequence[Aval]:
     mesh = mesh_of(avals) or jax.sharding.get_abstract_mesh()
     if mesh.empty:
-        return [jax.core.ShapedArray(*array) for array in types]
+        return call.result_avals_without_mesh
     specs, varying = level_specs(call, avals), _varying(avals)
     return [
         jax_compat.shaped_array(*array, _sharding(mesh, specs, axes, len(array.shape)), varying)
-        for array, axes in zip(types, call.result_axes)
+        for array, axes in zip(call.result_types, call.result_axes)
     ]
 
 

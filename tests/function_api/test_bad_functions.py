@@ -116,3 +116,11 @@ def test_wrong_description(call, error, message):
 def test_an_inplace_function_cannot_write_float64_with_x64_off(x64_off):
     with pytest.raises(TypeError, match="64-bit mode is off"):
         jaxbind.bind(np.sin, out=np.ones(3), inplace=True)(X)
+
+
+def test_the_keys_of_a_returned_dict_count_but_not_their_order():
+    tree = {"a": X, "b": 2 * X}
+    assert_trees_close(run(bind(lambda t: {"b": t["b"], "a": t["a"]}), tree), tree)
+    for keys in ("a", "ac", "abc"):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="wrong structure"):
+            run(bind(lambda t, keys=keys: dict.fromkeys(keys, t["a"])), tree)

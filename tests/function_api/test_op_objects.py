@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -96,3 +97,12 @@ def test_thread_safe_decides_whether_calls_overlap(thread_safe):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(run, programs, inputs))
     assert met == [thread_safe] * 2
+
+
+def test_inspect_reads_its_signature():
+    def scaled(x, *, factor=2):
+        return factor * x
+
+    buffers = jaxbind.get_linear_call(scaled, scaled, scaled, scaled)
+    assert str(inspect.signature(jaxbind.bind(scaled))) == "(x, *, factor=2)"
+    assert list(inspect.signature(buffers).parameters) == ["args", "kwargs"]
