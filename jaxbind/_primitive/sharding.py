@@ -49,8 +49,8 @@ def result_avals(call: Batched, avals: Sequence[Aval]) -> Sequence[Aval]:
         return call.result_avals_without_mesh
     specs, varying = level_specs(call, avals), _varying(avals)
     return [
-        jax_compat.shaped_array(*array, _sharding(mesh, specs, axes, len(array.shape)), varying)
-        for array, axes in zip(call.result_types, call.result_axes)
+        jax_compat.shaped_array(shape, dtype, _sharding(mesh, specs, axes, len(shape)), varying)
+        for (shape, dtype), axes in zip(call.result_types, call.result_axes)
     ]
 
 
