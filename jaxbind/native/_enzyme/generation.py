@@ -58,6 +58,7 @@ _HARMLESS = re.compile(
     r"|warning: linking module .*|\d+ warnings? generated\."  # whatever the code is
     r"|'-[\w.-]+' is not a recognized feature .*"  # one that the CPU lacks anyway
     r"| caching call: .*"  # only says that a call's result is stored for the backward pass
+    r"|warning: binary operator is integer and constant: .*"  # comes of -enzyme-loose-types
     r"|freeing without malloc .*"  # it leaves out the `free`, and memory.c makes up for that
 )
 
@@ -65,7 +66,7 @@ _HARMLESS = re.compile(
 _reading_symbols = threading.Lock()
 
 
-class _Interrupted(Refusal):
+class Interrupted(Refusal):
     """A refusal that may not recur, such as a timeout, and so is not stored in the cache."""
 
 
@@ -121,7 +122,7 @@ def module_of(routine: Routine) -> Module:
             try:
                 routine.project.require_unchanged()
             except Refusal as refusal:
-                raise _Interrupted(f"{refusal}. Make the routine again.") from None
+                raise Interrupted(f"{refusal}. Make the routine again.") from None
 
     tools.wheel()  # without it, say so before all else
     return _cached(routine, "module", make)
@@ -169,7 +170,7 @@ def cached(subject: object, make: Callable[[], T]) -> T:
     def attempt() -> tuple[T | None, str]:
         try:
             return make(), ""
-        except _Interrupted:
+        except Interrupted:
             raise
         except Refusal as refusal:
             return None, str(refusal)
@@ -254,15 +255,15 @@ def _run_wheel(arguments: Sequence[str]) -> tuple[int, str]:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=limit)
     except subprocess.TimeoutExpired:
-        raise _Interrupted(
+        raise Interrupted(
             f"Enzyme had not finished after {limit:g} s. To wait longer, set the environment "
             "variable JAXBIND_ENZYME_TIMEOUT to a number of seconds."
         ) from None
     if -done.returncode in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        raise _Interrupted("Enzyme's process was ended, perhaps for lack of memory.")
+        raise Interrupted("Enzyme's process was ended, perhaps for lack of memory.")
     if b"Traceback (most recent call last)" in done.stderr:
         last_line = done.stderr.decode(errors="replace").splitlines()[-1]
-        raise _Interrupted(f"Enzyme's wheel has failed: {last_line}")
+        raise Interrupted(f"Enzyme's wheel has failed: {last_line}")
     return done.returncode, (done.stdout + done.stderr).decode(errors="replace")
 
 

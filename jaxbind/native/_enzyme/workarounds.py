@@ -10,7 +10,7 @@ _LOCAL_ARRAY = re.compile(r"^  (%\S+) = alloca (\[.*\]), align (?:[1248]|16)$", 
 _MOST_ON_STACK = 256  # elements
 _MOST_IN_CALLEE = 2000  # instructions
 _ALWAYS_INLINE = ("-S", "-passes=always-inline")
-_INTEGER = '!{!"Unknown", i32 -1, !{!"Integer"}}'  # how Enzyme writes that type
+INTEGER = '!{!"Unknown", i32 -1, !{!"Integer"}}'  # how Enzyme writes that type
 
 # A peeled loop writes to a growing tape through the pointer from before the tape's `realloc`.
 NO_PEELING = "-unroll-peel-max-count=0 -unroll-allow-peeling=false"
@@ -142,7 +142,7 @@ def _with_integers_marked(text: str) -> str:
 
         def load(found: re.Match[str]) -> str:
             names = {found[1], *re.findall(r"@[\w.$]+", found[0])}
-            return found[0] + f", !enzyme_type {_INTEGER}" * bool(names & integers)
+            return found[0] + f", !enzyme_type {INTEGER}" * bool(names & integers)
 
         return re.sub(r"^  (%\S+) = load i\d+,.*", load, function[0], flags=re.M)
 

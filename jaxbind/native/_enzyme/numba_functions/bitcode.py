@@ -16,20 +16,45 @@ from .. import bitcode, driver, externals, screening, tools, workarounds
 from . import internals
 from .primal import PrimalWriter
 
-# These are for the passes that the wheel runs. Unswitching copies Numba's loops once for each way
-# in which their arrays might broadcast. And in a stencil's reverse mode, pairing two neighbouring
-# stores makes the next iteration's load wait for memory.
-OPTIONS = "-unswitch-threshold=0 -slp-threshold=9999"
+# LLVM would compute `sqrt(x) if x > 0 else 0` on both paths, and select afterwards. Reverse mode
+# then multiplies the unused path's NaN by zero.
+NO_SPECULATION = (
+    "-speculate-one-expensive-inst=false",
+    "-phi-node-folding-threshold=0",
+    "-two-entry-phi-node-folding-threshold=0",
+)
 
 _PRUNE = ("-S", "-passes=internalize,globaldce", f"-internalize-public-api-list={driver.PRIMAL}")
 # Jump threading comes first, since it turns Numba's iterators into loops that LLVM can count.
 _CLEAN_UP = "function(sroa,instsimplify,jump-threading,simplifycfg)"
 # Without the names of values, the same function gives the same text in every process.
-_INLINE = ("-S", f"-passes=cgscc(inline,{_CLEAN_UP}),globaldce,strip-nondebug")
+_INLINE = (
+    "-S",
+    f"-passes=cgscc(inline,{_CLEAN_UP}),globaldce,strip-nondebug",
+    "-enable-noalias-to-md-conversion=false",
+    *NO_SPECULATION,
+)
 _SIMPLIFY = (
     *(f"{each},strip-nondebug" if "-passes=" in each else each for each in bitcode.SIMPLIFY),
     *workarounds.NO_NEW_LOADS.split(),
+    *NO_SPECULATION,
 )
+# memory.c defines this function. Memory without derivatives may be its own shadow. The variable
+# keeps the wheel from removing the rule as unused.
+_FREE_RULE = """
+declare !enzyme_derivative !{ptr @jaxbind_free_both} void @jaxbind_free(ptr captures(none))
+@jaxbind_free_rule = global ptr @jaxbind_free_both
+define void @jaxbind_free_both(ptr %memory, ptr %shadow) {
+  %is_shared = icmp eq ptr %memory, %shadow
+  br i1 %is_shared, label %own, label %both
+both:
+  call void @jaxbind_free(ptr %shadow)
+  br label %own
+own:
+  call void @jaxbind_free(ptr %memory)
+  ret void
+}
+"""
 
 
 class Module(NamedTuple):
@@ -56,7 +81,7 @@ def module_of(dispatcher: Any, signature: Specialisation) -> Module:
     except (NumbaError, NotImplementedError) as error:
         raise Refusal(f"Numba cannot compile it in the form that Enzyme needs.\n{error}") from None
     forward, reverse = (_prepared(t, signature) for t in (text, internals.without_frees(text)))
-    return Module(forward, reverse, bitcode.epsilon_of(forward))
+    return Module(_with_frees_kept(forward), reverse, bitcode.epsilon_of(forward))
 
 
 def _prepared(text: str, signature: Specialisation) -> str:
@@ -65,7 +90,7 @@ def _prepared(text: str, signature: Specialisation) -> str:
     text = tools.filtered("opt", _INLINE, _with_all_inlined(tools.filtered("opt", _PRUNE, text)))
     text = tools.filtered("opt", _SIMPLIFY, _with_early_stops(text))
     _require_known_symbols(text)
-    text = workarounds.for_both_modes(externals.with_attributes(text))
+    text = _with_integers_marked(workarounds.for_both_modes(externals.with_attributes(text)))
     return bitcode.with_types(_with_inputs_invariant(text, signature), contents_of(signature))
 
 
@@ -151,6 +176,18 @@ def _with_inputs_invariant(text: str, signature: Specialisation) -> str:
         return re.sub(loads, load, function[0], flags=re.M)
 
     return re.sub(rf"^define [^\n]*@{driver.PRIMAL}\(.*?^}}", marked, text, flags=re.M | re.S)
+
+
+def _with_integers_marked(text: str) -> str:
+    """Tells Enzyme that no loaded integer holds a float's bits, since `view` is refused."""
+    unmarked = r"^  %\d+ = load i\d+,(?!.*!enzyme_type).*?(?=, !enzyme_mustcache|$)"
+    return re.sub(unmarked, rf"\g<0>, !enzyme_type {workarounds.INTEGER}", text, flags=re.M)
+
+
+def _with_frees_kept(text: str) -> str:
+    """Forward mode leaves out most calls of `free`, so they go to a function with our own rule."""
+    text, count = re.subn(r"^(  .*call void )@free\(", r"\1@jaxbind_free(", text, flags=re.M)
+    return text + _FREE_RULE * bool(count)
 
 
 def _require_known_symbols(text: str) -> None:

@@ -26,7 +26,7 @@ from ..._external.library import Library
 from ..._external.numba import NumbaKernel
 from ..._external.numba_entry import Entry
 from ..._external.numba_signature import Specialisation, signature_of
-from .. import generation, runner, tools
+from .. import driver, generation, runner, tools
 from ..derivative import ALTERNATIVES, verdict
 from ..kernel import Wanted
 from . import bitcode, kernel
@@ -139,9 +139,8 @@ class NumbaDerivatives(GeneratedCode):
 
         def object_file(role: Role) -> str:
             text = module.reverse if role.is_reverse else module.forward
-            request = (text, contents, active, role, bitcode.OPTIONS)
-            make = functools.partial(generation.generate, *request)
-            return cache.stored(generation.cached(request, make), ".o")
+            make = functools.partial(_generated, text, contents, active, role)
+            return cache.stored(generation.cached((text, contents, active, role), make), ".o")
 
         with generation.notice(f"the {wanted.role} of {self.name!r}"):
             if signature not in self._modules:
@@ -174,6 +173,22 @@ class NumbaDerivatives(GeneratedCode):
                 address = compiled.library._address_of(kernel.compared_symbol(spec.role)) or 0
                 variants.add([*args, *out], spec.elementwise, address, compiled.function)
             return answer
+
+
+def _generated(text: str, contents: driver.Contents, active: Sequence[int], role: Role) -> bytes:
+    # In a stencil's backward pass, pairing two neighbouring stores makes the next load wait.
+    options = " ".join(["-slp-threshold=9999", *bitcode.NO_SPECULATION])
+    # Enzyme forgets that an index on the tape is an integer. Should it guess wrongly, forward mode
+    # will disagree.
+    options += " -enzyme-loose-types" * (role.is_reverse and role.order > 1)
+    try:
+        # Unswitching copies Numba's loops for each way in which their arrays might broadcast. That
+        # is slow to build. Enzyme fails on some code with it, and on other code without it.
+        return generation.generate(text, contents, active, role, f"{options} -unswitch-threshold=0")
+    except generation.Interrupted:
+        raise
+    except Refusal:
+        return generation.generate(text, contents, active, role, options)
 
 
 def _of_function(spec: KernelSpec, args: Sequence, out: Sequence) -> tuple[Sequence, Sequence]:  # type: ignore[type-arg]

@@ -31,9 +31,13 @@ Owner* NRT_MemInfo_new_varsize_dtor(int64_t bytes, void* destructor) {
 }
 
 void* NRT_MemInfo_data_fast(Owner* owner) { return owner->data; }
-void* jaxbind_replace_data(Owner* owner, int64_t bytes) { return owner->data = malloc(bytes); }
 void* NRT_Allocate(int64_t bytes) { return malloc(bytes); }
 void NRT_Free(void* memory) { free(memory); }
+
+/* A list or a set that grows gets new memory, and copies its items there. A set's old memory is
+ * freed when the pass ends. */
+void* NRT_MemInfo_varsize_alloc(Owner* owner, int64_t bytes) { return owner->data = malloc(bytes); }
+void NRT_MemInfo_varsize_free(Owner* owner, void* old) {}
 
 /* The arguments have no owner. */
 void NRT_incref(Owner* owner) {
@@ -79,6 +83,10 @@ double numba_gamma(double x) { return jaxbind_tgamma(x); }
 float numba_gammaf(float x) { return jaxbind_tgammaf(x); }
 double numba_ldexp(double x, int exponent) { return x * exp2(exponent); }
 float numba_ldexpf(float x, int exponent) { return (float)(x * exp2(exponent)); }
+
+void numba_cpow(double _Complex* z, double _Complex* exponent, double _Complex* power) {
+  *power = jaxbind_cpow(*z, *exponent);
+}
 
 /* Runs the statements with T and NAMED for the precision that `kind` names. */
 void jaxbind_complex_algebra(void); /* has no definition, so the function is refused */

@@ -32,6 +32,7 @@ _TARGET = "jaxbind_enzyme"
 _NUMBA_FOLDER = os.path.dirname(numba.__file__) + os.sep
 STOP = "jaxbind_stop"  # generation.py makes it fail the call
 _ADDRESS = "jaxbind.address"  # stands for any address in this process
+_TRY, _VIEW = "jaxbind.try", "jaxbind.view"  # calls of these mark code that is to be refused
 # These options change what a function computes. The others, such as `parallel`, `fastmath` and
 # `cache`, only change how quickly it does that.
 _KEPT_OPTIONS = ("error_model", "boundscheck", "inline", "_nrt", "no_rewrites")
@@ -51,6 +52,8 @@ _OBSTACLES = {
     r"jaxbind_complex_algebra": ("does linear algebra on complex arrays", _LOOPS),
     r"numba_(dict|list|set)_\w+": ("uses a typed Dict, List or Set", "Use arrays or tuples."),
     r"_?Py\w+|numba_(gil|unpickle)\w*": ("calls the Python interpreter", _LOOPS),
+    re.escape(_TRY): ("catches exceptions", "Test the condition with an if statement."),
+    re.escape(_VIEW): ("reinterprets bits with view", "Convert with astype."),
     re.escape(_ADDRESS): (
         "uses a C function, or a global array that is large or not contiguous,",
         "Pass such an array as an argument.",
@@ -105,10 +108,16 @@ def _c_function(compiled: Any, symbol: str) -> ir.Module:
     return module
 
 
+def _mark(builder: ir.IRBuilder, name: str) -> ir.Function:
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(ir.VoidType(), []), name
+    )
+    builder.call(function, [])
+    return function
+
+
 def _stop(builder: ir.IRBuilder) -> None:
-    stop = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), STOP)
-    stop.attributes.add("noreturn")
-    builder.call(stop, [])
+    _mark(builder, STOP).attributes.add("noreturn")
 
 
 class _Library(codegen.CodeLibrary):
@@ -196,7 +205,7 @@ def _list_mover(module: ir.Module, kind: ir.FunctionType, payload: ir.Type) -> i
         return builder.call(cgutils.get_or_insert_function(module, kind, name), values)
 
     old = call("NRT_MemInfo_data_fast", cgutils.voidptr_t, owner)
-    new = call("jaxbind_replace_data", cgutils.voidptr_t, owner, size)
+    new = call("NRT_MemInfo_varsize_alloc", cgutils.voidptr_t, owner, size)
     sources, targets = (
         [cgutils.gep_inbounds(builder, typed, 0, i) for i in range(len(payload.elements))]
         for typed in (builder.bitcast(each, payload.as_pointer()) for each in (old, new))
@@ -250,7 +259,8 @@ class _LineNumbers(debuginfo.DIBuilder):
 
 def _debug_builder(module: ir.Module, filepath: str, cgctx: Any, directives_only: bool) -> Any:
     """Numba's own code gets no line numbers, and so takes that of the user's call of it."""
-    kind = debuginfo.DummyDIBuilder if filepath.startswith(_NUMBA_FOLDER) else _LineNumbers
+    is_numbas = filepath.startswith(_NUMBA_FOLDER) or module.name.startswith("__numba_array_expr")
+    kind = debuginfo.DummyDIBuilder if is_numbas else _LineNumbers
     return kind(module, filepath, cgctx, False)
 
 
@@ -262,6 +272,9 @@ class _CallingConvention(callconv.CPUCallConv):
 
     def set_dynamic_user_exc(self, builder: ir.IRBuilder, *args: Any, **kwargs: Any) -> None:
         _stop(builder)
+
+    def set_try_status(self, builder: ir.IRBuilder) -> None:
+        _mark(builder, _TRY)
 
 
 class _TargetContext(cpu.CPUContext):
@@ -286,8 +299,10 @@ class _TargetContext(cpu.CPUContext):
             return lambda builder, values, loc=None: self.get_dummy_value()
         implementation = super().get_function(fn, sig, *args, **kwargs)
         subject = next(iter(sig.as_function().args), None) if sig else None
-        if not isinstance(subject, types.List):
-            return implementation
+
+        def marked_view(builder: ir.IRBuilder, *args: Any, **kwargs: Any) -> Any:
+            _mark(builder, _VIEW)
+            return implementation(builder, *args, **kwargs)
 
         def with_typed_growth(builder: ir.IRBuilder, *args: Any, **kwargs: Any) -> Any:
             result = implementation(builder, *args, **kwargs)
@@ -297,7 +312,9 @@ class _TargetContext(cpu.CPUContext):
                     call.callee = _list_mover(builder.module, call.callee.ftype, payload)
             return result
 
-        return with_typed_growth
+        if getattr(fn, "typing_key", None) == "array.view":
+            return marked_view
+        return with_typed_growth if isinstance(subject, types.List) else implementation
 
     def add_dynamic_addr(self, builder: ir.IRBuilder, intaddr: int, info: str) -> Any:
         """Most such addresses are never used. bitcode.py refuses those that are left."""
