@@ -1,5 +1,6 @@
 """Sphinx configuration. `make docs` builds the site into build/docs."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,9 @@ import jaxbind
 
 # The demos share one process, and the sharding demo needs these before a backend starts.
 jax.config.update("jax_num_cpu_devices", 8)
+
+# The build prints every record of level INFO, and scikit-fem writes two for each assembly.
+logging.getLogger("skfem").setLevel(logging.WARNING)
 
 project = "jaxbind"
 version = release = jaxbind.__version__
