@@ -1,11 +1,14 @@
-"""Every model through Numba and Enzyme. It takes a quarter of an hour, so CI runs only a few."""
+"""Every model through Numba and Enzyme. That takes minutes, so CI runs only a few."""
 
 import pytest
 from support.numba_models import MODELS, assert_matches_twin
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::numba.NumbaPerformanceWarning")
 
-REFUSED = {"quantum_well": r"np\.linalg\.eigvalsh in line"}
+REFUSED = {
+    "quantum_well": r"np\.linalg\.eigvalsh in line",
+    "pharmacokinetics": "vjp, since Enzyme cannot",  # its nested list comprehensions
+}
 
 
 @pytest.mark.parametrize("order", [1, 2])

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -28,11 +29,11 @@ EXPRESSIONS = [
     "x * np.median(x) + np.percentile(x, 30.0) + x[np.argsort(x)] + x[np.argmax(x)]",
     "x * np.nansum(x) + np.ptp(x) + np.nanmax(x) + np.nanmean(x) + np.cumprod(x) + np.cumsum(x)",
     "a.sum(axis=0) * a.sum(axis=1) + np.trace(a) + np.diag(a) + a.T.ravel()[:3] + a.flatten()[3:6]",
-    "np.tril(a) + np.triu(a).T + np.flip(a) * np.rot90(a) + np.outer(a[0], a[:, 1])",
+    "np.tril(a) + np.triu(a).T + np.flip(a) * np.flipud(a.T) + np.outer(a[0], a[:, 1])",
     "np.vstack((a, a * a)) + np.stack((x, x)).reshape(6, 3) + np.column_stack((a, a)).T",
     "np.repeat(x, 2)[:9] * np.take(x, np.array([2, 2, 0, 1, 8, 7, 3, 3, 3])) + np.roll(x, 2)",
     "np.linspace(x[0], x[1], 9) + np.full(9, x[2]) + np.ones_like(x) * x[3] + np.diff(x, 2)[0]",
-    "np.select([x < 0, x > 1], [x * x, np.sin(x)], 0.5) + np.where(x > 0, np.sqrt(np.abs(x)), 0)",
+    "np.select([x < 0, x > 1], [x * x, np.sin(x)], 0.5)",
     "np.kron(a, a.T)[2] + np.vdot(x, x) + np.correlate(x, x[:3])[0]",
     "np.cov(a) + np.corrcoef(a) + np.trapezoid(x, x * x)",
     "a @ a.T + a.T @ a + a[:, :2] @ a[:2] + a @ a[0] + a[1] @ a",
@@ -58,3 +59,20 @@ def test_expression(expression):
     code = jaxbind.native.numba(function_of(expression, np=np, math=math))
     with no_fallback():
         assert_derivatives(jaxbind.bind(code, out=twin(jnp.array(X)), autodiff="enzyme"), twin, X)
+
+
+def test_a_transpose_with_axes_has_only_forward_mode():
+    f = function_of("np.rot90(a * a) + a.transpose(1, 0)", np=np)
+    op = jaxbind.bind(jaxbind.native.numba(f), out=X.reshape(3, 3), autodiff="enzyme")
+    twin = function_of("np.rot90(a * a) + a.T", np=jnp)
+    np.testing.assert_allclose(jax.jacfwd(op)(X), jax.jacfwd(twin)(X), rtol=1e-14)
+    with pytest.raises(NotImplementedError, match="has no vjp"):
+        jax.jacrev(op)(X)
+
+
+def test_forward_mode_takes_over_if_an_unused_root_spoils_reverse_mode():
+    # In so short a loop LLVM drops the abs, and Enzyme multiplies the root's NaN by zero.
+    f = function_of("np.where(x > 0, np.sqrt(np.abs(x)), 0)", np=np)
+    op = jaxbind.bind(jaxbind.native.numba(f), autodiff="enzyme")
+    gradient = jax.grad(lambda x: op(x).sum())(X)
+    np.testing.assert_allclose(gradient, np.where(X > 0, 0.5 / np.sqrt(np.abs(X)), 0), rtol=1e-14)
