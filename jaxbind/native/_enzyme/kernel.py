@@ -118,5 +118,6 @@ def _globals_message(module: Module) -> str:
         "another function. A derivative starts from the global variables as they were after "
         f"setup=. The routine uses {', '.join(titles)}. If other routines set the library up, call "
         "them in setup=. If this one keeps state between calls, pass fresh=True to "
-        "jaxbind.native.routine.".encode("ascii", "replace").decode()
+        "jaxbind.native.routine. Otherwise look for a variable that is read before it is "
+        "set.".encode("ascii", "replace").decode()
     )

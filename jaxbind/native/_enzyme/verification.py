@@ -136,7 +136,8 @@ class _Tests:
         try:
             return self.runner.run(role, self.point, seeds)
         except RuntimeError as error:
-            raise _Fault(f"fails where the {self.noun} does not: {error}") from None
+            cause = str(error).removeprefix("it failed: ")
+            raise _Fault(f"fails where the {self.noun} does not: {cause}") from None
 
     def _direction(self, i: int) -> np.ndarray:
         """A random direction that moves each element in proportion to its size.
