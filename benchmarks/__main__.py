@@ -10,7 +10,6 @@ from benchmarks import TOPICS
 from benchmarks.harness.earlier_commit import EarlierCommit
 from benchmarks.harness.measure import Settings, measure
 from benchmarks.harness.table import format_table
-from benchmarks.plots import save_plots
 
 
 def main() -> None:
@@ -45,6 +44,9 @@ def main() -> None:
     )
     print(format_table(results))
     if args.plots:
+        # This imports a topic, whose list of works depends on the variable that is set above.
+        from benchmarks.plots import save_plots
+
         save_plots(results, args.plots)
 
 
