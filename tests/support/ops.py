@@ -1,6 +1,7 @@
 """Short ways to make and run the small ops that most tests need."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxbind
@@ -47,3 +48,11 @@ def assert_trees_close(actual, expected, tolerance=1e-11):
         np.testing.assert_allclose(
             a, e, rtol=tolerance, atol=tolerance, equal_nan=False, strict=True
         )
+
+
+def total(f):
+    return lambda *args: f(*args).sum()
+
+
+def slope(f):
+    return lambda x: jax.jvp(f, (x,), (jnp.ones_like(x),))[1]
